@@ -46,12 +46,7 @@ BASE = [
 EXTRAS = {
     "dataflow": ["apache-beam[gcp]>=2.78,<3"],
     "dask": ["dask>=2026.11", "distributed>=2026.11"],
-    "dicom": [
-        "pydicom>=3.0,<4",
-        "pylibjpeg>=2.1",
-        "pylibjpeg-libjpeg>=2.3",
-        "pylibjpeg-openjpeg>=2.4",
-    ],
+    "dicom": ["imagecodecs>=2026.3", "pydicom>=3.0,<4"],
     "tf": [
         "tensorflow-cpu>=2.18; platform_machine == 'x86_64'",
         "tensorflow>=2.18; platform_machine != 'x86_64'",

@@ -23,7 +23,7 @@ from shardkit.errors import MissingDependencyError
 from shardkit.images.convert import CODECS
 
 # Another version of any of these could change a shard's bytes, or fail to run the job.
-_PINNED = (*map(canonicalize_name, CODECS), "apache-beam", "numpy", "pydicom", "pylibjpeg")
+_PINNED = (*map(canonicalize_name, CODECS), "apache-beam", "imagecodecs", "numpy", "pydicom")
 _PACKAGES = ("shardkit", "shardkit.pipelines", "shardkit.loaders")
 _SUFFIXES = (".py", ".typed", ".html", ".css", ".jinja")
 

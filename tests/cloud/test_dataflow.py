@@ -300,7 +300,7 @@ def test_workers_get_this_machines_codecs_and_only_the_extras_needed():
     base, dicom = worker_requirements(), worker_requirements(["dicom"])
     for name in ("apache-beam", "pillow", "simplejpeg", "cykooz.resizer"):
         assert f"{name}=={importlib.metadata.version(name)}" in base
-    assert f"pylibjpeg-openjpeg=={importlib.metadata.version('pylibjpeg-openjpeg')}" in dicom
+    assert f"imagecodecs=={importlib.metadata.version('imagecodecs')}" in dicom
     assert not [line for line in base if line.startswith(("pydicom", "torch", "tensorflow"))]
 
 
