@@ -25,11 +25,12 @@ _HEADER = "site_id,patient_id,image_id,laterality,view,age"
 def draw(folder: Path) -> None:
     """Write the sample. It is the same every time."""
     try:
-        import openjpeg  # noqa: F401
+        import imagecodecs  # noqa: F401
         import pydicom  # noqa: F401
     except ImportError:
         raise MissingDependencyError(
-            "The RSNA sample is DICOM, which needs pydicom: pip install 'shardkit[dicom]'"
+            "The RSNA sample is DICOM, which needs pydicom and imagecodecs: "
+            "pip install 'shardkit[dicom]'"
         ) from None
     rng = random.Random(0)
     tables = {"train": [f"{_HEADER},cancer"], "test": [f"{_HEADER},prediction_id"]}
@@ -44,7 +45,7 @@ def draw(folder: Path) -> None:
             path = folder / f"{split}_images" / str(patient) / f"{image_id}.dcm"
             path.parent.mkdir(parents=True, exist_ok=True)
             values = _breast(np.random.default_rng(image_id), side, cancer=side == ill_side)
-            _dicom(values, image_id, site).save_as(path, enforce_file_format=True)
+            mammogram(values, image_id, site).save_as(path, enforce_file_format=True)
             last = int(side == ill_side) if split == "train" else f"{patient}_{side}"
             tables[split].append(f"{site},{patient},{image_id},{side},{view},{age},{last}")
     for split, lines in tables.items():
@@ -66,9 +67,11 @@ def _breast(rng: np.random.Generator, side: str, *, cancer: bool) -> NDArray[np.
     return np.ascontiguousarray(values if side == "L" else values[:, ::-1])
 
 
-def _dicom(values: NDArray[np.uint16], image_id: int, site: int) -> "Dataset":
-    """One site's machine writes MONOCHROME1 in JPEG 2000, the other's plain MONOCHROME2."""
+def mammogram(values: NDArray[np.uint16], image_id: int, site: int) -> "Dataset":
+    """Site 1 writes its 12 bits as MONOCHROME2 in lossless JPEG, 2 as MONOCHROME1 in JPEG 2000."""
+    import imagecodecs
     from pydicom import Dataset, uid
+    from pydicom.encaps import encapsulate
 
     dataset = Dataset()
     dataset.SOPClassUID = uid.DigitalMammographyXRayImageStorageForPresentation
@@ -80,5 +83,13 @@ def _dicom(values: NDArray[np.uint16], image_id: int, site: int) -> "Dataset":
     dataset.set_pixel_data(stored, kind, _BITS, generate_instance_uid=False)
     dataset.WindowCenter, dataset.WindowWidth = [2048, 1500], [4096, 2000]
     if inverted:
-        dataset.compress(uid.JPEG2000Lossless, generate_instance_uid=False)
+        syntax = uid.JPEG2000Lossless
+        frame = imagecodecs.jpeg2k_encode(
+            stored, codecformat="j2k", bitspersample=_BITS, reversible=True
+        )
+    else:
+        syntax = uid.JPEGLosslessSV1
+        frame = imagecodecs.jpeg8_encode(stored, lossless=True, predictor=1, bitspersample=_BITS)
+    dataset.file_meta.TransferSyntaxUID = syntax
+    dataset.add_new("PixelData", "OB", encapsulate([bytes(frame)]))
     return dataset

@@ -35,8 +35,12 @@ def is_dicom(data: bytes) -> bool:
     return data.startswith(b"DICM", 128) or data.startswith(_FIRST_TAGS)
 
 
-def decode(data: bytes, channels: int) -> Pixels:
-    """The first frame. A grey image is rescaled, windowed, and inverted if it is MONOCHROME1."""
+def decode(data: bytes, channels: int, *, prefer_pylibjpeg: bool = False) -> Pixels:
+    """The first frame. A grey image is rescaled, windowed, and inverted if it is MONOCHROME1.
+
+    Codecs round lossy data differently, so a build that began with pylibjpeg gets its own bytes
+    again only with `prefer_pylibjpeg`. Where that is not installed, imagecodecs decodes even so.
+    """
     try:
         import pydicom
     except ImportError:
@@ -44,7 +48,7 @@ def decode(data: bytes, channels: int) -> Pixels:
     try:
         with _quietly():
             dataset = pydicom.dcmread(io.BytesIO(data), force=True)
-            picture = _picture(dataset, _stored_values(dataset))
+            picture = _picture(dataset, _stored_values(dataset, prefer_pylibjpeg))
     except (BadImage, MissingDependencyError, MemoryError):
         raise
     except Exception as error:  # pydicom and its plug-ins raise many types for bad data
@@ -68,10 +72,12 @@ def window(values: Floats, center: float, width: float, function: str) -> Floats
     return np.clip((values - center) / width + 0.5, 0, 1)
 
 
-def _stored_values(dataset: "Dataset") -> NDArray[Any]:
+def _stored_values(dataset: "Dataset", prefer_pylibjpeg: bool) -> NDArray[Any]:
     from pydicom import uid
     from pydicom.pixels.decoders.base import get_decoder
     from pydicom.pixels.utils import pixel_array
+
+    from shardkit.images import dicom_codecs
 
     if not any(name in dataset for name in _PIXEL_ELEMENTS):
         if "Rows" in dataset or not len(dataset):
@@ -88,14 +94,9 @@ def _stored_values(dataset: "Dataset") -> NDArray[Any]:
         decoder = get_decoder(syntax)
     except NotImplementedError:
         raise BadImage("not_an_image", f"No DICOM decoder reads {syntax.name}.") from None
-    try:
+    if decoder.is_native or (prefer_pylibjpeg and "pylibjpeg" in decoder.available_plugins):
         return pixel_array(dataset, index=0)
-    except RuntimeError:
-        # Pillow claims some syntaxes and then fails on their sound 12-bit files.
-        lacking = any(line.startswith("pylibjpeg") for line in decoder.missing_dependencies)
-        if syntax.is_compressed and lacking and syntax != uid.RLELossless:
-            raise MissingDependencyError(f"{syntax.name} needs a codec: {_INSTALL}") from None
-        raise
+    return dicom_codecs.first_frame(dataset)
 
 
 def _picture(dataset: "Dataset", stored: NDArray[Any]) -> Pixels:

@@ -2,11 +2,13 @@ import io
 import sys
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
-from pydicom.pixels import apply_modality_lut, apply_voi, apply_windowing, get_decoder
+from pydicom.encaps import get_frame
+from pydicom.pixels import apply_modality_lut, apply_voi, apply_windowing
 
 from shardkit import open_dataset
 from shardkit.errors import MissingDependencyError
@@ -16,6 +18,7 @@ from shardkit.pipelines import RSNA, Settings
 from shardkit.pipelines.samples import ensure_sample
 from tests.support.commands import shardkit
 from tests.support.datasets import encoded, picture, write_files
+from tests.support.dicom import as_bytes, dicom_file
 from tests.support.sources import Listed, saved, zipped
 
 # By path, because pydicom's own look-up downloads the files that it does not ship.
@@ -30,20 +33,21 @@ def shown(data, channels=1, **settings):
     return np.frombuffer(image.data, np.uint8).reshape(image.height, image.width, -1).squeeze()
 
 
-def as_bytes(dataset):
-    buffer = io.BytesIO()
-    dataset.save_as(buffer, enforce_file_format=True)
-    return buffer.getvalue()
-
-
 def dicom(values=RAMP, kind="MONOCHROME2", syntax=None, **elements):
-    dataset = pydicom.Dataset()
-    dataset.SOPClassUID = uid.SecondaryCaptureImageStorage
-    dataset.set_pixel_data(values, kind, 12)
-    dataset.update(elements)
-    if syntax:
-        dataset.compress(syntax)
-    return as_bytes(dataset)
+    assert syntax in (None, uid.JPEG2000Lossless)
+    frames = (
+        [imagecodecs.jpeg2k_encode(values, codecformat="j2k", bitspersample=12)] if syntax else []
+    )
+    return dicom_file(
+        values, 12, *frames, syntax=syntax, PhotometricInterpretation=kind, **elements
+    )
+
+
+def stored_values(name):
+    """As pydicom reads them, but for the two files that it has no codec for."""
+    if name == "JPGExtended.dcm":
+        return imagecodecs.jpeg8_decode(get_frame(pydicom.dcmread(SHIPPED / name).PixelData, 0))
+    return pydicom.dcmread(SHIPPED / name.replace("_jpeg_ls_lossless", "")).pixel_array
 
 
 @pytest.mark.parametrize("function", ["LINEAR", "LINEAR_EXACT", "SIGMOID", None])
@@ -78,7 +82,7 @@ def test_windows_agree_with_pydicom_on_the_files_that_it_ships(name, function):
     dataset.VOILUTFunction = function
     if "WindowCenter" not in dataset:
         dataset.WindowCenter, dataset.WindowWidth = [40, 900], [400, 10]
-    theirs = apply_windowing(apply_modality_lut(dataset.pixel_array, dataset), dataset)
+    theirs = apply_windowing(apply_modality_lut(stored_values(name), dataset), dataset)
     with np.errstate(over="ignore"):
         black, white = apply_windowing(np.array([-1e9, 1e9]), dataset)
     ours = shown(as_bytes(dataset))
@@ -127,12 +131,15 @@ def test_a_file_without_a_preamble_is_known_by_its_first_element():
 
 
 def test_a_missing_package_or_codec_fails_the_build_and_is_no_reject(monkeypatch):
-    decoder = get_decoder(uid.JPEGLosslessSV1)
-    monkeypatch.setattr(decoder, "_available", {})
-    monkeypatch.setattr(decoder, "_unavailable", {"pylibjpeg": ("pylibjpeg-libjpeg",)})
+    lossless = (SHIPPED / "SC_rgb_jpeg_gdcm.dcm").read_bytes()
+    monkeypatch.setattr(imagecodecs.JPEG8, "available", False)
     with pytest.raises(MissingDependencyError, match=r"JPEG Lossless.*shardkit\[dicom\]"):
-        shown((SHIPPED / "SC_rgb_jpeg_gdcm.dcm").read_bytes())
+        shown(lossless)
+    monkeypatch.setitem(sys.modules, "imagecodecs", None)
+    with pytest.raises(MissingDependencyError, match=r"JPEG Lossless.*shardkit\[dicom\]"):
+        shown(lossless)
     data = dicom()
+    assert np.array_equal(shown(dicom_file(RAMP, 12, syntax=uid.RLELossless)), shown(data))
     monkeypatch.setitem(sys.modules, "pydicom", None)
     with pytest.raises(MissingDependencyError, match="need pydicom"):
         shown(data)
@@ -158,6 +165,9 @@ def test_the_foreground_crop_serves_other_formats_too():
 def test_the_rsna_sample_builds_with_the_preset_and_no_header_field(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     ensure_sample("rsna", Path("data/rsna-sample"))
+    headers = [pydicom.dcmread(path).file_meta for path in Path("data").rglob("*.dcm")]
+    syntaxes = {header.TransferSyntaxUID for header in headers}
+    assert syntaxes == {uid.JPEGLosslessSV1, uid.JPEG2000Lossless}
     large = next(Path("data/rsna-sample/test_images").rglob("*.dcm"))
     saved(large, dicom(np.tile(RAMP, (32, 16)), PatientName="Private^Name"))
     assert shardkit("demo", "rsna", "--keep", "patient_id,age", "--shards", 2).exit_code == 0
