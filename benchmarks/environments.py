@@ -10,6 +10,7 @@ from benchmarks import process
 from benchmarks.cache import CACHE, REPOSITORY, cached
 
 _LOCKED = f"--constraint={REPOSITORY / 'requirements.lock'}"
+_DECODING = ("simplejpeg==1.9.0", "opencv-python-headless==5.1.0.95", "numpy==2.4.6", "psutil")
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ TFDS = Package("tensorflow-datasets")
 TORCHVISION = Package("torchvision")
 WEBDATASET = Package("webdataset", ((_LOCKED, "webdataset==1.0.2", "torchvision", "psutil"),))
 LITDATA = Package("litdata", ((_LOCKED, "litdata==0.2.76", "torchvision", "psutil"),))
+GRAIN = Package("grain", (("grain==0.2.19", "array-record==0.10.0", *_DECODING),))
+SPDL = Package("spdl", (("spdl==0.8.0", "spdl-core==0.8.0", *_DECODING),))
 # Its own pins clash with ours, and its source distribution is only a downloader.
 DALI = Package(
     "nvidia-dali-cuda120", (("--only-binary=:all:", "nvidia-dali-cuda120==2.4.0", "psutil"),)

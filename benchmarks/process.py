@@ -21,8 +21,9 @@ _ENVIRONMENT = {
     # Imports find compiled bytecode, as after a pip install, however this Python is set up.
     "PYTHONDONTWRITEBYTECODE": "",
     "PYTHONPYCACHEPREFIX": str(CACHE / "bytecode"),
-    # No contender looks for a cloud, an accelerator or a newer version of itself.
+    # No contender looks for a cloud, an accelerator or a newer version of itself, or reports use.
     "CUDA_VISIBLE_DEVICES": "",
+    "ENABLE_PYGRAIN_PROMETHEUS_TELEMETRY": "false",
     "LITDATA_DISABLE_VERSION_CHECK": "1",
     "NO_GCE_CHECK": "true",
     "PJRT_DEVICE": "CPU",

@@ -14,18 +14,22 @@ from benchmarks.process import tree
 
 def measure(module: str, folder: str, settings: dict[str, Any], seconds: float) -> dict[str, float]:
     """Images, seconds and CPU seconds of a window that follows start-up and warm-up."""
-    batches = importlib.import_module(f"benchmarks.contenders.{module}").batches(folder, **settings)
+    loader = importlib.import_module(f"benchmarks.contenders.{module}")
+    batches = loader.batches(folder, **settings)
     check_batch(next(batches))
-    # Worker processes deliver in bursts of one batch each, so a window holds only whole bursts.
-    burst = settings.get("processes", 1)
+    # Workers that make a batch each deliver in bursts, so a window holds only whole bursts.
+    burst = settings.get("processes") or settings.get("batch_threads") or 1
     take(batches, seconds=seconds / 2, burst=burst)
     cpu_before, started = _cpu_seconds(), time.perf_counter()
     taken = take(batches, seconds=seconds, burst=burst)
-    return {
+    window = {
         "images": taken * BATCH,
         "seconds": time.perf_counter() - started,
         "cpu_seconds": _cpu_seconds() - cpu_before,
     }
+    if getattr(loader, "NEEDS_CLOSING", False):
+        batches.close()
+    return window
 
 
 def take(batches: Iterator[Any], *, seconds: float, burst: int) -> int:
