@@ -1,4 +1,4 @@
-"""The photos that benchmarks run on: seeded collages of real photographs, or a user's own."""
+"""The photos that benchmarks run on: seeded collages or crops of photographs, or a user's own."""
 
 import functools
 import hashlib
@@ -15,11 +15,13 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image
 
+from benchmarks import mixed
 from benchmarks.cache import CACHE, cached
 from shardkit.cpus import usable_cpus
 from shardkit.errors import UsageError
 
 CLASSES = 20
+DISTINCT_MIXED_PHOTOS = 2_000
 
 # The colour photographs inside scikit-image's wheel; its other samples need a download.
 _PHOTOGRAPHS = (
@@ -51,11 +53,26 @@ def photos(count: int, own: Path | None = None) -> Path:
     return cached(home / "photos", lambda folder: _link(chosen, folder))
 
 
+def mixed_photos(count: int) -> Path:
+    """As `photos`, of mixed sizes and qualities. Past `DISTINCT_MIXED_PHOTOS`, files repeat.
+
+    Raises `MissingPhotographs` if they have yet to be made, and cannot be.
+    """
+    distinct = min(count, DISTINCT_MIXED_PHOTOS)
+
+    def link(folder: Path) -> None:
+        pool = cached(CACHE / f"mixed-{distinct}/pool", lambda pool: _write_mixed(distinct, pool))
+        _link([pool / f"{number % distinct:06}.jpg" for number in range(count)], folder)
+
+    return cached(CACHE / f"mixed-{count}/photos", link)
+
+
 def describe_photos(folder: Path) -> str:
-    """What `photos` returned, in a few words."""
+    """What `photos` or `mixed_photos` returned, in a few words."""
     sizes = [path.stat().st_size for path in folder.glob("*/*.jpg")]
-    kind = "collages of 800 px," if folder.parent.name.startswith("collages") else "photos,"
-    return f"{len(sizes):,} {kind} {sum(sizes) / len(sizes) / 1000:,.0f} KB on average"
+    kinds = {"collages": "collages of 800 px", "mixed": "mixed photos of 300 to 2,000 px"}
+    kind = kinds.get(folder.parent.name.partition("-")[0], "photos")
+    return f"{len(sizes):,} {kind}, {sum(sizes) / len(sizes) / 1000:,.0f} KB on average"
 
 
 def collage(number: int) -> bytes:
@@ -79,10 +96,13 @@ def _cuts(length: int, random: np.random.Generator) -> list[tuple[int, int]]:
     return list(itertools.pairwise(edges.tolist()))
 
 
+def _small_photographs() -> list[Path]:
+    return [Path(str(files("skimage"))) / "data" / name for name in _PHOTOGRAPHS]
+
+
 @functools.cache
 def _photographs() -> list[NDArray[np.uint8]]:
-    folder = Path(str(files("skimage"))) / "data"
-    upright = [np.asarray(Image.open(folder / name).convert("RGB")) for name in _PHOTOGRAPHS]
+    upright = [np.asarray(Image.open(path).convert("RGB")) for path in _small_photographs()]
     return upright + [np.ascontiguousarray(one[:, ::-1]) for one in upright]
 
 
@@ -100,6 +120,18 @@ def _collages(count: int) -> list[Path]:
 
     with ThreadPoolExecutor(usable_cpus()) as threads:
         return list(threads.map(make, range(count)))
+
+
+def _write_mixed(count: int, pool: Path) -> None:
+    paths = [*mixed.large_photographs(), *_small_photographs()]
+    sources = [Image.open(path).convert("RGB") for path in paths]
+    sizes = [source.size for source in sources]
+
+    def write(number: int) -> None:
+        (pool / f"{number:06}.jpg").write_bytes(mixed.render(mixed.recipe(number, sizes), sources))
+
+    with ThreadPoolExecutor(usable_cpus()) as threads:
+        list(threads.map(write, range(count)))
 
 
 def _own_photos(folder: Path) -> list[Path]:
