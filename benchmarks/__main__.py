@@ -8,6 +8,7 @@ import click
 
 from benchmarks import chart, report, results
 from benchmarks.cache import CACHE, REPOSITORY
+from benchmarks.mixed import MissingPhotographs
 from benchmarks.race import Plan
 from benchmarks.results import Result
 from benchmarks.suites import SUITES
@@ -34,7 +35,9 @@ _COUNT = click.IntRange(min=1)
 @click.option(
     "--load-photos", type=_COUNT, default=Plan.load_photos, help="Photos in a loader's dataset."
 )
-@click.option("--build-photos", type=_COUNT, default=Plan.build_photos, help="Photos in a build.")
+@click.option(
+    "--build-photos", type=_COUNT, show_default="20,000, or 10,000 mixed", help="Photos in a build."
+)
 @click.option(
     "--only",
     multiple=True,
@@ -58,7 +61,7 @@ def main(
     repeats: int,
     seconds: float,
     load_photos: int,
-    build_photos: int,
+    build_photos: int | None,
     only: tuple[str, ...],
     folder: Path,
     prepare: bool,
@@ -67,7 +70,8 @@ def main(
 ) -> None:
     """Measure shardkit beside its peers, in the suites named or else in all of them.
 
-    A missed target or an absent peer is reported. The exit status is 1 if shardkit itself fails.
+    A missed target or an absent peer is reported. The exit status is 1 if shardkit itself fails,
+    or a suite lacks its photographs.
     """
     if sys.platform != "linux":
         raise click.ClickException("The benchmarks read /proc, so they need Linux.")
@@ -103,7 +107,13 @@ def main(
 def _run(name: str, plan: Plan, folder: Path | None) -> Result:
     click.echo(SUITES[name].title, err=True)
     started = time.monotonic()
-    result = SUITES[name].run(name, plan)
+    try:
+        result = SUITES[name].run(name, plan)
+    except MissingPhotographs as error:  # the other suites can do without them
+        click.echo(f"  {error}", err=True)
+        result = Result.begin(name)
+        result.failure = str(error)
+        return result
     click.echo(f"  Took {time.monotonic() - started:,.0f} s.", err=True)
     if folder:
         result.save(folder)

@@ -1,6 +1,7 @@
 """Converters side by side, each timed as a whole process; and the fidelity of their pixels."""
 
 import functools
+import itertools
 import math
 import os
 import statistics
@@ -18,7 +19,7 @@ from benchmarks import environments as packages
 from benchmarks.contenders import build_pillow
 from benchmarks.contenders.work import QUALITY, SHORT_SIDE, labelled
 from benchmarks.environments import Package
-from benchmarks.photos import describe_photos, photos
+from benchmarks.photos import describe_photos, mixed_photos, photos
 from benchmarks.race import Contender, Plan, Settings, race
 from benchmarks.results import BuildChecks, Entry, Result, Run, fastest
 from shardkit.cpus import usable_cpus
@@ -29,26 +30,31 @@ DRAFT_POOL = "Pillow pool, draft mode"
 
 Command = Callable[[Path, Path, Settings], list[str]]  # from photos, output and settings
 
+_PHOTOS = 20_000
+_MIXED_PHOTOS = 10_000
 _REHEARSAL_PHOTOS = 40
 _PSNR_PHOTOS = 100
 _JPEG_START = b"\xff\xd8\xff"
 
 
-def run(suite: str, plan: Plan) -> Result:
+def run(suite: str, plan: Plan, *, mixed: bool = False) -> Result:
     """A build takes minutes, so the slower peers run only in the first round."""
-    source = photos(plan.build_photos, plan.own_photos)
+    if mixed:
+        source = mixed_photos(plan.build_photos or _MIXED_PHOTOS)
+    else:
+        source = photos(plan.build_photos or _PHOTOS, plan.own_photos)
     result = Result.begin(suite)
     result.work = f"{describe_photos(source)}, to short side {SHORT_SIDE} at quality {QUALITY}."
     result.entries = race(_contenders(source), plan, finalists=finalists)
-    if result.entries[0].runs:
-        result.checks = BuildChecks(psnr=_fidelity(source))
+    if result.entries[0].runs and (scores := fidelity(source)):
+        result.checks = BuildChecks(psnr=scores)
     return result
 
 
 def finalists(entries: list[Entry]) -> list[Entry]:
-    """Those that a target names: shardkit, the Pillow pool and the fastest peer."""
+    """Those that the target names: shardkit and the fastest peer."""
     best = fastest(entry for entry in entries if not entry.ours)
-    return [entry for entry in entries if entry.ours or entry.name == POOL or entry is best]
+    return [entry for entry in entries if entry.ours or entry is best]
 
 
 def psnr(pixels: ArrayLike, reference: ArrayLike) -> float:
@@ -112,11 +118,15 @@ def _build(source: Path, command: Command, settings: Settings) -> Run:
     return Run(count, finished.seconds, finished.cpu_seconds, finished.peak_bytes)
 
 
-def _fidelity(source: Path) -> dict[str, tuple[float, float]]:
-    """Resized pixels, before encoding, against a whole decode and Pillow's Lanczos filter."""
+def fidelity(source: Path) -> dict[str, tuple[float, float]]:
+    """The median and worst PSNR of resized pixels, against a whole decode and a Lanczos filter.
+
+    Photos that need no shrinking are left out, since they would flatter every contender.
+    """
     print("  Comparing pixels.", file=sys.stderr)
     scores: dict[str, list[float]] = {SHARDKIT: [], POOL: [], DRAFT_POOL: []}
-    for path, _ in labelled(source)[:_PSNR_PHOTOS]:
+    large = (path for path, _ in labelled(source) if _short_side(path) > SHORT_SIDE)
+    for path in itertools.islice(large, _PSNR_PHOTOS):
         photo = Image.open(path)
         pairs = {
             SHARDKIT: (
@@ -129,4 +139,9 @@ def _fidelity(source: Path) -> dict[str, tuple[float, float]]:
         for name, (small, whole) in pairs.items():
             reference = whole.convert("RGB").resize(small.size, Image.Resampling.LANCZOS)
             scores[name].append(psnr(np.asarray(small), np.asarray(reference)))
-    return {name: (statistics.mean(values), min(values)) for name, values in scores.items()}
+    return {name: (statistics.median(each), min(each)) for name, each in scores.items() if each}
+
+
+def _short_side(path: str) -> int:
+    with Image.open(path) as photo:
+        return min(photo.size)

@@ -1,4 +1,4 @@
-"""The results as bars: a panel for each suite."""
+"""The results as bars: a panel for each suite, with collages left and mixed photos right."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,23 +25,26 @@ _STYLE: dict[Any, Any] = {
 def draw(results: Mapping[str, Result], path: Path) -> bool:
     """Write the chart, in the format of the path's suffix. False if no contender has run."""
     panels = {
-        SUITES[name].title: sorted(ran, key=lambda entry: -entry.rate)
+        name: sorted(ran, key=lambda entry: -entry.rate)
         for name, result in results.items()
         if (ran := [entry for entry in result.entries if entry.runs])
     }
     if not panels:
         return False
-    titles = list(panels)
-    # Four make a square, with the two suites that have the most contenders on top.
-    grid = [titles[::3], titles[1:3]] if len(titles) == 4 else [[title] for title in titles]
-    heights = [max(len(panels[title]) for title in row) for row in grid]
+    pairs: dict[str, list[str]] = {}
+    for name in panels:
+        pairs.setdefault(SUITES[name].twin or name, []).append(name)
+    grid = list(pairs.values())
+    columns = max(map(len, grid))
+    heights = [max(len(panels[name]) for name in row) for row in grid]
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(10, 0.24 * sum(heights) + 0.5 * len(grid) + 0.4))
+        figure = Figure(figsize=(10, 0.24 * sum(heights) + 0.65 * len(grid) + 0.4))
         figure.set_layout_engine("constrained", hspace=0.08, wspace=0.06, h_pad=0.1, w_pad=0.1)
-        axes = figure.subplots(len(grid), len(grid[0]), height_ratios=heights, squeeze=False)
-        for row, places, height in zip(grid, axes, heights, strict=True):
-            for title, place in zip(row, places, strict=True):
-                _panel(place, title, panels[title], height)
+        cells = figure.add_gridspec(len(grid), columns, height_ratios=heights)
+        for number, (row, height) in enumerate(zip(grid, heights, strict=True)):
+            for name in row:
+                place = figure.add_subplot(cells[number, columns - 1 if SUITES[name].twin else 0])
+                _panel(place, SUITES[name].title, panels[name], height)
         machines = "; ".join(sorted({r.machine for r in results.values() if r.entries}))
         note = f"Images a second: median, and slowest to fastest run. shardkit in blue. {machines}."
         figure.supxlabel(note, fontsize=8, color=_FAINT)
@@ -57,7 +60,8 @@ def _panel(axes: Axes, title: str, entries: list[Entry], slots: int) -> None:
         weight = "bold" if entry.ours else "normal"
         end = entry.spread[1] + 0.015 * longest
         axes.text(end, row, f"{entry.rate:,.0f}", va="center", weight=weight)
-    axes.set_title(title, loc="left", fontsize=10.5, weight="bold")
+    # On one line, a title with a colon would run off the page.
+    axes.set_title(title.replace(": ", ":\n"), loc="left", fontsize=10.5, weight="bold")
     axes.set_yticks(range(len(entries)), [entry.name for entry in entries], color=_INK)
     axes.set(xticks=[], xlim=(0, 1.18 * longest), ylim=(slots - 0.5, -0.5))
     axes.tick_params(length=0)

@@ -1,4 +1,4 @@
-"""Loaders side by side: on 256 px JPEGs, on untouched 800 px ones, and on raw pixels."""
+"""Loaders side by side: on 256 px JPEGs, on untouched ones, and on raw pixels."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -9,9 +9,9 @@ from benchmarks import environments as packages
 from benchmarks.cache import cached
 from benchmarks.contenders.work import BATCH, SIDE
 from benchmarks.environments import Package
-from benchmarks.photos import describe_photos, photos
+from benchmarks.photos import describe_photos, mixed_photos, photos
 from benchmarks.race import Contender, Plan, Settings, race
-from benchmarks.results import Result, Run
+from benchmarks.results import Entry, Result, Run, fastest
 from shardkit.cpus import usable_cpus
 
 NUMPY = "NumpyLoader"
@@ -23,18 +23,26 @@ TF_DATA = "tf.data"
 FFCV = "FFCV"
 
 _START_UP_LIMIT_SECONDS = 300
+_FAR_BEHIND = 0.6  # of the fastest peer's rate
 
 
-def run(suite: str, plan: Plan) -> Result:
-    """The suite "jpeg256", "jpeg800" or "raw"."""
-    source = photos(plan.load_photos, plan.own_photos)
+def run(suite: str, plan: Plan, *, kind: str, mixed: bool = False) -> Result:
+    """`kind` is "jpeg256", "jpeg800" (the photos untouched, of whatever size) or "raw"."""
+    source = mixed_photos(plan.load_photos) if mixed else photos(plan.load_photos, plan.own_photos)
     result = Result.begin(suite)
     result.work = (
         f"{describe_photos(source)}; random resized crop to {SIDE} and flip, "
         f"batches of {BATCH}, windows of {plan.seconds:g} s."
     )
-    result.entries = race(_Field(source, plan.seconds).contenders(suite), plan)
+    result.entries = race(_Field(source, plan.seconds).contenders(kind), plan, finalists=finalists)
     return result
+
+
+def finalists(entries: list[Entry]) -> list[Entry]:
+    """shardkit's loaders, and the peers that are near enough to turn out the fastest."""
+    best = fastest(entry for entry in entries if not entry.ours)
+    least = _FAR_BEHIND * best.rate if best else 0
+    return [entry for entry in entries if entry.ours or (entry.runs and entry.rate >= least)]
 
 
 class _Field:
@@ -44,33 +52,37 @@ class _Field:
         self._source = source
         self._seconds = seconds
 
-    def contenders(self, suite: str) -> list[Contender]:
+    def contenders(self, kind: str) -> list[Contender]:
         cores = usable_cpus()
         threads = [{"threads": cores}, {"threads": 2 * cores}]
         processes = [{"processes": cores}, {"processes": cores + 1}]
         autotuned: list[Settings] = [{"threads": None}, {"threads": cores}]
         ffcv = [{"threads": cores}]  # Numba refuses more threads than there are CPUs
-        if suite == "raw":
+        grain = [{"batch_threads": cores}, {"processes": cores}]
+        spdl = [{"batch_threads": cores}, {"batch_threads": 2 * cores}]
+        if kind == "raw":
             return [
                 self._ours(NUMPY, "raw256"),
-                self._peer(FFCV, packages.FFCV, "load_ffcv", suite, ffcv, prepare={"raw": True}),
+                self._peer(FFCV, packages.FFCV, "load_ffcv", kind, ffcv, prepare={"raw": True}),
                 self._ours(WARM_CACHE, "jpeg256", cache="memory"),
             ]
         adapters = [
-            self._ours(TF, suite, adapter="tf"),
-            self._ours(XLA, suite, adapter="xla"),
-            self._ours(TF_NATIVE, suite, adapter="tf", native=True),
+            self._ours(TF, kind, adapter="tf"),
+            self._ours(XLA, kind, adapter="xla"),
+            self._ours(TF_NATIVE, kind, adapter="tf", native=True),
         ]
         return [
-            *(adapters if suite == "jpeg256" else []),
-            self._ours(NUMPY, suite),
-            self._peer(TF_DATA, packages.TENSORFLOW, "load_tf_data", suite, autotuned, prepare={}),
-            self._peer(FFCV, packages.FFCV, "load_ffcv", suite, ffcv, prepare={}),
-            self._peer("DALI", packages.DALI, "load_dali", suite, threads),
+            *(adapters if kind == "jpeg256" else []),
+            self._ours(NUMPY, kind),
+            self._peer(TF_DATA, packages.TENSORFLOW, "load_tf_data", kind, autotuned, prepare={}),
+            self._peer(FFCV, packages.FFCV, "load_ffcv", kind, ffcv, prepare={}),
+            self._peer("Grain", packages.GRAIN, "load_grain", kind, grain, prepare={}),
+            self._peer("SPDL", packages.SPDL, "load_spdl", kind, spdl),
+            self._peer("DALI", packages.DALI, "load_dali", kind, threads),
             self._peer(
-                "WebDataset", packages.WEBDATASET, "load_webdataset", suite, processes, prepare={}
+                "WebDataset", packages.WEBDATASET, "load_webdataset", kind, processes, prepare={}
             ),
-            self._peer("torchvision", packages.TORCHVISION, "load_torchvision", suite, processes),
+            self._peer("torchvision", packages.TORCHVISION, "load_torchvision", kind, processes),
         ]
 
     def _ours(self, name: str, kind: str, **fixed: object) -> Contender:
@@ -83,7 +95,7 @@ class _Field:
         name: str,
         package: Package,
         module: str,
-        suite: str,
+        kind: str,
         settings: Sequence[Settings],
         *,
         prepare: Settings | None = None,
@@ -91,12 +103,12 @@ class _Field:
         """`prepare` has the keywords for writing its own format; None if it reads plain files."""
 
         def folder() -> Path:
-            files = self._source if suite == "jpeg800" else datasets.small_jpegs(self._source)
+            files = self._source if kind == "jpeg800" else datasets.small_jpegs(self._source)
             if prepare is None:
                 return files
             write = functools.partial(process.call, package.python(), f"{module}.prepare")
             return cached(
-                self._source.with_name(f"{package.name}-{suite}"),
+                self._source.with_name(f"{package.name}-{kind}"),
                 lambda folder: process.run(write(photos=files, folder=folder, **prepare)),
             )
 

@@ -21,6 +21,7 @@ class Plan:
         only: Run the contenders whose names contain one of these. Default: all.
         repeats: With 0, contenders are installed and their data is prepared, and none runs.
         seconds: The length of a loader's window.
+        build_photos: Default: as many as suit the kind of photos.
     """
 
     own_photos: Path | None = None
@@ -28,7 +29,7 @@ class Plan:
     repeats: int = 3
     seconds: float = 3
     load_photos: int = 2_000
-    build_photos: int = 20_000
+    build_photos: int | None = None
 
 
 @dataclass(frozen=True)

@@ -67,8 +67,8 @@ def _section(result: Result) -> Iterator[str]:
     if result.checks:
         yield "Resized pixels before encoding, against a whole decode and a Lanczos filter:"
         scores = result.checks.psnr.items()
-        rows = [(name, f"{mean:.1f} dB", f"{worst:.1f} dB") for name, (mean, worst) in scores]
-        yield table(("Contender", "Mean PSNR", "Worst photo"), rows)
+        rows = [(name, f"{median:.1f} dB", f"{worst:.1f} dB") for name, (median, worst) in scores]
+        yield table(("Contender", "Median PSNR", "Worst photo"), rows)
 
 
 def _row(entry: Entry, best: Entry | None) -> tuple[object, ...]:

@@ -72,7 +72,7 @@ class Entry(msgspec.Struct, kw_only=True):
 
 
 class BuildChecks(msgspec.Struct, kw_only=True):
-    """PSNR in dB, as (mean, worst), by resizer."""
+    """PSNR in dB, as (median, worst), by resizer."""
 
     psnr: dict[str, tuple[float, float]]
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from benchmarks import build_suite, load_suites, process
@@ -10,10 +11,11 @@ from benchmarks.results import Result
 
 
 class Suite(NamedTuple):
-    """`run` takes the suite's name."""
+    """`run` takes the suite's name. A suite on mixed photos names its `twin` on collages."""
 
     title: str
     run: Callable[[str, Plan], Result]
+    twin: str | None = None
 
 
 def _stand_alone(suite: str, plan: Plan) -> Result:
@@ -27,11 +29,24 @@ def _stand_alone(suite: str, plan: Plan) -> Result:
     return result
 
 
-SUITES = {
-    "jpeg256": Suite("Loading 256 px JPEGs", load_suites.run),
-    "jpeg800": Suite("Loading untouched 800 px JPEGs", load_suites.run),
-    "raw": Suite("Loading 256 px raw pixels", load_suites.run),
+def _on_mixed_photos(title: str, twin: str) -> Suite:
+    run: Callable[..., Result] = _ON_COLLAGES[twin].run
+    return Suite(title, partial(run, mixed=True), twin)
+
+
+_ON_COLLAGES = {
+    "jpeg256": Suite("Loading 256 px JPEGs", partial(load_suites.run, kind="jpeg256")),
+    "jpeg800": Suite("Loading untouched 800 px JPEGs", partial(load_suites.run, kind="jpeg800")),
+    "raw": Suite("Loading 256 px raw pixels", partial(load_suites.run, kind="raw")),
     "build": Suite("Building 256 px shards", build_suite.run),
+}
+SUITES = {
+    **_ON_COLLAGES,
+    "mixed_jpeg256": _on_mixed_photos("Mixed photos: loading 256 px JPEGs", "jpeg256"),
+    "mixed_untouched": _on_mixed_photos("Mixed photos: loading untouched JPEGs", "jpeg800"),
+    "mixed_raw": _on_mixed_photos("Mixed photos: loading 256 px raw pixels", "raw"),
+    "mixed_build": _on_mixed_photos("Mixed photos: building 256 px shards", "build"),
+    "dicom_build": Suite("Building from DICOM", _stand_alone),
     "build_memory": Suite("Memory of a build", _stand_alone),
     "latency": Suite("A slow and faulty bucket", _stand_alone),
     "engine_limits": Suite("Limits of the reading engine", _stand_alone),

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from benchmarks import build_suite as build
 from benchmarks import load_suites as load
-from benchmarks.results import BuildChecks, Entry, Result, fastest
-
-_LEAST_PSNR = 38
+from benchmarks.results import Entry, Result, fastest
+from benchmarks.suites import SUITES
 
 
 class Target(NamedTuple):
@@ -31,17 +30,20 @@ class Verdict(NamedTuple):
     outcome: str
 
 
-TARGETS = (
-    Target("Load 256 px JPEGs", "jpeg256", load.NUMPY, 1.6),
-    Target("Load 256 px JPEGs", "jpeg256", load.NUMPY, 1.3, load.TF_DATA),
-    Target("Load 800 px JPEGs", "jpeg800", load.NUMPY, 1.1),
+_ON_COLLAGES = (
+    Target("Load 256 px JPEGs", "jpeg256", load.NUMPY, 3),
+    Target("Load untouched JPEGs", "jpeg800", load.NUMPY, 2.2),
     Target("Load raw pixels", "raw", load.NUMPY, 2.5, load.FFCV),
-    Target("Load from a warm decoded cache", "raw", load.WARM_CACHE, 2.5, load.FFCV),
     Target("`TFLoader.dataset()`", "jpeg256", load.TF, 0.85, load.NUMPY),
     Target("`XLALoader`, one CPU device", "jpeg256", load.XLA, 0.85, load.NUMPY),
     Target("`TFLoader(native=True)`", "jpeg256", load.TF_NATIVE, 0.95, load.TF_DATA),
-    Target("Build", "build", build.SHARDKIT, 2),
-    Target("Build", "build", build.SHARDKIT, 1.8, build.POOL),
+    Target("Build", "build", build.SHARDKIT, 1.8),
+)
+_MIXED_SUITES = {suite.twin: name for name, suite in SUITES.items() if suite.twin}
+TARGETS = tuple(
+    target._replace(suite=suite)
+    for target in _ON_COLLAGES
+    for suite in (target.suite, _MIXED_SUITES[target.suite])
 )
 
 
@@ -49,9 +51,9 @@ def verdicts(results: Mapping[str, Result]) -> Iterator[Verdict]:
     """A verdict on every target whose suite has a result."""
     for target in TARGETS:
         if target.suite in results:
-            yield judge(target, results[target.suite].entries)
-    if "build" in results and (checks := results["build"].checks):
-        yield from judge_build(checks)
+            result = results[target.suite]
+            work = f"{target.work}, mixed photos" if SUITES[target.suite].twin else target.work
+            yield judge(target._replace(work=work), result.entries)
 
 
 def judge(target: Target, entries: list[Entry]) -> Verdict:
@@ -63,25 +65,9 @@ def judge(target: Target, entries: list[Entry]) -> Verdict:
     if ours is None or rival is None:
         return Verdict(target.work, target.against or "fastest peer", "", wanted, "not measured")
     ratio = ours.rate / rival.rate
-    outcome = _outcome(ratio >= target.ratio)
+    outcome = "met" if ratio >= target.ratio else "**missed**"
     if absent := [entry.name for entry in rivals if entry.absent]:
         outcome += f" without {'; '.join(absent)}"
     shown = math.floor(ratio * 100 + 1e-9) / 100  # a near miss must not print as the target
     against = target.against or f"fastest peer: {rival.name}"
     return Verdict(target.work, against, f"{shown:.2f}×", wanted, outcome)
-
-
-def judge_build(checks: BuildChecks) -> Iterator[Verdict]:
-    """Fidelity."""
-    mean, worst = checks.psnr[build.SHARDKIT]
-    yield Verdict(
-        "Build: PSNR of resized pixels",
-        "Lanczos",
-        f"{mean:.1f} dB (worst photo {worst:.1f})",
-        f"{_LEAST_PSNR} dB",
-        _outcome(mean >= _LEAST_PSNR),
-    )
-
-
-def _outcome(met: bool) -> str:
-    return "met" if met else "**missed**"

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import build_suite, environments, photos, process
+from benchmarks import build_suite, environments, load_suites, photos, process
 from benchmarks.contenders import window
 from benchmarks.contenders.work import BATCH, SIDE, labelled
 from benchmarks.environments import Package
 from benchmarks.race import Contender, Plan, race
-from benchmarks.results import Run
+from benchmarks.results import Entry, Run
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,25 @@ def test_contenders_alternate_and_keep_their_best_setting():
     assert (a.settings, [run.rate for run in a.runs]) == ("rate=9", [9, 9, 9])
 
 
-def test_a_build_repeats_only_the_pillow_pool_and_the_fastest_peer():
+def test_a_build_repeats_only_the_fastest_peer():
     field = [contender(name, [], rate) for name, rate in (("Pillow pool", 1), ("b", 2), ("c", 3))]
     entries = race(field, Plan(repeats=3), finalists=build_suite.finalists)
-    assert [len(entry.runs) for entry in entries] == [3, 1, 3]
+    assert [len(entry.runs) for entry in entries] == [1, 1, 3]
+
+
+def test_a_loader_far_behind_the_fastest_peer_runs_once():
+    field = [contender(str(rates), [], *rates) for rates in ([59], [10, 60], [100])]
+    entries = race(field, Plan(repeats=3), finalists=load_suites.finalists)
+    assert [len(entry.runs) for entry in entries] == [1, 3, 3]
+
+
+def test_our_loaders_always_run_again_and_do_not_set_the_pace_for_peers():
+    def entry(name, ours, *rates):
+        return Entry(name=name, ours=ours, runs=[Run(rate, 1, 1, 1) for rate in rates])
+
+    ran = [entry("fast", True, 1_000), entry("slow", True, 1), entry("peer", False, 100)]
+    assert load_suites.finalists([*ran, entry("absent", False)]) == ran
+    assert load_suites.finalists(ran[:2]) == ran[:2]
 
 
 def test_a_peer_that_cannot_be_installed_or_run_is_absent_and_the_rest_go_on(tmp_path, monkeypatch):

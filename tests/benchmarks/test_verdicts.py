@@ -5,12 +5,13 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 from benchmarks import __main__ as command
 from benchmarks import build_memory, build_suite, report
 from benchmarks.cache import REPOSITORY
 from benchmarks.results import BuildChecks, Entry, Result, Run
-from benchmarks.targets import Target, judge, judge_build
+from benchmarks.targets import TARGETS, Target, judge
 
 FASTEST = Target("Load", "jpeg256", "NumpyLoader", 1.6)
 
@@ -49,13 +50,32 @@ def test_an_absent_peer_qualifies_a_win_and_cannot_be_beaten():
     assert judge(FASTEST._replace(against="FFCV"), entries).outcome == "not measured"
 
 
+def test_every_target_holds_for_collages_and_for_mixed_photos():
+    twins = {"jpeg256": "mixed_jpeg256", "jpeg800": "mixed_untouched"}
+    twins |= {"raw": "mixed_raw", "build": "mixed_build"}
+    collages = [target for target in TARGETS if target.suite in twins]
+    assert [target.ratio for target in collages] == [3, 2.2, 2.5, 0.85, 0.85, 0.95, 1.8]
+    assert set(TARGETS) - set(collages) == {t._replace(suite=twins[t.suite]) for t in collages}
+
+
 @pytest.mark.parametrize(
-    ("psnr", "small", "large", "outcome"), [(38, 800, 950, "met"), (37.9, 800, 1_000, "**missed**")]
+    ("small", "large", "outcome"), [(800, 950, "met"), (800, 1_000, "**missed**")]
 )
-def test_fidelity_and_memory_can_each_miss(psnr, small, large, outcome):
-    (fidelity,) = judge_build(BuildChecks(psnr={build_suite.SHARDKIT: (psnr, 30)}))
-    memory = [row[-1] for row in build_memory.rows(small * 10**6, large * 10**6)]
-    assert [fidelity.outcome, *memory] == [outcome] * 3
+def test_memory_and_its_growth_can_each_miss(small, large, outcome):
+    assert [row[-1] for row in build_memory.rows(small * 10**6, large * 10**6)] == [outcome] * 2
+
+
+def test_fidelity_is_the_median_and_the_worst_of_the_photos_that_are_shrunk(tmp_path, monkeypatch):
+    (tmp_path / "00").mkdir()
+    for number, side in enumerate([256, 300, 300, 300]):
+        Image.new("L", (side, 400), side // 3).save(tmp_path / f"00/{number}.jpg")
+    scores = iter([30] * 3 + [40] * 3 + [98] * 3)
+    monkeypatch.setattr(build_suite, "psnr", lambda *_: next(scores))
+    built = result("build")
+    built.checks = BuildChecks(psnr=build_suite.fidelity(tmp_path))
+    text = " ".join(report.render({"build": built}).split())
+    assert "| Contender | Median PSNR | Worst photo |" in text
+    assert "| shardkit build | 40.0 dB | 30.0 dB |" in text
 
 
 def test_psnr_of_an_error_of_one_level_does_not_wrap_around():
@@ -70,6 +90,7 @@ def test_suites_run_apart_are_published_together_between_the_markers(tmp_path, m
     absent = entry("DALI", absent="No <wheel> |\n here")
     result("jpeg800", entry("NumpyLoader", 1_500), entry("tf.data", 1_000), absent).save(tmp_path)
     result("build", entry("shardkit build", 600), entry("Pillow pool", 400)).save(tmp_path)
+    result("mixed_build", entry("shardkit build", 900), entry("FFCV", 450)).save(tmp_path)
 
     done = CliRunner().invoke(command.main, ["--saved", "--publish", f"--results={tmp_path}"])
 
@@ -78,11 +99,12 @@ def test_suites_run_apart_are_published_together_between_the_markers(tmp_path, m
     assert text.startswith(f"Intro {report.BEGIN} ## Targets")
     assert text.endswith(f"{report.END} Method")
     assert "stale" not in text
-    assert "| fastest peer: tf.data | 1.50× | 1.1× | met without DALI |" in text
-    assert "| Build | Pillow pool | 1.50× | 1.8× | **missed** |" in text
+    assert "| fastest peer: tf.data | 1.50× | 2.2× | **missed** without DALI |" in text
+    assert "| Build | fastest peer: Pillow pool | 1.50× | 1.8× | **missed** |" in text
+    assert "| Build, mixed photos | fastest peer: FFCV | 2.00× | 1.8× | met |" in text
     assert "| tf.data | 1,000 | | 1 | 1.00× | 2,000 µs | 100.0 MB |" in text
     assert r"DALI is absent. No \<wheel\> \| here" in text
-    assert {"1,500", "Pillow pool"} <= set(
+    assert {"1,500", "Pillow pool", "Mixed photos:", "900"} <= set(
         ElementTree.parse(tmp_path / "benchmarks.svg").getroot().itertext()
     )
 
