@@ -11,6 +11,8 @@ UV := uv==0.13.15
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
 	--constraint requirements.lock
 EVERYTHING := dataflow,dask,dicom,tf,xla,bench,dev
+KERNEL := $(wildcard shardkit/kernel/c/*.[ch])
+C_FILES := $(KERNEL) $(wildcard tests/kernel/*.c)
 BUILD_EXTRAS := $(filter dataflow dask,$(RUNNER)) $(if $(filter rsna,$(DATASET)),dicom)
 
 # A variable's text as one shell word, whatever it holds; and a flag for it, if it is set.
@@ -18,14 +20,14 @@ quoted = '$(subst ','\'',$(value $1))'
 flag = $(if $(value $2),$1=$(call quoted,$2))
 unexport SRC OUT PROJECT REGION PHOTOS ARGS
 
-.PHONY: help shards train test lint format bench lock
+.PHONY: help shards train test lint format bench fuzz lock
 .PRECIOUS: $(VENV)/.installed-%
 
 help:
 	@echo 'make shards DATASET=landmarks [SRC=…] [OUT=…] [SIZE=512] [ARGS="…"]   build a dataset'
 	@echo '     … RUNNER=dataflow PROJECT=… REGION=…                             on Dataflow'
 	@echo 'make train    train on the sample, on a TPU or on 8 CPU devices'
-	@echo 'make test     make lint     make format     make bench [PHOTOS=dir]     make lock'
+	@echo 'make test     make lint     make format     make bench [PHOTOS=dir]     make fuzz     make lock'
 
 shards: $(VENV)/.installed-base $(BUILD_EXTRAS:%=$(VENV)/.installed-%)
 	@$(BIN)/shardkit build $(call quoted,DATASET) --or-sample $(call flag,--source,SRC) \
@@ -43,13 +45,18 @@ lint: $(VENV)/.installed-all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p shardkit -p benchmarks -p examples
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 
 format: $(VENV)/.installed-all
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(C_FILES)
 
 bench: $(VENV)/.installed-all
 	$(BIN)/python -m benchmarks $(call flag,--photos,PHOTOS) $(value ARGS)
+
+fuzz: $(VENV)/.installed-all
+	$(BIN)/python -m tests.kernel.fuzz $(value ARGS)
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet setup.py --all-extras --universal --python-version 3.11 \
@@ -60,14 +67,14 @@ $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(UV)
 
-$(VENV)/.installed-base: setup.py requirements.lock | $(BIN)/uv
+$(VENV)/.installed-base: setup.py requirements.lock $(KERNEL) | $(BIN)/uv
 	$(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/.installed-all: setup.py requirements.lock | $(BIN)/uv
+$(VENV)/.installed-all: setup.py requirements.lock $(KERNEL) | $(BIN)/uv
 	$(INSTALL) --editable '.[$(EVERYTHING)]'
 	@touch $@
 
-$(VENV)/.installed-%: setup.py requirements.lock | $(BIN)/uv
+$(VENV)/.installed-%: setup.py requirements.lock $(KERNEL) | $(BIN)/uv
 	$(INSTALL) --editable '.[$*]'
 	@touch $@

@@ -1,10 +1,14 @@
 """Packaging. `pipelines/` and `loaders/` install under `shardkit`, to avoid name clashes."""
 
+import runpy
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import Distribution, setup
+from setuptools.command.bdist_wheel import bdist_wheel
+from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).parent
+COMPILER = runpy.run_path(str(ROOT / "shardkit/kernel/compiler.py"))
 FOLDERS = {"shardkit": "shardkit", "shardkit.pipelines": "pipelines", "shardkit.loaders": "loaders"}
 
 
@@ -21,12 +25,32 @@ def packages() -> list[str]:
     return found
 
 
+class BuildWithKernel(build_py):
+    """Compiles the kernel beside its sources: in the checkout, for an editable install."""
+
+    def run(self) -> None:
+        super().run()
+        folder = Path(ROOT if self.editable_mode else self.build_lib, "shardkit/kernel")
+        COMPILER["delete_others"](COMPILER["compile_library"](folder, COMPILER["this_platform"]()))
+
+
+class Compiled(Distribution):
+    def has_ext_modules(self) -> bool:
+        return True
+
+
+class WheelForAnyPython(bdist_wheel):
+    """The kernel is a plain shared library, which ties a wheel to a platform alone."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
 # Each floor is the release series that the tests run on; requirements.lock has the exact versions.
 BASE = [
     "apache-beam>=2.78,<3",
     "click>=8.2",
     "cloudpickle>=3",
-    "crc32c>=2.8",
     "cykooz.resizer>=4.0,<5",
     "google-cloud-storage>=3.18,<4",
     "jinja2>=3.1",
@@ -44,7 +68,11 @@ BASE = [
     "xxhash>=3.5",
 ]
 EXTRAS = {
-    "dataflow": ["apache-beam[gcp]>=2.78,<3"],
+    "dataflow": [
+        "apache-beam[gcp]>=2.78,<3",
+        # To compile the kernel for the workers' platform.
+        f"{COMPILER['ZIG']}; sys_platform != 'linux' or platform_machine != 'x86_64'",
+    ],
     "dask": ["dask>=2026.11", "distributed>=2026.11"],
     "dicom": ["imagecodecs>=2026.3", "pydicom>=3.0,<4"],
     "tf": [
@@ -57,6 +85,8 @@ EXTRAS = {
     "dev": [
         "albumentations>=2.0",
         "build>=1.2",
+        "clang-format>=23,<24",
+        "crc32c>=2.8",
         "gcp-storage-emulator>=2026.7",
         "hypothesis>=6.100",
         "mypy>=2.0",
@@ -73,12 +103,13 @@ EXTRAS = {
         "types-psutil",
         "types-requests",
         "types-setuptools",
+        COMPILER["ZIG"],
     ],
 }
 
 setup(
     name="shardkit",
-    version="1.0.0",
+    version="1.1.0",
     description="Balanced TFRecord shards with Apache Beam, and loaders that keep TPUs fed.",
     long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -86,7 +117,10 @@ setup(
     python_requires=">=3.11",
     packages=packages(),
     package_dir=FOLDERS,
-    package_data={"": ["py.typed", "*.html", "*.css", "*.jinja"]},
+    package_data={"": ["py.typed", "*.html", "*.css", "*.jinja"], "shardkit.kernel": ["c/*.[ch]"]},
+    setup_requires=[] if COMPILER["has_system_compiler"]() else [COMPILER["ZIG"]],
+    distclass=Compiled,
+    cmdclass={"build_py": BuildWithKernel, "bdist_wheel": WheelForAnyPython},
     install_requires=BASE,
     extras_require=EXTRAS,
     entry_points={"console_scripts": ["shardkit = shardkit.cli:main"]},

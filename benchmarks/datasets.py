@@ -1,16 +1,16 @@
 """The photos in the forms that loaders read."""
 
-import hashlib
 import sys
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from benchmarks import process
-from benchmarks.cache import REPOSITORY, cached
+from benchmarks.cache import cached
 from benchmarks.contenders.work import QUALITY, SHORT_SIDE, labelled
 from shardkit.cpus import usable_cpus
-from shardkit.images import convert, jpeg
+from shardkit.images.convert import CONVERTER, convert
 from shardkit.images.stored import Pixels
 from shardkit.settings import Settings
 from shardkit.threads import map_in_order
@@ -25,11 +25,10 @@ _FLAGS = {
 def shardkit_dataset(photos: Path, kind: str) -> Path:
     """The dataset "jpeg256", "jpeg800" (the photos, untouched) or "raw256". Its split is train."""
     # A loader's speed depends on how its images were encoded.
-    encoder = (REPOSITORY / "shardkit/images/encode.py").read_bytes()
     return cached(
         photos.with_name(f"shardkit-{kind}"),
         lambda output: process.run(build_command(photos, output, kind)),
-        stamp=hashlib.sha256(encoder).hexdigest(),
+        stamp=f"converter {CONVERTER}",
     )
 
 
@@ -41,15 +40,12 @@ def build_command(photos: Path, output: Path, kind: str) -> list[str]:
 
 def small_pixels(path: str) -> Pixels:
     """What shardkit encodes for a photo."""
-    data = Path(path).read_bytes()
-    return convert.load_pixels(data, Settings(short_side=SHORT_SIDE), jpeg.read_header(data))
+    stored = convert(Path(path).read_bytes(), Settings(short_side=SHORT_SIDE, encoding="raw"))
+    return np.frombuffer(stored.data, np.uint8).reshape(stored.height, stored.width, 3)
 
 
 def small_jpegs(photos: Path) -> Path:
-    """Class folders with the images of "jpeg256", for peers.
-
-    They lack shardkit's restart markers, which slow a decoder that makes no use of them.
-    """
+    """Class folders with the images of "jpeg256", for peers."""
 
     def write_all(folder: Path) -> None:
         def write(path: str) -> None:

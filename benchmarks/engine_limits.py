@@ -26,7 +26,6 @@ from benchmarks.contenders.work import BATCH, SIDE
 from benchmarks.markdown import table
 from shardkit import layout, open_dataset
 from shardkit.loaders import NumpyLoader
-from shardkit.loaders.assembly import shrink_of
 from shardkit.loaders.engine import Engine
 from shardkit.loaders.monitor import Monitor
 from shardkit.loaders.options import Options
@@ -36,7 +35,7 @@ from shardkit.parquet import encode_table
 Row = list[str]
 
 _OPTIONS: dict[str, Any] = {"global_batch_size": BATCH, "image_size": SIDE, "training": True}
-_SAMPLES_A_SECOND = 400
+_SAMPLES_A_SECOND = 1000
 _LOADING = re.compile(r"loaders/(workers|stream)\.py")
 _FULL_LANDMARKS = 4_100_000
 
@@ -58,7 +57,7 @@ def load_for(uri: str, seconds: float, processes: int = 0) -> tuple[float, float
 
 def lock_row(name: str, dataset: Path) -> Row:
     """The share of moments at which py-spy finds the lock held, of an image's time."""
-    call = f"print('took', *load_for({str(dataset)!r}, 6))"
+    call = f"print('took', *load_for({str(dataset)!r}, 10))"
     with tempfile.NamedTemporaryFile("r") as stacks:
         spy = [str(Path(sys.executable).with_name("py-spy")), "record", "--gil", "--nonblocking"]
         spy += [f"--rate={_SAMPLES_A_SECOND}", "--format=raw", f"--output={stacks.name}", "--"]
@@ -69,8 +68,8 @@ def lock_row(name: str, dataset: Path) -> Row:
         return row(f"Interpreter lock, {name}", "not measured: py-spy could not attach")
     micros = float(took[1]) * held / (_SAMPLES_A_SECOND * float(took[2]))
     ceiling = f"at most {round(1e6 / micros, -3):,.0f} a second a process"
-    measured = f"{micros:.0f} µs an image: {ceiling}"
-    return row(f"Interpreter lock, {name}", measured, "under 25 µs", micros < 25)
+    measured = f"{micros:.1f} µs an image: {ceiling}"
+    return row(f"Interpreter lock, {name}", measured, "under 3 µs", micros < 3)
 
 
 def processes_rows(dataset: Path) -> list[Row]:
@@ -91,7 +90,7 @@ def processes_rows(dataset: Path) -> list[Row]:
     ratio = np.median(rates[2]) / np.median(rates[0])
     name = "`processes=2`: all CPU time in the trainer's process"
     return [
-        row(name, f"{micros:.1f} µs an image", "under 25 µs", micros < 25),
+        row(name, f"{micros:.1f} µs an image"),
         row("`processes=2`: rate", f"{ratio:.2f}× that of threads"),
     ]
 
@@ -120,9 +119,10 @@ def quality_row(name: str, dataset: Path) -> Row:
         batch = next(stream)
     sizes = (engine.split.array(side)[batch["index"]] for side in ("height", "width"))
     boxes = engine.cropping.place(*sizes, epoch=0, positions=np.arange(BATCH))
-    shrink = shrink_of(boxes, engine.dataset.manifest.encoding)
     # A shrunk decode moves the crop to its own grid of pixels, which is no loss of quality.
-    edges = [edge * shrink for edge in boxes.source.edges(shrink)]
+    _, crops = engine.painter.describe(batch["index"].astype(np.int64), boxes)
+    top, left = crops["top"], crops["left"]
+    edges = top, left, top + crops["height"], left + crops["width"]
     decibels = []
     for index, pixels, top, left, bottom, right in zip(
         batch["index"], batch["image"], *edges, strict=True

@@ -4,23 +4,17 @@ import time
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
-import cv2
 import numpy as np
 
 from shardkit import hashing
 from shardkit.errors import UsageError
 from shardkit.images.stored import Pixels
+from shardkit.kernel.binding import address_of
 from shardkit.loaders.buffers import Batch, aligned
-from shardkit.loaders.crops import Placement
-from shardkit.loaders.images import resize_into
-from shardkit.loaders.jpeg import shrink_factors
 from shardkit.loaders.options import Transform
-from shardkit.loaders.ranges import merge_ranges
-from shardkit.loaders.reader import Images
+from shardkit.loaders.ranges import ByteRange, merge_ranges
 from shardkit.loaders.schedule import Integers, Round
-from shardkit.loaders.shard_file import Unread
 from shardkit.loaders.workers import Workers
-from shardkit.settings import Encoding
 
 if TYPE_CHECKING:
     from shardkit.loaders.engine import Engine
@@ -30,7 +24,7 @@ class Work:
     """One round, with its reads under way.
 
     All arithmetic is done here for the whole round at once, so that a row costs the decoding
-    threads only a few calls under the interpreter's lock.
+    threads no Python at all.
 
     Attributes:
         steps: How many batches it makes.
@@ -42,11 +36,22 @@ class Work:
         self.nbytes = 0
         self._engine, self._share = engine, share
         self._indices = self._in_split(share.records)
-        self._reads: list[Future[Images]] = []
         records, of_row = np.unique(share.records, return_inverse=True)
-        read, slot = self._begin_reads(records, readers)[:, of_row.ravel()]
-        jobs = np.stack([read, slot, *self._geometry()], axis=1)
-        self._jobs = jobs.reshape(*share.records.shape, -1)
+        self._of_row = of_row.reshape(share.records.shape)
+        # Each future holds the memory that its records' addresses point into.
+        self._reads: list[Future[bytes | None]] = []
+        self._addresses, self._read_of = self._begin_reads(records, readers)
+        indices, catalog = self._indices.ravel(), engine.catalog
+        placement = engine.cropping.place(
+            catalog.height[indices],
+            catalog.width[indices],
+            epoch=self.epoch,
+            positions=share.positions.ravel(),
+        )
+        self._images, self._crops = (
+            rows.reshape(share.records.shape)
+            for rows in engine.painter.describe(indices, placement)
+        )
         if engine.options.cache and not engine.options.balanced and len(share.left_over):
             # No step needs these, but the next epoch will, and should find them in the cache.
             self._begin_reads(np.unique(share.left_over), readers)
@@ -55,42 +60,37 @@ class Work:
         selection = self._engine.selection
         return records if selection is None else selection[records].astype(np.int64)
 
-    def _begin_reads(self, records: Integers, readers: Workers) -> Integers:
-        """For each of these sorted records: which of `_reads` will hold its image, and where."""
+    def _begin_reads(self, records: Integers, readers: Workers) -> tuple[Integers, Integers]:
+        """For each of these sorted records: its image's address, and which of `_reads` sets that.
+
+        The address stays 0 where the kernel reads. The number is -1 for what is in memory already.
+        """
         engine, catalog = self._engine, self._engine.catalog
         indices = self._in_split(records)
-        places = np.empty((2, len(records)), np.int64)
-        in_memory, images = engine.reader.recall(indices)
-        places[0, in_memory], places[1, in_memory] = len(self._reads), np.arange(len(images))
-        self._reads.append(Future())
-        self._reads[-1].set_result(images)
-        engine.monitor.add(cache_hits=len(images), records_read=len(images))
-
-        wanted = indices[~in_memory]
+        addresses, read_of = engine.reader.recall(indices), np.full(len(records), -1)
+        absent = np.flatnonzero(addresses == 0)
+        hits, wanted = len(records) - len(absent), indices[absent]
+        engine.monitor.add(cache_hits=hits, records_read=hits)
         # Between neighbours in the schedule lie only other folds' records. Class balancing does
         # not read through them, since it promises to read little more than it delivers.
-        unclaimed = (np.diff(records[~in_memory]) == 1) & (not engine.options.balanced)
+        unclaimed = (np.diff(records[absent]) == 1) & (not engine.options.balanced)
         columns = catalog.shard[wanted], catalog.offset[wanted], catalog.length[wanted]
         requests = merge_ranges(*columns, unclaimed=unclaimed)
-        firsts = np.array([request.records.start for request in requests], np.int64)
-        number = np.searchsorted(firsts, np.arange(len(wanted)), side="right") - 1
-        places[:, ~in_memory] = len(self._reads) + number, np.arange(len(wanted)) - firsts[number]
+        if engine.reader.kernel_reads and requests:
+            read_of[absent] = len(self._reads)
+            self._reads.append(readers.submit(engine.reader.prepare, requests, engine.monitor))
+            return addresses, read_of
+
+        def read(request: ByteRange) -> bytes:
+            data, found = engine.reader.read(request, wanted[request.records], engine.monitor)
+            addresses[absent[request.records]] = found
+            return data
+
         for request in requests:
             self.nbytes += request.length
-            self._reads.append(
-                readers.submit(engine.reader.read, request, wanted[request.records], engine.monitor)
-            )
-        return places
-
-    def _geometry(self) -> list[Integers]:
-        """For each row, the numbers that `fill` unpacks."""
-        engine, indices = self._engine, self._indices.ravel()
-        height, width = engine.catalog.height[indices], engine.catalog.width[indices]
-        positions = self._share.positions.ravel()
-        crops = engine.cropping.place(height, width, epoch=self.epoch, positions=positions)
-        shrink = shrink_of(crops, engine.dataset.manifest.encoding)
-        flip = crops.flip.astype(np.int64)
-        return [*crops.source.edges(shrink), shrink, *crops.target.edges(), flip, positions]
+            read_of[absent[request.records]] = len(self._reads)
+            self._reads.append(readers.submit(read, request))
+        return addresses, read_of
 
     def describe(self, step: int) -> Batch:
         """Every key of a batch but `image`."""
@@ -106,43 +106,30 @@ class Work:
             batch[name][:] = value
         return batch
 
-    def fill(self, step: int, rows: slice, images: Pixels) -> None:
-        """Decode, crop and transform some rows of a step, straight into the batch's `images`."""
-        engine, jobs = self._engine, self._jobs[step, rows].tolist()
+    def fill(self, step: int, rows: slice, batch: Pixels) -> None:
+        """Decode, crop and transform some rows of a step, straight into the `batch` of images."""
+        engine, records, indices = self._engine, self._of_row[step, rows], self._indices[step, rows]
         began = time.perf_counter()
-        reads = {number: self._reads[number].result() for number in {job[0] for job in jobs}}
-        stalled, reading = time.perf_counter() - began, 0.0
-        letterbox = engine.cropping.kind == "letterbox"
-        for row, job in zip(images[rows], jobs, strict=True):
-            read, slot, top, left, bottom, right, shrink, y0, x0, y1, x1, flip, _ = job
-            if isinstance(image := reads[read][slot], Unread):
-                asked = time.perf_counter()
-                image = image.read()
-                reading += time.perf_counter() - asked
-            target = row
-            if letterbox:
-                row.fill(0)
-                target = row[y0:y1, x0:x1]
-            resize_into(target, image.region(top, left, bottom, right, shrink))
-            if flip:
-                cv2.flip(row, 1, row)
+        for number in set(self._read_of[records].tolist()) - {-1}:
+            self._reads[number].result()
+        stalled = time.perf_counter() - began
+        images, crops, outputs = self._images[step, rows], self._crops[step, rows], batch[rows]
+        images["data"] = self._addresses[records]
+        if engine.reader.kernel_reads:
+            engine.reader.locate(indices, images)
+        first = address_of(outputs)
+        crops["output"] = np.arange(first, first + outputs.nbytes, outputs[0].nbytes)
+        reading = engine.painter.draw(indices, images, crops)
         decoded = time.perf_counter()
         stalled += reading
         decoding = decoded - began - stalled
-        engine.monitor.add(read=reading, stalled=stalled, decode=decoding, decoded=len(jobs))
+        engine.monitor.add(read=reading, stalled=stalled, decode=decoding, decoded=len(outputs))
         if transform := engine.options.transform:
-            for row, (*_, position) in zip(images[rows], jobs, strict=True):
+            positions = self._share.positions[step, rows].tolist()
+            for row, position in zip(outputs, positions, strict=True):
                 key = hashing.stream(engine.options.seed, "transform", self.epoch, position)
                 _apply(transform, row, np.random.Generator(np.random.PCG64(key)))
             engine.monitor.add(transform=time.perf_counter() - decoded)
-
-
-def shrink_of(crops: Placement, encoding: Encoding) -> Integers:
-    """The factor by which each image is shrunk as it is decoded."""
-    source, target, _ = crops
-    if encoding != "jpeg":
-        return np.ones_like(source.height)
-    return shrink_factors((source.height, source.width), (target.height, target.width))
 
 
 def _apply(transform: Transform, row: Pixels, generator: np.random.Generator) -> None:

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardkit import tfrecord
 from shardkit.dataset import Dataset
-from shardkit.errors import UsageError
+from shardkit.errors import CorruptShardError, UsageError
 from shardkit.index import META
 from shardkit.loaders.sharing import shared
 from shardkit.settings import FOLD_COLUMN
@@ -15,6 +16,7 @@ from shardkit.threads import map_in_order
 
 BATCH_KEYS = ("image", "label", "index", "mask")
 _COLUMNS = ("shard", "offset", "length", "image_bytes", "height", "width", "label")
+_CHECKED_AT_ONCE = 2**18
 
 
 class Catalog:
@@ -26,15 +28,40 @@ class Catalog:
         self.shards = dataset.manifest.splits[split].shards
         if not len(self.split):
             raise UsageError(f"Split {split!r} of {dataset.uri} has no records; use another.")
-        arrays = map_in_order(self.split.array, _COLUMNS, workers=4)
-        self.shard, self.offset, self.length, self.image_bytes, *rest = arrays
+        columns = list(map_in_order(self.split.array, _COLUMNS, workers=4))
+        self.shard, self.offset, self.length, self.image_bytes, *rest = columns
         self.height, self.width, self.label = rest
         pa.default_memory_pool().release_unused()
+        for start in range(0, len(self.split), _CHECKED_AT_ONCE):
+            self._check([array[start : start + _CHECKED_AT_ONCE] for array in columns], start)
 
-    def entries(self, indices: NDArray[np.int64]) -> list[tuple[int, ...]]:
-        """The offset, length, image bytes, height and width of each of these records."""
-        columns = self.offset, self.length, self.image_bytes, self.height, self.width
-        return list(zip(*(column[indices].tolist() for column in columns), strict=True))
+    def _check(self, columns: list[NDArray[Any]], start: int) -> None:
+        """The kernel gets addresses that are worked out from these, so they must be possible."""
+        shard, offset, length, image_bytes, height, width, label = columns
+        sizes = np.array([file.bytes for file in self.shards])
+        possible = (shard >= 0) & (shard < len(sizes)) & (height > 0) & (width > 0)
+        possible &= (offset >= 0) & (
+            offset <= sizes[np.where(possible, shard, 0).astype(int)] - length
+        )
+        possible &= (length > tfrecord.FRAMING_BYTES) & (image_bytes > 0)
+        possible &= image_bytes <= length - tfrecord.FRAMING_BYTES
+        possible &= (label >= -1) & (label < self.dataset.manifest.class_count)
+        if not possible.all():
+            raise CorruptShardError(
+                f"The index of {self.split.name!r} in {self.dataset.uri} is damaged: its entry for "
+                f"record {start + possible.argmin():,} cannot be right. Run the build again to "
+                "restore it."
+            )
+
+    def where(self, index: int) -> str:
+        """A record, as an error names it."""
+        uri = self.split.shard_uris[self.shard[index]]
+        return f"The record at byte {self.offset[index]:,} of {uri}"
+
+    def image_offsets(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Where each of these records' images begins in its shard."""
+        ends = self.offset[indices] + self.length[indices] - tfrecord.FOOTER_BYTES
+        return np.asarray(ends - self.image_bytes[indices], np.int64)
 
     def in_folds(self, folds: tuple[int, ...]) -> NDArray[np.int32]:
         """The positions of the records in these folds."""

@@ -15,11 +15,13 @@ import numpy as np
 from shardkit.cpus import usable_cpus
 from shardkit.dataset import open_dataset
 from shardkit.errors import UsageError
+from shardkit.kernel import library
 from shardkit.loaders.advice import Setup
 from shardkit.loaders.balance import ClassBalance, weight_of_each_class
 from shardkit.loaders.buffers import ArraySpec
 from shardkit.loaders.catalog import open_catalog
 from shardkit.loaders.crops import Cropping
+from shardkit.loaders.drawing import Painter
 from shardkit.loaders.monitor import Monitor
 from shardkit.loaders.options import Options, whole
 from shardkit.loaders.reader import RecordReader
@@ -33,7 +35,7 @@ from shardkit.loaders.schedule import (
 from shardkit.loaders.state import State, check_same_run, decode_state, encode_state
 from shardkit.loaders.stream import Stream
 
-_MOST_WORKERS = 32  # beyond this, threads of one process only queue for the interpreter's lock
+_MOST_WORKERS = 64  # beyond this, threads of one process only queue for the interpreter's lock
 _WELL_ABOVE = 1.5
 
 
@@ -59,6 +61,7 @@ class Engine:
         world_size: int = 1,
         local_replicas: int = 1,
     ) -> None:
+        library.load()  # so that any fault is reported here, and not from a thread
         self.options = options
         self.rank, self.world_size = rank, world_size
         self.local_replicas = whole("local_replicas", local_replicas, 1)
@@ -95,6 +98,7 @@ class Engine:
         self.reader = RecordReader(
             self.catalog, options, repeats=repeats, local_replicas=local_replicas
         )
+        self.painter = Painter(self.catalog, self.reader, options.image_size)
 
     def stream(self, step: int = 0) -> Stream:
         """Start making local batches from `step`. Streams are independent of each other."""

@@ -1,14 +1,17 @@
 """Images kept in memory: all of them decoded, or only those that class balancing repeats."""
 
 import contextlib
+import ctypes
 import os
 import threading
 from pathlib import Path
 
-from shardkit.images.stored import Pixels
-from shardkit.loaders.images import StoredImage
+import numpy as np
 
-_OVERHEAD_BYTES = 600  # of the Python objects around an image, and again around its pixels
+from shardkit.kernel.binding import PictureCache, address_of
+from shardkit.loaders.schedule import Integers
+
+_OVERHEAD_BYTES = 64  # of the Python object around an image
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -26,50 +29,23 @@ class MemoryCache:
 
     Every epoch visits every record, so evicting the least recently used would throw each one out
     just before its turn.
+
+    Attributes:
+        addresses: Of each record's stored image; 0 if it is not here.
+        pictures: Where the kernel keeps decoded images, under the same cap; None if it is not to.
     """
 
-    def __init__(self, cap_bytes: int, *, decoded: bool) -> None:
-        self.images: dict[int, StoredImage] = {}
-        self._budget = _Budget(cap_bytes)
-        self._decoded = decoded
-
-    def keep(self, index: int, image: StoredImage) -> StoredImage:
-        """The image to use for this record from now on, whether or not there was room."""
-        if index in self.images or not self._budget.spend(len(image.data) + _OVERHEAD_BYTES):
-            return self.images.get(index, image)
-        image.data = memoryview(bytes(image.data))  # a view would pin the whole range that was read
-        self.images[index] = _Decoded(image, self._budget) if self._decoded else image
-        return self.images[index]
-
-
-class _Budget:
-    def __init__(self, cap_bytes: int) -> None:
-        self._left = cap_bytes
+    def __init__(self, records: int, cap_bytes: int, *, decoded: bool) -> None:
+        self.addresses = np.zeros(records, np.int64)
+        self._allowance = PictureCache(records if decoded else 0, cap_bytes)
+        self.pictures = self._allowance if decoded else None
+        self._images: list[bytes] = []
         self._lock = threading.Lock()
 
-    def spend(self, count: int) -> bool:
+    def keep(self, indices: Integers, addresses: Integers, sizes: Integers) -> None:
+        """Copy those of these records' images that are new, while there is room."""
         with self._lock:
-            fits = count <= self._left
-            self._left -= count * fits
-        return fits
-
-
-class _Decoded(StoredImage):
-    """Remembers pixels at each scale that is asked for: resizing one into another would differ."""
-
-    __slots__ = ("_budget", "_image", "_scales")
-
-    def __init__(self, image: StoredImage, budget: _Budget) -> None:
-        super().__init__(image.data, image.shape)
-        self._image = image
-        self._budget = budget
-        self._scales: dict[int, Pixels] = {}
-
-    def region(self, top: int, left: int, bottom: int, right: int, shrink: int) -> Pixels:
-        if shrink not in self._scales:
-            height, width, channels = self.shape
-            size = -(-height // shrink) * -(-width // shrink) * channels
-            if not self._budget.spend(size + _OVERHEAD_BYTES):
-                return self._image.region(top, left, bottom, right, shrink)
-            self._scales[shrink] = self._image.whole(shrink)
-        return self._scales[shrink][top:bottom, left:right]
+            for index, address, size in np.stack([indices, addresses, sizes], axis=1).tolist():
+                if not self.addresses[index] and self._allowance.reserve(size + _OVERHEAD_BYTES):
+                    self._images.append(ctypes.string_at(address, size))
+                    self.addresses[index] = address_of(self._images[-1])

@@ -1,37 +1,38 @@
 """Where a record's image comes from: memory, the disk cache, or its shard."""
 
 import contextlib
-import functools
+import os
 import time
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import CorruptShardError
+from shardkit import tfrecord
+from shardkit.errors import ShardkitError
+from shardkit.kernel.binding import PictureCache, Rows, address_of, first_bad_record, read_ahead
 from shardkit.loaders import page_cache
 from shardkit.loaders.catalog import Catalog
 from shardkit.loaders.disk_cache import DiskCache
-from shardkit.loaders.images import StoredImage
 from shardkit.loaders.memory_cache import MemoryCache, usable_memory_bytes
 from shardkit.loaders.monitor import Monitor
 from shardkit.loaders.options import MEMORY, Options
 from shardkit.loaders.ranges import ByteRange
 from shardkit.loaders.schedule import Integers
-from shardkit.loaders.shard_file import Entry, ShardFile, Unread
+from shardkit.loaders.shard_file import ShardFile
 from shardkit.loaders.sharing import shared
 
-Images = Sequence[StoredImage | Unread]
-
 REPEATS_CACHE_BYTES = 512 * 2**20
-LARGE_RECORD_BYTES = 64 * 2**10
-_MOST_OPEN_FILES = 48  # a loader; eight replicas in a process stay well under the usual 1,024
+LARGE_RECORD_BYTES = 4 * 2**10
 
 
 class RecordReader:
     """Reads the images of one split. Safe to call from many threads.
 
     `repeats` is how often an epoch draws a record of each class, under class balancing.
+
+    Attributes:
+        kernel_reads: Whether the kernel reads each record from its file as it decodes it.
     """
 
     def __init__(
@@ -45,17 +46,20 @@ class RecordReader:
         dataset, split = catalog.dataset, catalog.split
         self._catalog = catalog
         self._files = [
-            ShardFile(uri, shard.bytes, dataset.manifest)
+            ShardFile(uri, shard.bytes)
             for uri, shard in zip(split.shard_uris, catalog.shards, strict=True)
         ]
         # A round of large records would fill a great deal of fresh memory, and be long gone from
-        # the CPU's cache by its turn. So each is read only when it is decoded.
-        self._leave_unread = (
+        # the CPU's cache by its turn. So the page cache holds them, and no Python touches them.
+        self.kernel_reads = (
             not options.cache
+            and dataset.manifest.encoding != "png"
             and sum(shard.bytes for shard in catalog.shards) >= LARGE_RECORD_BYTES * len(split)
             and page_cache.is_on_own_disk(dataset.uri)
         )
-        self._opened = functools.lru_cache(_MOST_OPEN_FILES)(page_cache.OpenFile)
+        self._names = [os.fsencode(file.uri) for file in self._files if self.kernel_reads]
+        self._paths = np.array([address_of(name) for name in self._names], np.int64)
+        self._inodes = np.zeros(len(self._names), np.uint64)  # 0 until a shard is pinned
         self._disk: DiskCache | None = None
         self._memory: MemoryCache | None = None
         self._classes_to_keep: NDArray[np.bool_] | None = None
@@ -69,52 +73,77 @@ class RecordReader:
             self._classes_to_keep = _most_repeated(catalog, repeats)
             self._memory = _memory_cache(catalog, REPEATS_CACHE_BYTES, decoded=False)
 
-    def recall(self, indices: Integers) -> tuple[NDArray[np.bool_], list[StoredImage]]:
-        """Which of these records are in memory, and the images of those that are."""
-        if self._memory is None:
-            return np.zeros(len(indices), bool), []
-        found = list(map(self._memory.images.get, indices.tolist()))
-        return np.array([image is not None for image in found], bool), list(filter(None, found))
+    @property
+    def pictures(self) -> PictureCache | None:
+        """Where decoded images are kept, if they are."""
+        return self._memory.pictures if self._memory else None
 
-    def read(self, request: ByteRange, indices: Integers, monitor: Monitor) -> Images:
-        """The images of the records at `indices`, which all lie in `request`."""
+    def recall(self, indices: Integers) -> Integers:
+        """The address of each of these records' images if it is in the memory cache, else 0."""
+        return self._memory.addresses[indices] if self._memory else np.zeros_like(indices)
+
+    def read(
+        self, request: ByteRange, indices: Integers, monitor: Monitor
+    ) -> tuple[bytes, Integers]:
+        """A range, and the addresses in it of the images of the records at `indices`."""
+        began, catalog = time.perf_counter(), self._catalog
+        data = self._fetch(request, catalog.offset[indices], catalog.length[indices], monitor)
+        addresses = address_of(data) - request.start + catalog.image_offsets(indices)
+        if self._memory:
+            wanted = self._classes_to_keep
+            kept = slice(None) if wanted is None else wanted[catalog.label[indices]]
+            self._memory.keep(indices[kept], addresses[kept], catalog.image_bytes[indices[kept]])
+        monitor.add(read=time.perf_counter() - began, records_read=len(indices))
+        return data, addresses
+
+    def read_image(self, index: int) -> bytes:
+        """One record's image, straight from its shard."""
+        catalog, indices = self._catalog, np.array([index])
+        offsets, lengths = catalog.offset[indices], catalog.length[indices]
+        start = int(offsets[0])
+        data = self._files[int(catalog.shard[index])].read(start, int(lengths[0]), offsets, lengths)
+        return data[int(catalog.image_offsets(indices)[0]) - start : -tfrecord.FOOTER_BYTES]
+
+    def prepare(self, requests: Sequence[ByteRange], monitor: Monitor) -> None:
+        """Where the kernel reads: pin the shards, and have these ranges brought into memory."""
         began = time.perf_counter()
-        file, entries = self._files[request.shard], self._catalog.entries(indices)
-        images: Images
-        if self._leave_unread:
-            page_cache.read_ahead(file.uri, request.start, request.length)
-            images = [Unread(file, entry, self._opened) for entry in entries]
-            monitor.add(requests=1, bytes_read=request.length)
-        else:
-            images = self._kept(indices, self._fetch(file, request, entries, monitor))
-        monitor.add(read=time.perf_counter() - began, records_read=len(images))
-        return images
+        *columns, records = zip(*requests, strict=True)
+        shards, starts, lengths = np.array(columns)
+        for shard in set(shards[self._inodes[shards] == 0].tolist()):
+            with contextlib.suppress(ShardkitError):  # raised again for the batch that it spoils
+                self._inodes[shard] = self._files[shard].generation()
+        read_ahead(self._paths[shards], starts, lengths)
+        monitor.add(
+            read=time.perf_counter() - began,
+            records_read=records[-1].stop,
+            requests=len(requests),
+            bytes_read=int(lengths.sum()),
+        )
+
+    def locate(self, indices: Integers, images: Rows) -> None:
+        """Where the kernel reads: name the file of each of these prepared records."""
+        shards = self._catalog.shard[indices]
+        images["path"], images["inode"] = self._paths[shards], self._inodes[shards].view(np.int64)
 
     def _fetch(
-        self, file: ShardFile, request: ByteRange, entries: Sequence[Entry], monitor: Monitor
-    ) -> list[StoredImage]:
+        self, request: ByteRange, offsets: Integers, lengths: Integers, monitor: Monitor
+    ) -> bytes:
         if self._disk:
-            with contextlib.suppress(CorruptShardError):  # a miss
-                images = file.unpack(self._disk.read(request), request.start, entries)
-                monitor.add(cache_hits=len(images))
-                return images
-        data, images = file.read(request.start, request.length, entries)
+            data = self._disk.read(request)
+            if first_bad_record(data, offsets - request.start, lengths) is None:
+                monitor.add(cache_hits=len(offsets))
+                return data
+        data = self._files[request.shard].read(request.start, request.length, offsets, lengths)
         monitor.add(requests=1, bytes_read=len(data))
         if self._disk:
             self._disk.write(request, data)
-        return images
-
-    def _kept(self, indices: Integers, images: list[StoredImage]) -> list[StoredImage]:
-        if self._memory:
-            wanted = self._classes_to_keep
-            for slot, index in enumerate(indices.tolist()):
-                if wanted is None or wanted[self._catalog.label[index]]:
-                    images[slot] = self._memory.keep(index, images[slot])
-        return images
+        return data
 
 
 def _memory_cache(catalog: Catalog, cap_bytes: int, *, decoded: bool) -> MemoryCache:
-    return shared((catalog, cap_bytes, decoded), lambda: MemoryCache(cap_bytes, decoded=decoded))
+    records = len(catalog.split)
+    key = (catalog, cap_bytes, decoded)
+    return shared(key, lambda: MemoryCache(records, cap_bytes, decoded=decoded))
 
 
 def _most_repeated(catalog: Catalog, repeats: NDArray[np.float64]) -> NDArray[np.bool_]:

@@ -10,6 +10,7 @@ from concurrent.futures import CancelledError, Future
 from typing import TYPE_CHECKING, Self
 
 from shardkit import storage
+from shardkit.kernel.binding import LANES
 from shardkit.loaders.assembly import Work
 from shardkit.loaders.buffers import Batch, Recycler
 from shardkit.loaders.processes import ProcessPipeline
@@ -28,7 +29,9 @@ _OPENING_STEPS = 16
 _LOCAL_PREFETCH_BATCHES = 4
 _REMOTE_PREFETCH_BATCHES = 8
 _PREFETCH_BYTES = 256 * 2**20
-_ROWS_A_TASK = (4, 32)  # fewer cost too much to hand over; more share out badly
+# Fewer rows leave the kernel's lanes idle, and cost too much to hand over; more share out badly.
+_TASK_ROWS = (16, 64)
+_TASK_BYTES = 4 * 2**20  # every worker holds a task, so one of large images has fewer rows
 JOIN_SECONDS = 5.0
 
 
@@ -78,8 +81,9 @@ class _Pipeline:
         self._engine = engine
         image = engine.spec["image"]
         remote = storage.is_remote(engine.dataset.uri)
-        rows, (fewest, most) = engine.local_batch_size, _ROWS_A_TASK
-        self._task_rows = min(most, max(fewest, rows // (2 * engine.workers)))
+        rows, (fewest, most) = engine.local_batch_size, _TASK_ROWS
+        fewest = min(fewest, max(LANES, _TASK_BYTES * rows // image.nbytes))
+        self._task_rows = min(most, max(fewest, rows // engine.workers))
         self._read_ahead_bytes = remote * min(_READ_AHEAD_BYTES, _READ_AHEAD_BATCHES * image.nbytes)
         to_occupy_workers = 1 + -(-engine.workers // -(-rows // self._task_rows))
         prefetch = _REMOTE_PREFETCH_BATCHES if remote else _LOCAL_PREFETCH_BATCHES

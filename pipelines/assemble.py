@@ -7,12 +7,12 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
-from crc32c import crc32c
 
 from shardkit import layout, storage
 from shardkit.duplicates import INDEX_COLUMNS, find_duplicates
 from shardkit.errors import CorruptDatasetError
 from shardkit.index import index_schema
+from shardkit.kernel.checksums import crc32c
 from shardkit.manifest import Accounting, Balance, Manifest, Shard, SplitManifest, StoredFile
 from shardkit.parquet import encode_table, read_table
 from shardkit.pipelines.selection import ledger

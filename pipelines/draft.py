@@ -10,7 +10,7 @@ import xxhash
 from shardkit import layout, storage
 from shardkit.errors import ConflictError, SourceError
 from shardkit.hashing import stream
-from shardkit.images.convert import codec_versions
+from shardkit.images.convert import CONVERTER, codec_versions
 from shardkit.manifest import ColumnKind
 from shardkit.parquet import encode_table
 from shardkit.pipelines.preflight import estimate_bytes
@@ -64,7 +64,7 @@ def make_draft(source: Source, selection: Selection, earlier: Sequence[Generatio
     sizes = rows.table["size"].to_numpy()
     estimates = estimate_bytes(source, selection)
     input_digest = rows.digest()
-    fingerprint = xxhash.xxh3_64(msgspec.json.encode([settings.fixed(), input_digest]))
+    fingerprint = xxhash.xxh3_64(msgspec.json.encode([settings.fixed(), input_digest, CONVERTER]))
     tasks: list[Task] = []
     hands: list[Ints] = []
     for split in sorted(selection.splits, key=layout.split_order):
@@ -91,6 +91,7 @@ def make_draft(source: Source, selection: Selection, earlier: Sequence[Generatio
         stamps_digest=rows.stamps_digest(),
         settings=settings,
         libraries=codec_versions(),
+        converter=CONVERTER,
         columns=_columns(selection, earlier),
         class_count=len(selection.classes),
         rows_in=selection.rows_in,

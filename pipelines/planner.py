@@ -5,7 +5,7 @@ from typing import Any
 
 from shardkit import layout, storage
 from shardkit.errors import ConflictError, CorruptDatasetError, UsageError
-from shardkit.images.convert import codec_versions
+from shardkit.images.convert import CONVERTER, codec_versions
 from shardkit.pipelines.draft import make_draft
 from shardkit.pipelines.history import first_rewritten, read_history
 from shardkit.pipelines.output import own_files
@@ -99,7 +99,9 @@ def plan_work(
     rows = list_rows(source, columns)
     if stored and not conflict:
         conflict = _other_input(source, rows, root, stored)
-        if overwrite and stored[-1].libraries != codec_versions():
+        if overwrite and (
+            stored[-1].libraries != codec_versions() or stored[0].converter != CONVERTER
+        ):
             conflict = "other codecs"
         if conflict and not (overwrite or append):
             raise ConflictError(

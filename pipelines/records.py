@@ -1,20 +1,20 @@
-"""One row of a plan to one framed record."""
+"""Rows of a plan to framed records."""
 
-import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import xxhash
 
 from shardkit import example, tfrecord
 from shardkit.errors import MissingDependencyError, NotFoundError, SourceError
-from shardkit.images.convert import convert
+from shardkit.images.convert import Converted, convert_each
 from shardkit.images.faults import BadImage
 from shardkit.index import META
 from shardkit.pipelines.sources.base import Entry, Source
 from shardkit.settings import Settings
 
 Row = Mapping[str, Any]
+Fetched = tuple[Row, bytes | BadImage]
 
 
 class Outcome(NamedTuple):
@@ -49,18 +49,33 @@ def content_digest(data: bytes) -> bytes:
     return xxhash.xxh3_128_digest(data)
 
 
-def make_record(row: Row, source: Source, settings: Settings, cpus: threading.Semaphore) -> Outcome:
-    """Read and convert one row. Many threads may wait on reads; only `cpus` convert at once."""
-    digest = None
+def fetch(source: Source, row: Row) -> Fetched:
+    """A row with its file, or with the reason that there is none."""
     try:
-        data = read_row(source, row)
-        with cpus:
-            digest = content_digest(data)
-            image = convert(data, settings)
+        return row, read_row(source, row)
     except BadImage as fault:
-        return Outcome(digest=digest, reason=fault.reason, detail=fault.detail)
-    except MissingDependencyError as error:
-        raise MissingDependencyError(f"Cannot decode {row['location']}. {error}") from error
+        return row, fault
+
+
+def make_records(fetched: Sequence[Fetched], settings: Settings, converter: int) -> list[Outcome]:
+    """The outcome of each of a few rows, which are converted together."""
+    files = [data for _, data in fetched if isinstance(data, bytes)]
+    images, outcomes = convert_each(files, settings, converter), []
+    for row, data in fetched:
+        try:
+            image = next(images) if isinstance(data, bytes) else data
+        except MissingDependencyError as error:
+            raise MissingDependencyError(f"Cannot decode {row['location']}. {error}") from error
+        digest = content_digest(data) if isinstance(data, bytes) else None
+        if isinstance(image, BadImage):
+            outcomes.append(Outcome(digest=digest, reason=image.reason, detail=image.detail))
+        else:
+            frame = _frame(row, image, settings)
+            outcomes.append(Outcome(frame, len(image.data), image.height, image.width, digest))
+    return outcomes
+
+
+def _frame(row: Row, image: Converted, settings: Settings) -> bytes:
     features: dict[str, example.Value] = {
         example.ID: row["id"],
         example.LABEL: row["label"],
@@ -72,5 +87,4 @@ def make_record(row: Row, source: Source, settings: Settings, cpus: threading.Se
         **{key: value for key, value in row.items() if key.startswith(META) and value is not None},
         example.ENCODED: image.data,  # last, where loaders find it without parsing
     }
-    frame = tfrecord.frame(example.encode_example(features))
-    return Outcome(frame, len(image.data), image.height, image.width, digest)
+    return tfrecord.frame(example.encode_example(features))

@@ -2,20 +2,24 @@
 
 import contextlib
 import functools
+import itertools
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Iterator
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit import storage
 from shardkit.cpus import usable_cpus
+from shardkit.images.convert import CONVERTER
+from shardkit.kernel.binding import LANES
 from shardkit.manifest import Shard
 from shardkit.parquet import read_table
 from shardkit.pipelines.heartbeat import Heartbeat
 from shardkit.pipelines.job import Job
 from shardkit.pipelines.receipts import OUTCOME_TYPES, write_receipt
-from shardkit.pipelines.records import Outcome, Row, make_record
+from shardkit.pipelines.records import Fetched, Outcome, Row, fetch, make_records
 from shardkit.pipelines.sources.base import Source
 from shardkit.pipelines.stored_plan import Generation, Task
 from shardkit.settings import Settings
@@ -23,10 +27,13 @@ from shardkit.threads import map_in_order
 
 _WINDOW_BYTES = 64 * 2**20  # of files and records in flight for one task
 _WINDOW_BYTES_A_THREAD = 24 * 2**20  # so that large files, such as mammograms, fill a large host
-_REMOTE_READS_A_THREAD = 16  # with 3 ms of work an image, this hides about 50 ms a request
+_REMOTE_READS_A_THREAD = 32  # with 1.5 ms of work an image, this hides about 50 ms a request
 _MOST_READERS = 256
-_LOT_ROWS = 16
-_LOT_BYTES = 2 * 2**20
+_CHUNK_ROWS = 32
+_CHUNK_BYTES = 4 * 2**20
+_LARGEST_CHUNK_BYTES = 20 * 2**20  # for the sake of filling the kernel's lanes
+
+Item = TypeVar("Item")
 
 
 def write_shard(address: tuple[int, int], job: Job) -> str:
@@ -45,6 +52,7 @@ def convert_rows(
     source: Source,
     settings: Settings,
     *,
+    converter: int = CONVERTER,
     threads: int | None = None,
     shared_threads: bool = False,
     record_bytes: int = 0,
@@ -54,28 +62,55 @@ def convert_rows(
     `record_bytes` is the expected size of a record, which as PNG or raw can far exceed its file's.
     """
     threads = threads or usable_cpus()
-    remote = storage.is_remote(rows["location"][0].as_py())
-    workers = min(threads * _REMOTE_READS_A_THREAD, _MOST_READERS) if remote else threads + 1
-    # Handing a turn from thread to thread leaves a core idle for a moment, so where reads are
-    # quick each thread takes several rows at a time, and waits for no turn.
-    cpus = _shared_cpus(threads) if shared_threads else threading.Semaphore(threads + 1)
+    workers = threads + 1  # one is usually reading, or waiting for the GIL
+    cpus = _shared_cpus(threads) if shared_threads else contextlib.nullcontext()
+    budget = max(_WINDOW_BYTES, threads * _WINDOW_BYTES_A_THREAD)
     row_bytes = max(record_bytes, int(pc.mean(rows["size"]).as_py()), 1)
-    at_a_time = 1 if remote else min(_LOT_BYTES // row_bytes, len(rows) // (4 * workers), _LOT_ROWS)
-    least_weight = _WINDOW_BYTES // (16 * workers)  # small files are bounded in number too
+    fitting = max(_CHUNK_BYTES // row_bytes, min(LANES, _LARGEST_CHUNK_BYTES // row_bytes))
+    chunk_rows = max(1, min(fitting, len(rows) // (2 * workers), _CHUNK_ROWS))
+    listed = (row for batch in rows.to_batches(max_chunksize=256) for row in batch.to_pylist())
 
-    def weigh(lot: list[Row]) -> int:
-        return max(least_weight, sum(max(row["size"], record_bytes) for row in lot))
+    def weigh(chunk: Iterable[Row], at_least: int) -> int:
+        """Small files are bounded in number too."""
+        return max(at_least, sum(max(row["size"], record_bytes) for row in chunk))
 
-    lots = map_in_order(
-        lambda lot: [make_record(row, source, settings, cpus) for row in lot],
-        (batch.to_pylist() for batch in rows.to_batches(max_chunksize=max(1, at_a_time))),
-        workers=workers,
-        weigh=weigh,
-        budget=max(_WINDOW_BYTES, threads * _WINDOW_BYTES_A_THREAD),
-    )
-    with contextlib.closing(lots):
-        for lot in lots:
-            yield from lot
+    def convert(chunk: list[Fetched]) -> list[Outcome]:
+        with cpus:
+            return make_records(chunk, settings, converter)
+
+    with contextlib.ExitStack() as stack:
+        if storage.is_remote(rows["location"][0].as_py()):  # each read waits on a thread of its own
+            readers = min(threads * _REMOTE_READS_A_THREAD, _MOST_READERS)
+            fetched = map_in_order(
+                functools.partial(fetch, source),
+                listed,
+                workers=readers,
+                weigh=lambda row: weigh([row], budget // (4 * readers)),
+                budget=budget,
+            )
+            stack.enter_context(contextlib.closing(fetched))
+            converted = map_in_order(
+                convert,
+                _chunks(fetched, chunk_rows),
+                workers=workers,
+                weigh=lambda chunk: weigh((row for row, _ in chunk), budget // (2 * workers)),
+                budget=budget,
+            )
+        else:
+            converted = map_in_order(
+                lambda chunk: convert([fetch(source, row) for row in chunk]),
+                _chunks(listed, chunk_rows),
+                workers=workers,
+                weigh=lambda chunk: weigh(chunk, budget // (4 * workers)),
+                budget=budget,
+            )
+        for outcomes in stack.enter_context(contextlib.closing(converted)):
+            yield from outcomes
+
+
+def _chunks(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
+    while chunk := list(itertools.islice(items, size)):
+        yield chunk
 
 
 @functools.cache
@@ -90,6 +125,7 @@ def _write(job: Job, generation: Generation, task: Task, heartbeat: Heartbeat) -
         rows,
         job.source,
         generation.settings,
+        converter=generation.converter,
         threads=job.threads,
         shared_threads=job.shared_threads,
         record_bytes=task.estimated_bytes // task.rows,

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from shardkit import layout, storage
 from shardkit.errors import CorruptDatasetError, NotFoundError, UnsupportedFormatError
+from shardkit.images.convert import CONVERTER
 from shardkit.manifest import FORMAT_VERSION, ColumnKind, Count, RelativePath, SplitName, Version
 from shardkit.rejects import REJECTS_SCHEMA
 from shardkit.settings import Settings
@@ -33,7 +34,8 @@ class Generation(Struct, frozen=True, kw_only=True):
     """The plan of one generation of shards. Storing it claims the output for that plan.
 
     `rows_in` and `left_out` are those of the whole version. `new_rejects` counts the rows that this
-    generation's planning rejected for the first time.
+    generation's planning rejected for the first time. `converter` is the number of the one that
+    makes its shards; the plans that name none were made for the first.
     """
 
     format_version: Version = FORMAT_VERSION
@@ -43,6 +45,7 @@ class Generation(Struct, frozen=True, kw_only=True):
     stamps_digest: str
     settings: Settings
     libraries: dict[str, str]
+    converter: Version = 1
     columns: dict[str, ColumnKind]
     class_count: Count
     rows_in: Count
@@ -63,6 +66,7 @@ class Generation(Struct, frozen=True, kw_only=True):
 
 class _Header(Struct):
     format_version: Version
+    converter: Version = 1
 
 
 def plan_uri(output: str, version: int) -> str:
@@ -74,7 +78,8 @@ def read_generation(output: str, version: int) -> Generation | None:
     uri = plan_uri(output, version)
     try:
         data = storage.read(uri)
-        if msgspec.json.decode(data, type=_Header).format_version > FORMAT_VERSION:
+        header = msgspec.json.decode(data, type=_Header)
+        if header.format_version > FORMAT_VERSION or header.converter > CONVERTER:
             raise UnsupportedFormatError(f"{uri} is from a newer shardkit. Upgrade to build here.")
         return msgspec.json.decode(data, type=Generation)
     except NotFoundError:

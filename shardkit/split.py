@@ -68,7 +68,7 @@ class Split:
         return Record(
             id=features[example.ID][0].decode(),
             label=features[example.LABEL][0],
-            image=decode_stored(encoded, self._manifest.encoding, shape),
+            image=decode_stored(encoded, self._manifest.encoding, shape, where),
             encoded=encoded,
             meta={
                 name: self._meta[META + name][position].as_py() for name in self._manifest.columns

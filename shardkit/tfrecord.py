@@ -7,23 +7,21 @@ the payload (4). All numbers are little-endian.
 import struct
 from collections.abc import Callable, Iterator
 
-from crc32c import crc32c
-
 from shardkit.errors import CorruptShardError
+from shardkit.kernel.checksums import crc32c
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
+FRAMING_BYTES = HEADER_BYTES + FOOTER_BYTES
 MAX_PAYLOAD_BYTES = 2**30 + 2**20  # the largest image, and room for its other features
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
-_QUICK_CRC_BYTES = 2**16
 _PIECE_BYTES = 8 * 2**20
 
 
 def masked_crc(data: bytes | memoryview) -> int:
     """The checksum as TFRecord stores it."""
-    # Giving the GIL up and getting it back costs more than the checksum of a usual record.
-    crc = crc32c(data, 0, len(data) > _QUICK_CRC_BYTES)
+    crc = crc32c(data)
     return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 
 
@@ -38,7 +36,7 @@ def payload_length(header: bytes | memoryview, uri: str, offset: int) -> int:
     if len(header) < HEADER_BYTES:
         raise _damaged(uri, offset, "is cut short")
     length, crc = _HEADER.unpack_from(header)
-    if masked_crc(header[:8]) != crc:
+    if masked_crc(bytes(header[:8])) != crc:
         raise _damaged(uri, offset, "fails the checksum of its length")
     if length > MAX_PAYLOAD_BYTES:
         raise _damaged(uri, offset, f"claims {length:,} bytes, over the limit of 1 GiB an image")

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from crc32c import crc32c
 
 from shardkit import example, storage, tfrecord
 from shardkit.cpus import usable_cpus
 from shardkit.dataset import Dataset
 from shardkit.errors import CorruptDatasetError, CorruptShardError, NotFoundError
+from shardkit.kernel.checksums import crc32c
 from shardkit.manifest import Shard, StoredFile
 from shardkit.storage.reader import RangeReader
 from shardkit.threads import map_in_order

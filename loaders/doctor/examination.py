@@ -11,6 +11,7 @@ import numpy as np
 from shardkit import storage
 from shardkit.cpus import usable_cpus
 from shardkit.dataset import Dataset
+from shardkit.kernel import library
 from shardkit.loaders.catalog import Catalog, open_catalog
 from shardkit.loaders.doctor.findings import Changes, Findings, Run, Workload
 from shardkit.loaders.doctor.miniature import Miniature
@@ -21,7 +22,7 @@ from shardkit.loaders.options import Options
 
 # Shares of the time. There are at most four trials.
 _STORAGE, _LOADER, _ONE_CORE, _TRIAL = 0.1, 0.25, 0.075, 0.125
-_ONE_CORE_ROWS, _TRIAL_ROWS = 32, 256  # at most, so that whole rounds fit in the time
+_ONE_CORE_ROWS, _TRIAL_ROWS = 64, 256  # at most, so that whole rounds fit in the time
 _BATCH_PIXELS = 2**27  # delivered
 _BATCH_STORED_PIXELS = 2**29  # decoded
 
@@ -91,6 +92,7 @@ def examine(
         loader=loader,
         one_core=one_core.images_per_second,
         trials=trials,
+        kernel=library.code_path(),
         versions=installed_versions(),
         warnings=warned,
     )

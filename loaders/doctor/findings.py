@@ -97,6 +97,7 @@ class Findings:
         loader: The real loader on the real dataset.
         one_core: Images a second from one worker, with storage out of the way.
         trials: The remedies that are worth taking, each tried on top of those before it.
+        kernel: The code path that the image kernel runs.
         versions: Of torch and torch-xla, where they are installed.
         warnings: What the loader warned of.
     """
@@ -108,5 +109,6 @@ class Findings:
     loader: Run
     one_core: float
     trials: tuple[Trial, ...]
+    kernel: str
     versions: Mapping[str, str]
     warnings: tuple[str, ...]

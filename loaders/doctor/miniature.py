@@ -1,7 +1,9 @@
 """A small local stand-in for a split, on which the real loader can try a remedy in seconds."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +11,9 @@ from msgspec.structs import replace
 
 from shardkit import layout, storage, tfrecord
 from shardkit.cpus import usable_cpus
-from shardkit.images.encode import encode
+from shardkit.images.stored import Pixels, Shape, decode_stored
+from shardkit.kernel.whole_images import resize
 from shardkit.loaders.catalog import Catalog
-from shardkit.loaders.images import StoredImage, resize_into
 from shardkit.loaders.shard_file import ShardFile
 from shardkit.manifest import Shard, SplitManifest, StoredFile, encode_manifest
 from shardkit.parquet import encode_table
@@ -27,6 +29,13 @@ _SHARD = "sample.tfrecord"
 _INDEX = "index.parquet"
 
 
+class StoredImage(NamedTuple):
+    """An image as a record holds it."""
+
+    data: bytes
+    shape: Shape
+
+
 class Miniature:
     """A sample of a split: the start of its first shard, which a build has shuffled.
 
@@ -40,10 +49,17 @@ class Miniature:
         ends = catalog.offset[first] + catalog.length[first]
         fits = (pixels <= _MOST_PIXELS) & (ends <= min(most_bytes, _MOST_BYTES))
         count, number = max(1, int(fits.sum())), int(catalog.shard[0])
-        file = ShardFile(
-            catalog.split.shard_uris[number], catalog.shards[number].bytes, catalog.dataset.manifest
-        )
-        _, self._images = file.read(0, int(ends[count - 1]), catalog.entries(first[:count]))
+        taken = first[:count]
+        file = ShardFile(catalog.split.shard_uris[number], catalog.shards[number].bytes)
+        data = file.read(0, int(ends[count - 1]), catalog.offset[taken], catalog.length[taken])
+        columns = catalog.image_bytes[taken], catalog.height[taken], catalog.width[taken]
+        channels = catalog.dataset.manifest.channels
+        self._images = [
+            StoredImage(data[start : start + size], (height, width, channels))
+            for start, size, height, width in np.c_[
+                (catalog.image_offsets(taken), *columns)
+            ].tolist()
+        ]
 
     def dataset(self, *, short_side: int | None, encoding: Encoding | None, batch: int) -> str:
         """The folder of a dataset that repeats the sample, as a build with these flags would."""
@@ -56,12 +72,11 @@ class Miniature:
             scale = min(1, short_side / min(height, width)) if short_side else 1
             if scale == 1 and stored_as == manifest.encoding:
                 return image
-            # The loaders' resize, since a training host may lack the one that builds use.
-            shape = (round(height * scale), round(width * scale), channels)
-            pixels = np.empty(shape, np.uint8)
-            resize_into(pixels, image.whole(1))
-            data = encode(pixels, stored_as, manifest.settings["quality"])
-            return StoredImage(memoryview(data), shape)
+            where = f"A record of {self._catalog.split.shard_uris[self._catalog.shard[0]]}"
+            size = round(height * scale), round(width * scale)
+            pixels = resize(decode_stored(image.data, manifest.encoding, image.shape, where), size)
+            data = _encode(pixels, stored_as, manifest.settings["quality"])
+            return StoredImage(data, (*size, channels))
 
         if not Path(folder).exists():
             images = list(map_in_order(rebuild, self._images, workers=usable_cpus()))
@@ -80,12 +95,23 @@ class Miniature:
         return folder
 
 
+def _encode(pixels: Pixels, encoding: Encoding, quality: int) -> bytes:
+    """By Pillow, since a training host may lack the codecs that builds use."""
+    if encoding == "raw":
+        return pixels.tobytes()
+    from PIL import Image
+
+    image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
+    image.save(file := io.BytesIO(), encoding, quality=quality, compress_level=1)
+    return file.getvalue()
+
+
 def _write_split(folder: str, images: Sequence[StoredImage], *, copies: int) -> SplitManifest:
     """One shard, listed `copies` times. A record is its image alone, for a loader reads no more."""
     Path(folder).mkdir()
     # Not through `storage`, which would wait for the disk.
     with open(storage.join(folder, _SHARD), "wb") as file:
-        lengths = np.array([file.write(tfrecord.frame(bytes(image.data))) for image in images])
+        lengths = np.array([file.write(tfrecord.frame(image.data)) for image in images])
     columns = {
         "label": np.zeros_like(lengths),
         "offset": np.cumsum(lengths) - lengths,

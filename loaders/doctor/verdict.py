@@ -16,13 +16,14 @@ _TPU_ROWS = 8  # a TPU pads each device's batch to a multiple of this
 
 
 class Diagnosis(NamedTuple):
-    """`bottleneck` is None when nothing is to blame."""
+    """`bottleneck` is None when nothing is to blame. `kernel` is its code path."""
 
     verdict: Verdict
     bottleneck: Cause | None
     summary: str
     remedies: list[Remedy]
     notes: list[str]
+    kernel: str
     figures: dict[str, list[Figure]]
 
     def as_json(self) -> dict[str, Any]:
@@ -55,6 +56,7 @@ def judge(findings: Findings, workload: Workload) -> Diagnosis:
         summary=f"{summary}. {_blame(verdict, bottleneck, findings)}",
         remedies=[prescribe(trial, records=findings.records) for trial in findings.trials],
         notes=[*findings.warnings, *_mismatch(findings.versions), *_notes(findings, workload)],
+        kernel=findings.kernel,
         figures=figures(findings, workload),
     )
 
@@ -88,6 +90,11 @@ def _mismatch(versions: Mapping[str, str]) -> Iterator[str]:
 def _notes(findings: Findings, workload: Workload) -> Iterator[str]:
     tpu, needed, batch = workload.tpu, workload.rate_a_host, workload.global_batch_size
     best = findings.trials[-1].run if findings.trials else findings.loader
+    if findings.kernel == "portable":
+        yield (
+            "The image kernel runs its portable code, which is several times slower than its AVX2 "
+            "code. That needs an x86-64 CPU with AVX2, and SHARDKIT_KERNEL not set to portable."
+        )
     if best.setup.workers < best.setup.cpus and not workload.is_fed_by(best.images_per_second):
         yield "Time ran out before every remedy was tried; give more --seconds to see the rest."
     if needed and 0 < best.images_per_second < needed:

@@ -13,6 +13,7 @@ from shardkit import __version__, storage
 from shardkit.cpus import usable_cpus
 from shardkit.errors import MissingDependencyError, ShardkitError, UsageError
 from shardkit.images.convert import codec_versions
+from shardkit.kernel import library
 from shardkit.pipelines.runners.base import Runner, muted, plain_failures
 from shardkit.pipelines.runners.beam_flags import parse_beam_flags
 from shardkit.pipelines.runners.following import watch_receipts
@@ -154,6 +155,9 @@ def _check_versions(client: Any) -> None:
                     f"The Dask worker {worker} has {has}, and this machine has {wanted}. Install "
                     f"{name}=={wanted} on every worker."
                 )
+    for worker, answer in client.run(library.code_path, on_error="return").items():
+        if isinstance(answer, Exception):
+            raise MissingDependencyError(f"The Dask worker {worker} has no image kernel. {answer}")
 
 
 def _check_shared(client: Any, location: str) -> None:

@@ -2,14 +2,19 @@
 
 An installed wheel has no `setup.py` to build from, and a checkout may hold edits that no release
 has. Packing the imported files serves both, and needs neither pip nor a network.
+
+The wheel holds the kernel compiled for Dataflow's usual machines. It is tagged for any platform,
+because a worker of another kind compiles the kernel from the sources beside it.
 """
 
 import base64
 import csv
+import functools
 import hashlib
 import importlib.metadata
 import importlib.util
 import io
+import tempfile
 import zipfile
 from collections.abc import Collection
 from pathlib import Path
@@ -21,11 +26,13 @@ from packaging.version import Version
 from shardkit import __version__
 from shardkit.errors import MissingDependencyError
 from shardkit.images.convert import CODECS
+from shardkit.kernel import compiler, library
 
 # Another version of any of these could change a shard's bytes, or fail to run the job.
 _PINNED = (*map(canonicalize_name, CODECS), "apache-beam", "imagecodecs", "numpy", "pydicom")
 _PACKAGES = ("shardkit", "shardkit.pipelines", "shardkit.loaders")
-_SUFFIXES = (".py", ".typed", ".html", ".css", ".jinja")
+_SUFFIXES = (".py", ".typed", ".html", ".css", ".jinja", ".c", ".h")
+_WORKER_PLATFORM = "linux-x86_64"
 
 
 def worker_requirements(extras: Collection[str] = ()) -> list[str]:
@@ -52,6 +59,7 @@ def write_wheel(folder: Path, extras: Collection[str] = ()) -> Path:
     metadata = f"Metadata-Version: 2.1\nName: shardkit\nVersion: {__version__}\n{requires}"
     wheel = "Wheel-Version: 1.0\nGenerator: shardkit\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
     files = {name: path.read_bytes() for name, path in _source_files()}
+    files[f"shardkit/kernel/{compiler.library_name(_WORKER_PLATFORM)}"] = _kernel_for_workers()
     files |= {f"{info}/METADATA": metadata.encode(), f"{info}/WHEEL": wheel.encode()}
     files[f"{info}/RECORD"] = _record(files, f"{info}/RECORD")
 
@@ -60,6 +68,14 @@ def write_wheel(folder: Path, extras: Collection[str] = ()) -> Path:
         for name, data in files.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
     return path
+
+
+@functools.cache
+def _kernel_for_workers() -> bytes:
+    if compiler.this_platform() == _WORKER_PLATFORM and (path := library.load().path).exists():
+        return path.read_bytes()
+    with tempfile.TemporaryDirectory(prefix="shardkit-") as folder:
+        return library.compile_for(_WORKER_PLATFORM, Path(folder)).read_bytes()
 
 
 def _pinned(requirement: Requirement) -> str:

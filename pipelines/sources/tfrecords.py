@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from crc32c import crc32c
 
 from shardkit import layout, storage, tfrecord
 from shardkit.errors import NotFoundError, SourceError, UsageError
 from shardkit.example import decode_example
 from shardkit.index import META
+from shardkit.kernel.checksums import crc32c
 from shardkit.pipelines.archives.gunzipped import open_stream, read_gunzipped
 from shardkit.pipelines.sources.base import LISTING_SCHEMA, Entry, Listing
 from shardkit.pipelines.sources.example_keys import Keys, image_of, label_of, single

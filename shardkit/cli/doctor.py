@@ -84,6 +84,7 @@ def _print_diagnosis(diagnosis: "Diagnosis") -> None:
         rows += [(f"  {figure.label}", figure.text, figure.basis) for figure in group]
     print_table(rows[1], rows[2:])
     click.echo()
+    _paragraph("", f"Image kernel: {diagnosis.kernel}.")
     _paragraph("", f"Verdict: {diagnosis.verdict}. {diagnosis.summary}")
     for number, remedy in enumerate(diagnosis.remedies, start=1):
         predicted = rate(remedy.predicted_images_per_second)

@@ -1,22 +1,30 @@
-"""One source file to one stored image."""
+"""Source files to stored images.
 
+The kernel decodes and shrinks baseline JPEGs, several at once. Any other file, and any that the
+kernel doubts, goes to a library, which alone decides what is rejected.
+"""
+
+from collections.abc import Iterator, Sequence
 from importlib.metadata import PackageNotFoundError, version
 from typing import NamedTuple
 
-import cv2
-import numpy as np
-
 from shardkit.images import dicom, general, jpeg
 from shardkit.images.encode import check_storable, encode
-from shardkit.images.faults import BadImage, check_dimensions
-from shardkit.images.foreground import crop_foreground
-from shardkit.images.resize import resize, target_size, turn_upright
+from shardkit.images.faults import MAX_PIXELS, BadImage, check_dimensions
+from shardkit.images.geometry import decoding_scale, target_size, turn_upright
 from shardkit.images.row_table import has_stale_row_table
 from shardkit.images.stored import Pixels
+from shardkit.kernel.binding import LANES, Filter
+from shardkit.kernel.whole_images import Request, decode_jpegs, resize, resize_shrunk
 from shardkit.settings import Settings
 
+# A plan records this number, and its shards are only ever made that way. A change to the bytes that
+# come out, here or in the kernel, needs a new one. Converter 1 resized and encoded by libraries.
+CONVERTER = 2
 # The distributions whose versions decide a shard's bytes.
 CODECS = ("cykooz.resizer", "opencv-python-headless", "pillow", "simplejpeg")
+
+_PIXELS_AT_ONCE = 64_000_000  # decoded, in one call to the kernel
 
 
 class Converted(NamedTuple):
@@ -27,31 +35,31 @@ class Converted(NamedTuple):
     width: int
 
 
-def convert(data: bytes, settings: Settings) -> Converted:
+class _File(NamedTuple):
+    data: bytes
+    header: jpeg.JpegHeader | None
+    can_be_copied: bool  # if its data proves sound
+
+
+def convert(data: bytes, settings: Settings, converter: int = CONVERTER) -> Converted:
     """Decode, turn upright, shrink and encode. Raises `BadImage` for a file that is at fault."""
-    if not data:
-        raise BadImage("empty", "The file has no bytes.")
-    header = jpeg.read_header(data)
-    if header and _needs_no_change(header, settings) and not has_stale_row_table(data):
-        check_dimensions(header.height, header.width)
-        check_storable(header.height, header.width, header.channels)
-        if jpeg.decode(data, header, header.channels, shrink=8) is not None:
-            return Converted(data, header.height, header.width)
-    pixels = load_pixels(data, settings, header)
-    height, width, channels = pixels.shape
-    check_storable(height, width, channels)
-    return Converted(encode(pixels, settings.encoding, settings.quality), height, width)
+    (result,) = convert_each([data], settings, converter)
+    if isinstance(result, BadImage):
+        raise result
+    return result
 
 
-def load_pixels(data: bytes, settings: Settings, header: jpeg.JpegHeader | None) -> Pixels:
-    """The pixels to encode: upright, and of their final size."""
-    if header and (pixels := _load_jpeg(data, header, settings)) is not None:
-        return pixels
-    decode = dicom.decode if dicom.is_dicom(data) else general.decode
-    pixels = decode(data, settings.channels)
-    if settings.crop_foreground:
-        pixels = crop_foreground(pixels)
-    return resize(pixels, _size(pixels.shape[0], pixels.shape[1], settings))
+def convert_each(
+    contents: Sequence[bytes], settings: Settings, converter: int = CONVERTER
+) -> Iterator[Converted | BadImage]:
+    """`convert` for each file in turn. No result depends on which other files come with it."""
+    for files in _groups([_inspect(data, settings) for data in contents], settings):
+        decoded = _decode_with_kernel(files, settings) if converter > 1 else {}
+        for number, file in enumerate(files):
+            try:
+                yield _convert(file, decoded.pop(number, None), settings, converter)
+            except BadImage as fault:
+                yield fault
 
 
 def codec_versions() -> dict[str, str]:
@@ -65,46 +73,130 @@ def codec_versions() -> dict[str, str]:
     return versions
 
 
-def _load_jpeg(data: bytes, header: jpeg.JpegHeader, settings: Settings) -> Pixels | None:
-    check_dimensions(header.height, header.width)
-    if header.channels not in (1, 3) or settings.crop_foreground:
-        jpeg.decode(data, header, 3, shrink=8)  # only libjpeg-turbo reports lost data
-        return None
-    size = _size(header.height, header.width, settings)
-    shrink = _decoding_scale(min(header.height / size[0], header.width / size[1]))
-    padded = settings.channels == 3  # SIMD resizes four bytes a pixel faster than three
-    pixels = jpeg.decode(data, header, 4 if padded else 1, shrink)
-    if pixels is None:
-        return None
-    exact = pixels.shape[:2] == (-(-header.height // shrink), -(-header.width // shrink))
-    extent = (header.height / shrink, header.width / shrink) if exact else None
-    pixels = resize(pixels, size, extent=extent)
-    if padded:
-        pixels = np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB))
-    return turn_upright(pixels, header.orientation)
-
-
-def _decoding_scale(reduction: float) -> int:
-    """How much of a reduction to leave to the JPEG decoder, which is fast but filters poorly.
-
-    Halving is most of the gain. Going further only while the resize still has a factor of two to
-    do keeps the result near Lanczos. The other eighths have no SIMD code, and gain nothing.
-
-    >>> [_decoding_scale(reduction) for reduction in (1.9, 2, 7.9, 8, 16)]
-    [1, 2, 2, 4, 8]
-    """
-    return 8 if reduction >= 16 else 4 if reduction >= 8 else 2 if reduction >= 2 else 1
-
-
-def _needs_no_change(header: jpeg.JpegHeader, settings: Settings) -> bool:
-    return (
-        settings.encoding == "jpeg"
+def _inspect(data: bytes, settings: Settings) -> _File:
+    header = jpeg.read_header(data)
+    can_be_copied = (
+        header is not None
+        and settings.encoding == "jpeg"
         and not settings.crop_foreground
         and header.channels == settings.channels
         and header.orientation == 1
-        and _size(header.height, header.width, settings) == (header.height, header.width)
+        and _new_size(header.size, settings) == header.size
+        and not has_stale_row_table(data)
     )
+    return _File(data, header, can_be_copied)
 
 
-def _size(height: int, width: int, settings: Settings) -> tuple[int, int]:
-    return target_size(height, width, short_side=settings.short_side, long_side=settings.long_side)
+def _request(file: _File, settings: Settings) -> Request | None:
+    """What to ask of the kernel, if anything."""
+    header = file.header
+    if not header or settings.crop_foreground or header.height * header.width > MAX_PIXELS:
+        return None
+    if file.can_be_copied:  # only to check it
+        return Request(file.data, header.size, (1, 1), 8)
+    new_size = _new_size(header.size, settings)
+    shrink = decoding_scale(header.size, new_size)
+    # At full scale, colour is first interpolated as libjpeg would, and the RGB is resized after.
+    return Request(file.data, header.size, new_size if shrink > 1 else header.size, shrink)
+
+
+def _groups(files: Sequence[_File], settings: Settings) -> Iterator[list[_File]]:
+    """Runs of files that fit in memory together."""
+    group: list[_File] = []
+    pixels = 0
+    for file in files:
+        request = _request(file, settings)
+        more = request.size[0] * request.size[1] // request.shrink**2 if request else 0
+        if group and pixels + more > _PIXELS_AT_ONCE:
+            yield group
+            group, pixels = [], 0
+        group.append(file)
+        pixels += more
+    yield group
+
+
+def _decode_with_kernel(files: Sequence[_File], settings: Settings) -> dict[int, Pixels | None]:
+    """By position in `files`."""
+    batches: dict[Filter, dict[int, Request]] = {Filter.LINEAR: {}, Filter.LANCZOS: {}}
+    for number, file in enumerate(files):
+        # With lanes to spare, libjpeg-turbo checks a file sooner. A copy is the same either way.
+        if not (file.can_be_copied and len(files) < LANES) and (asked := _request(file, settings)):
+            shrinks = asked.shrink > 1 and not file.can_be_copied
+            batches[Filter.LANCZOS if shrinks else Filter.LINEAR][number] = asked
+    decoded: dict[int, Pixels | None] = {}
+    for filter, requests in batches.items():
+        results = decode_jpegs(list(requests.values()), settings.channels, filter)
+        decoded.update(zip(requests, results, strict=True))
+    return decoded
+
+
+def _convert(file: _File, decoded: Pixels | None, settings: Settings, converter: int) -> Converted:
+    data, header, can_be_copied = file
+    if not data:
+        raise BadImage("empty", "The file has no bytes.")
+    pixels = None
+    if header:
+        check_dimensions(*header.size)
+        if can_be_copied:
+            check_storable(*header.size, header.channels)
+            if decoded is not None or jpeg.decode(data, header, header.channels, 8) is not None:
+                return Converted(data, *header.size)
+        if decoded is None:
+            pixels = _load_jpeg(data, header, settings, converter)
+        else:
+            pixels = resize(decoded, _new_size(header.size, settings))
+        if pixels is not None:
+            pixels = turn_upright(pixels, header.orientation)
+    if pixels is None:
+        pixels = _load_other(data, settings, converter)
+    height, width, channels = pixels.shape
+    check_storable(height, width, channels)
+    if converter == 1 and settings.encoding == "jpeg":
+        from shardkit.images import converter_1
+
+        return Converted(converter_1.encode_jpeg(pixels, settings.quality), height, width)
+    return Converted(encode(pixels, settings.encoding, settings.quality), height, width)
+
+
+def _load_jpeg(
+    data: bytes, header: jpeg.JpegHeader, settings: Settings, converter: int
+) -> Pixels | None:
+    """By libjpeg-turbo; None if the file needs a more lenient decoder, or one for more kinds."""
+    if header.channels not in (1, 3) or settings.crop_foreground:
+        jpeg.decode(data, header, 3, shrink=8)  # only libjpeg-turbo reports lost data
+        return None
+    new_size = _new_size(header.size, settings)
+    shrink = decoding_scale(header.size, new_size)
+    if (pixels := jpeg.decode(data, header, settings.channels, shrink)) is None:
+        return None
+    # Shrinking rounds up to whole pixels, and resizing all of them would shift the far edge.
+    as_asked = pixels.shape[:2] == (-(-header.height // shrink), -(-header.width // shrink))
+    if converter == 1:
+        from shardkit.images import converter_1
+
+        extent = (header.height / shrink, header.width / shrink) if as_asked else None
+        return converter_1.resize_jpeg(pixels, new_size, extent)
+    if as_asked:
+        return resize_shrunk(pixels, header.size, new_size, shrink)
+    return resize(pixels, new_size)
+
+
+def _load_other(data: bytes, settings: Settings, converter: int) -> Pixels:
+    if dicom.is_dicom(data):
+        pixels = dicom.decode(data, settings.channels, prefer_pylibjpeg=converter == 1)
+    else:
+        pixels = general.decode(data, settings.channels)
+    if settings.crop_foreground:
+        from shardkit.images.foreground import crop_foreground
+
+        pixels = crop_foreground(pixels)
+    new_size = _new_size((pixels.shape[0], pixels.shape[1]), settings)
+    if converter == 1:
+        from shardkit.images import converter_1
+
+        return converter_1.resize(pixels, new_size)
+    return resize(pixels, new_size)
+
+
+def _new_size(size: tuple[int, int], settings: Settings) -> tuple[int, int]:
+    return target_size(*size, short_side=settings.short_side, long_side=settings.long_side)

@@ -1,9 +1,9 @@
-"""Pixels to stored bytes. OpenCV encodes outside the GIL and can write restart markers."""
+"""Pixels to stored bytes, by codecs that release the GIL."""
 
-import cv2
+import numpy as np
+import simplejpeg
 
 from shardkit.images.faults import BadImage
-from shardkit.images.row_table import add_row_table, block_side
 from shardkit.images.stored import Pixels
 from shardkit.settings import Encoding
 
@@ -25,14 +25,14 @@ def encode(pixels: Pixels, encoding: Encoding, quality: int) -> bytes:
     """The bytes of `image/encoded`."""
     if encoding == "raw":
         return pixels.tobytes()
-    _, width, channels = pixels.shape
-    options: list[int] = []
+    grey = pixels.shape[2] == 1
     if encoding == "jpeg":
-        # A restart marker after each row of blocks lets a loader decode only a crop's rows.
-        blocks_a_row = -(-width // block_side(channels))
-        options = [cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_RST_INTERVAL, blocks_a_row]
-    ordered = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if channels == 3 else pixels
-    done, data = cv2.imencode(f".{encoding}", ordered, options)
+        # No restart markers: they would save the kernel little, and they slow every libjpeg.
+        space, sampling = ("GRAY", "Gray") if grey else ("RGB", "420")
+        return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, space, sampling))
+    import cv2
+
+    done, data = cv2.imencode(".png", pixels if grey else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
     if not done:
-        raise RuntimeError(f"OpenCV could not encode {pixels.shape} pixels as {encoding}.")
-    return add_row_table(data.tobytes()) if encoding == "jpeg" else data.tobytes()
+        raise RuntimeError(f"OpenCV could not encode {pixels.shape} pixels as png.")
+    return data.tobytes()

@@ -3,17 +3,16 @@
 import contextlib
 import importlib
 import io
-import threading
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError, features
+from PIL import Image, ImageOps, UnidentifiedImageError, features
 
 from shardkit.errors import MissingDependencyError
 from shardkit.images.faults import BadImage, check_dimensions
 from shardkit.images.stored import Pixels
+from shardkit.images.strict_pillow import strict_pillow
 
 # Named, because Pillow would also hand a PostScript file to an outside program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
@@ -38,7 +37,7 @@ def decode(data: bytes, channels: int) -> Pixels:
     """The first frame of any image. Transparency is laid over white."""
     formats = _formats_for(data)
     try:
-        with _STRICT.pillow(), Image.open(io.BytesIO(data), formats=formats) as image:
+        with strict_pillow(), Image.open(io.BytesIO(data), formats=formats) as image:
             check_dimensions(image.height, image.width)
             image.load()
             with contextlib.suppress(Exception):  # damaged metadata is no reason to lose a picture
@@ -98,33 +97,3 @@ def _formats_for(data: bytes) -> tuple[str, ...]:
                 ) from None
             return (name,)
     return _FORMATS
-
-
-class _Strictness:
-    """Sets Pillow's process-wide switches while any thread decodes, then puts them back.
-
-    Notebooks often tell Pillow to accept cut-off files, and its size limit is lower than ours.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._saved: tuple[bool, int | None] = (False, None)
-
-    @contextlib.contextmanager
-    def pillow(self) -> Iterator[None]:
-        with self._lock:
-            if not self._users:
-                self._saved = (ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS)
-                ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = False, None
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = self._saved
-
-
-_STRICT = _Strictness()

@@ -1,6 +1,5 @@
-"""The fast path: ordinary JPEGs, through libjpeg-turbo."""
+"""A JPEG's size and orientation, and decoding it by libjpeg-turbo, which reports lost data."""
 
-import struct
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +8,9 @@ from PIL import ExifTags, Image
 
 from shardkit.images.faults import BadImage
 from shardkit.images.stored import Pixels
+from shardkit.kernel import binding
 
-_HUFFMAN_DCT_FRAMES = (0xC0, 0xC1, 0xC2)  # the kinds that every decoder reads
-_COLORSPACES = {1: "GRAY", 3: "RGB", 4: "RGBX"}
-_EXIF, _START_OF_SCAN = 0xE1, 0xDA
+_COLORSPACES = {1: "GRAY", 3: "RGB"}
 # libjpeg only warns of these, and fills in grey. Pillow would not even pass the warning on.
 _LOST_DATA = {
     "premature end": "truncated",
@@ -29,37 +27,25 @@ class JpegHeader(NamedTuple):
     channels: int
     orientation: int
 
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
+
 
 def read_header(data: bytes) -> JpegHeader | None:
     """The header of an 8-bit Huffman-coded JPEG. None for anything else."""
-    if not data.startswith(b"\xff\xd8"):
+    if (found := binding.read_header(data)) is None:
         return None
-    frame = None
-    orientation = 1
-    position = 2
-    while position + 10 <= len(data) and data[position] == 0xFF:
-        marker = data[position + 1]
-        if marker == 0xFF:  # fill byte
-            position += 1
-            continue
-        end = position + 2 + int.from_bytes(data[position + 2 : position + 4])
-        if marker in _HUFFMAN_DCT_FRAMES:
-            frame = struct.unpack_from(">BHHB", data, position + 4)
-        elif marker == _EXIF and data.startswith(b"Exif\0\0", position + 4):
-            orientation = _orientation(data[position + 4 : end])
-        elif marker == _START_OF_SCAN:
-            if frame is None or frame[0] != 8 or 0 in frame:
-                return None
-            return JpegHeader(frame[1], frame[2], frame[3], orientation)
-        position = end
-    return None
+    exif = data[found.exif_at : found.exif_at + found.exif_bytes]
+    return JpegHeader(
+        found.height, found.width, found.components, _orientation(exif) if exif else 1
+    )
 
 
 def decode(data: bytes, header: JpegHeader, channels: int, shrink: int) -> Pixels | None:
     """Pixels at 1/`shrink` scale (1, 2, 4 or 8), from all of the file's data.
 
-    4 `channels` are RGB and a byte of padding. None if the file is odd but may be whole, and needs
-    a more lenient decoder.
+    None if the file is odd but may be whole, and needs a more lenient decoder.
     """
     try:
         pixels = simplejpeg.decode_jpeg(

@@ -1,32 +1,56 @@
-"""Decoding an image that a build stored."""
+"""Decoding a stored image by Pillow, which loaders need only where the kernel cannot."""
+
+import io
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import CorruptDatasetError
+from shardkit.errors import CorruptShardError, MissingDependencyError
 from shardkit.settings import Encoding
 
 Pixels = NDArray[np.uint8]  # [height, width, channels]
+Shape = tuple[int, int, int]
 
 
 def decode_stored(
-    data: bytes | memoryview, encoding: Encoding, shape: tuple[int, int, int]
+    data: bytes, encoding: Encoding, shape: Shape, where: str, *, shrink: int = 1
 ) -> Pixels:
-    """The whole image, at the best quality. `shape` is what the index says it is."""
+    """The whole image. `shape` is what the index says it is, and `where` names its record.
+
+    A JPEG can be decoded at 1/`shrink` of its size, rounded up, if that leaves 8 pixels a side.
+    """
     try:
         if encoding == "raw":
             return np.frombuffer(data, np.uint8).reshape(shape).copy()
-        if encoding == "jpeg":
-            import simplejpeg
+        return _decode(data, encoding, shape, shrink)
+    except (MissingDependencyError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's decoders raise many types for bad data
+        raise undecodable(where, encoding, shape) from error
 
-            pixels = simplejpeg.decode_jpeg(data, "RGB" if shape[2] == 3 else "GRAY")
-        else:
-            import cv2
 
-            mode = cv2.IMREAD_COLOR_RGB if shape[2] == 3 else cv2.IMREAD_GRAYSCALE
-            pixels = cv2.imdecode(np.frombuffer(data, np.uint8), mode)
-        return np.asarray(pixels).reshape(shape)
-    except ValueError as error:
-        raise CorruptDatasetError(
-            f"A stored image does not decode as {encoding} of shape {shape} ({error})."
-        ) from error
+def undecodable(where: str, encoding: Encoding, shape: Shape) -> CorruptShardError:
+    """The error for a record whose checksums hold, but whose image is not what its index says."""
+    return CorruptShardError(
+        f"{where} does not decode as a {encoding} image of shape {shape}, so it or its index "
+        "entry is damaged. Run the build again to restore it."
+    )
+
+
+def _decode(data: bytes, encoding: Encoding, shape: Shape, shrink: int) -> Pixels:
+    try:
+        from PIL import Image
+
+        from shardkit.images.strict_pillow import strict_pillow
+    except ImportError:
+        raise MissingDependencyError(
+            f"This {encoding} image needs Pillow to decode it: pip install pillow"
+        ) from None
+    height, width, channels = shape
+    mode = "RGB" if channels == 3 else "L"
+    with strict_pillow(), Image.open(io.BytesIO(data), formats=[encoding.upper()]) as image:
+        if image.size != (width, height):
+            raise ValueError(f"The image is {image.width} × {image.height}.")
+        image.draft(mode, (width // shrink, height // shrink))
+        pixels = np.array(image if image.mode == mode else image.convert(mode))
+    return pixels.reshape(-(-height // shrink), -(-width // shrink), channels)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from shardkit.images.encode import encode
-from shardkit.images.resize import resize, target_size
+from shardkit.images.geometry import target_size
+from shardkit.kernel.whole_images import resize
 from shardkit.split import Split
 from shardkit.threads import map_in_order
 

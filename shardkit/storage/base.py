@@ -4,9 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
-from crc32c import crc32c
-
 from shardkit.errors import ConflictError
+from shardkit.kernel.checksums import crc32c
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -32,7 +31,7 @@ class Upload(ABC):
     def write(self, data: bytes) -> None:
         """Append bytes."""
         self.size += len(data)
-        self.crc32c = crc32c(data, self.crc32c, gil_release_mode=len(data) > 2**16)
+        self.crc32c = crc32c(data, self.crc32c)
         self._send(data)
 
     @abstractmethod

@@ -6,10 +6,10 @@ import re
 from typing import NamedTuple
 
 import urllib3
-from crc32c import crc32c
 from google.api_core.exceptions import RequestRangeNotSatisfiable
 
 from shardkit.errors import NotFoundError, StorageError
+from shardkit.kernel.checksums import crc32c
 from shardkit.storage.gcs_client import TIMEOUT_SECONDS, Connection
 from shardkit.storage.gcs_retry import DamagedInTransitError, raced
 from shardkit.storage.racing import Attempt

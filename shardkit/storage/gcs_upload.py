@@ -3,10 +3,10 @@
 import contextlib
 import mimetypes
 
-from crc32c import crc32c
 from google.api_core.exceptions import BadRequest
 
 from shardkit.errors import StorageError
+from shardkit.kernel.checksums import crc32c
 from shardkit.storage.base import Upload, already_written
 from shardkit.storage.gcs_client import TIMEOUT_SECONDS, Connection, connection
 from shardkit.storage.gcs_objects import describe, encode_crc

@@ -10,9 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from crc32c import crc32c
-
 from shardkit.errors import NotFoundError, StorageError
+from shardkit.kernel.checksums import crc32c
 from shardkit.storage.base import FileInfo, Upload, already_written, is_hidden, listing
 from shardkit.threads import map_in_order
 

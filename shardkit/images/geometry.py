@@ -1,0 +1,44 @@
+"""The size to store an image at, and turning it upright."""
+
+import numpy as np
+
+from shardkit.images.stored import Pixels
+
+
+def target_size(
+    height: int, width: int, *, short_side: int | None, long_side: int | None
+) -> tuple[int, int]:
+    """The (height, width) to store. Never larger than the image, and never 0.
+
+    >>> target_size(600, 800, short_side=256, long_side=None)
+    (256, 341)
+    >>> target_size(1, 5000, short_side=None, long_side=100)
+    (1, 100)
+    """
+    have = min(height, width) if short_side else max(height, width)
+    want = min(short_side or long_side or have, have)
+    return max(1, round(height * want / have)), max(1, round(width * want / have))
+
+
+def decoding_scale(size: tuple[int, int], new_size: tuple[int, int]) -> int:
+    """How much of a reduction to leave to the JPEG decoder, which is fast but filters poorly.
+
+    Halving is most of the gain. Going further only while the resize still has a factor of two to
+    do keeps the result near Lanczos.
+
+    >>> [decoding_scale((side, 200), (10, 10)) for side in (19, 20, 79, 80, 160)]
+    [1, 2, 2, 4, 8]
+    """
+    reduction = min(size[0] / new_size[0], size[1] / new_size[1])
+    return 8 if reduction >= 16 else 4 if reduction >= 8 else 2 if reduction >= 2 else 1
+
+
+def turn_upright(pixels: Pixels, orientation: int) -> Pixels:
+    """Apply an EXIF orientation, 1 to 8."""
+    if orientation >= 5:
+        pixels = pixels.transpose(1, 0, 2)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    return np.ascontiguousarray(pixels)

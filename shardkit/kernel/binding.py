@@ -1,0 +1,183 @@
+"""The kernel's calls on many rows at once. `c/kernel.h` describes every field.
+
+Rows are structured arrays that hold addresses, so that a batch costs no Python for each image.
+Whoever fills in an address must keep its memory alive until the call returns.
+"""
+
+import ctypes
+import enum
+import threading
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.kernel.library import load
+
+Integers = NDArray[np.int64]
+Rows = NDArray[np.void]
+
+
+def _fields(names: str) -> list[tuple[str, Any]]:
+    return [(name, ctypes.c_int64) for name in names.split()]
+
+
+IMAGE = np.dtype(
+    _fields("data image_bytes path inode offset length encoding height width shrink slot status")
+)
+CROP = np.dtype(
+    _fields(
+        "top left height width target_top target_left target_height target_width flip "
+        "output output_height output_width"
+    )
+)
+SHRINKS = (1, 2, 4, 8)
+LANES = 4  # JPEGs that are decoded at once: a call with fewer takes about as long
+
+
+class Status(enum.IntEnum):
+    OK = 0
+    UNSUPPORTED = 1
+    DAMAGED = 2
+    BAD_RECORD = 3
+    BAD_CROP = 4
+    NO_MEMORY = 5
+
+
+class Encoding(enum.IntEnum):
+    JPEG = 0
+    PIXELS = 1
+    OTHER = 2
+
+
+class Filter(enum.IntEnum):
+    LINEAR = 0
+    LANCZOS = 1
+
+
+class Header(NamedTuple):
+    """A JPEG's size as it is stored, and where some of its parts lie."""
+
+    height: int
+    width: int
+    components: int
+    baseline: int
+    mcu_height: int
+    mcu_width: int
+    restart_interval: int
+    scan_components: int
+    size_at: int
+    interval_at: int
+    scan_at: int
+    exif_at: int
+    exif_bytes: int
+
+
+class Rendered(NamedTuple):
+    """How many images have a status other than OK, and the time spent reading files."""
+
+    failed: int
+    read_seconds: float
+
+
+class PictureCache:
+    """Decoded images in the kernel's own memory: a slot for each record and each of `SHRINKS`."""
+
+    def __init__(self, records: int, cap_bytes: int) -> None:
+        self._slots = np.zeros(records * len(SHRINKS), np.int64)
+        self.bytes_left = ctypes.c_int64(min(cap_bytes, 2**62))
+        # At exit, a daemon thread may still be reading one.
+        weakref.finalize(self, _free_slots, self._slots).atexit = False
+
+    def slots(self, indices: Integers, shrinks: Integers) -> Integers:
+        """The `slot` of each of these records at its `shrink`."""
+        numbers = indices * len(SHRINKS) + np.searchsorted(SHRINKS, shrinks)
+        return address_of(self._slots) + numbers * self._slots.itemsize
+
+    def reserve(self, count: int) -> bool:
+        """Take bytes from the same cap for something else, if that many are left."""
+        return bool(load().holding.sk_reserve(ctypes.byref(self.bytes_left), count))
+
+
+class _Options(ctypes.Structure):
+    _fields_ = _fields("channels filter crops_per_image strict cache_bytes read_nanoseconds")
+
+
+class _Workspace:
+    def __init__(self, code_path: int) -> None:
+        functions = load().holding
+        self.code_path = code_path
+        self.address = functions.sk_new_workspace(code_path)
+        if not self.address:
+            raise MemoryError
+        weakref.finalize(self, functions.sk_free_workspace, self.address).atexit = False
+
+
+_own = threading.local()
+
+
+def address_of(data: bytes | memoryview | NDArray[Any]) -> int:
+    """Where a buffer's first byte lies."""
+    array = data if isinstance(data, np.ndarray) else np.frombuffer(data, np.uint8)
+    return int(array.ctypes.data)
+
+
+def render(
+    images: Rows,
+    crops: Rows,
+    *,
+    channels: int,
+    filter: Filter = Filter.LINEAR,
+    strict: bool = False,
+    cache: PictureCache | None = None,
+) -> Rendered:
+    """Draw the crops, [image] or [image, crop], and set each image's `status`.
+
+    `cache` is the one that the images' slots came from.
+    """
+    if not (
+        (images.dtype, crops.dtype) == (IMAGE, CROP)
+        and images.flags.c_contiguous
+        and crops.flags.c_contiguous
+        and images.size == len(crops) <= crops.size
+        and channels in (1, 3)
+    ):
+        raise ValueError("These are not the kernel's rows of images and their crops.")
+    library = load()
+    workspace = getattr(_own, "workspace", None)
+    if workspace is None or workspace.code_path != library.code_path:
+        workspace = _own.workspace = _Workspace(library.code_path)
+    allowance = ctypes.addressof(cache.bytes_left) if cache else 0
+    options = _Options(channels, filter, crops.size // max(1, len(crops)), strict, allowance)
+    failed = library.releasing.sk_render(
+        workspace.address, ctypes.byref(options), images.ctypes.data, crops.ctypes.data, len(images)
+    )
+    if failed and (images["status"] == Status.NO_MEMORY).any():
+        raise MemoryError("There is no memory left to decode an image.")
+    return Rendered(failed, options.read_nanoseconds / 1e9)
+
+
+def read_header(data: bytes) -> Header | None:
+    """The header of an 8-bit Huffman-coded JPEG, baseline or not. None for anything else."""
+    fields = (ctypes.c_int64 * len(Header._fields))()
+    return Header(*fields) if load().holding.sk_read_header(data, len(data), fields) else None
+
+
+def first_bad_record(data: bytes, offsets: Integers, lengths: Integers) -> int | None:
+    """The number of the first of these parts of `data` that is not a sound TFRecord."""
+    library, table = load(), np.array([offsets, lengths], np.int64)
+    number: int = library.releasing.sk_check_records(
+        library.code_path, data, len(data), *map(address_of, table), len(offsets)
+    )
+    return number if number < len(offsets) else None
+
+
+def read_ahead(paths: Integers, starts: Integers, lengths: Integers) -> None:
+    """Ask for ranges of files to be brought into memory. `paths` are addresses of C strings."""
+    table = np.array([paths, starts, lengths], np.int64)
+    load().releasing.sk_read_ahead(*map(address_of, table), len(paths))
+
+
+def _free_slots(slots: Integers) -> None:
+    load().holding.sk_free_slots(address_of(slots), len(slots))

@@ -1,0 +1,61 @@
+#include "jpeg.h"
+
+enum { FIRST_RESTART = 0xD0, END_OF_IMAGE = 0xD9 };
+
+// The decoder has no use for a row table, since it passes every marker anyway. But a wrong one
+// shows that the file is not as it was written.
+static bool row_table_fits(const jpeg_header *header, int64_t intervals) {
+    return !header->row_table ||
+           (header->row_table_bytes == 4 + 4 * (intervals + 1) &&
+            big_endian(header->row_table, 2) == header->facts.size_at &&
+            big_endian(header->row_table + 2, 2) == header->facts.interval_at);
+}
+
+static bool row_is_at(const jpeg_header *header, int64_t row, int64_t at) {
+    return !header->row_table || big_endian(header->row_table + 4 + 4 * row, 4) == at;
+}
+
+// Copies coded bytes up to the next marker, and returns that; 0 if the data ends first.
+static int copy_to_marker(const uint8_t **from, const uint8_t *end, uint8_t **to) {
+    for (;;) {
+        const uint8_t *found = memchr(*from, 0xFF, (size_t)(end - *from));
+        if (!found)
+            return 0;
+        memcpy(*to, *from, (size_t)(found - *from));
+        *to += found - *from;
+        while (found < end && *found == 0xFF)
+            found++;
+        if (found == end)
+            return 0;
+        *from = found + 1;
+        if (*found)
+            return *found;
+        *(*to)++ = 0xFF;
+    }
+}
+
+sk_status read_jpeg_scan(const uint8_t *data, int64_t size, const jpeg_header *header,
+                         int64_t intervals, jpeg_scan *scan) {
+    const uint8_t *from = data + header->facts.scan_at, *end = data + size;
+    if (intervals > end - from || !row_table_fits(header, intervals) ||
+        !row_is_at(header, intervals, size))
+        return SK_DAMAGED;
+    uint8_t *bytes = reserve(&scan->for_bytes, (size_t)(end - from) + STREAM_PADDING), *to = bytes;
+    int64_t *starts = reserve(&scan->for_starts, (size_t)(intervals + 1) * sizeof *starts);
+    if (!bytes || !starts)
+        return SK_NO_MEMORY;
+    int marker = 0;
+    for (int64_t number = 0; number < intervals; number++) {
+        if ((number && marker != FIRST_RESTART + (number - 1) % 8) ||
+            !row_is_at(header, number, from - data))
+            return SK_DAMAGED;
+        starts[number] = to - bytes;
+        marker = copy_to_marker(&from, end, &to);
+    }
+    starts[intervals] = to - bytes;
+    memset(to, 0, STREAM_PADDING);
+    scan->bytes = bytes;
+    scan->starts = starts;
+    scan->ends_image = marker == END_OF_IMAGE;
+    return marker ? SK_OK : SK_DAMAGED;
+}

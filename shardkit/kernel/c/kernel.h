@@ -1,0 +1,96 @@
+// The image kernel's interface. binding.py mirrors it, so every field is 64 bits wide.
+//
+// Pointers and buffer sizes are the caller's responsibility. Everything else is checked: an image's
+// bytes may be anything, and so may the sizes and boxes that describe it.
+#pragma once
+
+#include <stdint.h>
+
+#define SK_PUBLIC __attribute__((visibility("default")))
+
+typedef enum {
+    SK_OK,
+    SK_UNSUPPORTED, // a library has to decode it, and to judge it
+    SK_DAMAGED,     // not an image of the stated size
+    SK_BAD_RECORD,  // its record could not be read, or fails a checksum
+    SK_BAD_CROP,    // outside its image or its output
+    SK_NO_MEMORY,
+} sk_status;
+
+typedef enum { SK_PORTABLE, SK_AVX2 } sk_code_path;
+
+// SK_PIXELS is uint8 [height, width, channels], already divided by `shrink` and rounded up.
+typedef enum { SK_JPEG, SK_PIXELS, SK_OTHER } sk_encoding;
+
+typedef enum { SK_LINEAR, SK_LANCZOS } sk_filter;
+
+// An image in memory at `data`; or, if that is null, at the end of a TFRecord in a file.
+typedef struct {
+    const uint8_t *data;
+    int64_t image_bytes;
+    const char *path;
+    uint64_t inode;
+    int64_t offset, length; // of the record, with its framing
+    int64_t encoding, height, width;
+    int64_t shrink; // 1, 2, 4 or 8: decode at this fraction of the size
+    void **slot;    // if not null, where the decoded image is cached
+    int64_t status; // the result
+} sk_image;
+
+// A box of an image, in pixels of its full size, resized to a box of an output. The rest of the
+// output is black.
+typedef struct {
+    int64_t top, left, height, width;
+    int64_t target_top, target_left, target_height, target_width;
+    int64_t flip; // mirror within the target
+    uint8_t *output;
+    int64_t output_height, output_width;
+} sk_crop;
+
+typedef struct {
+    int64_t channels; // 1 or 3, of the outputs and of SK_PIXELS
+    int64_t filter;
+    int64_t crops_per_image;
+    int64_t strict;           // read all of each JPEG, and leave any oddity to a library
+    int64_t *cache_bytes;     // what the cache may still take, if any image has a slot
+    int64_t read_nanoseconds; // a result: the time spent reading files
+} sk_options;
+
+// What a JPEG's header says. Positions count from the start of the file, and 0 means none.
+typedef struct {
+    int64_t height, width, components;
+    int64_t baseline;
+    int64_t mcu_height, mcu_width; // if only the first component is sampled more finely, else 0
+    int64_t restart_interval, scan_components;
+    int64_t size_at, interval_at, scan_at, exif_at, exif_bytes;
+} sk_header;
+
+// Scratch memory. One thread uses it at a time.
+typedef struct sk_workspace sk_workspace;
+
+// Call it once, before anything else. Returns the best code path that this CPU can run.
+SK_PUBLIC int sk_initialize(void);
+
+SK_PUBLIC sk_workspace *sk_new_workspace(int code_path);
+SK_PUBLIC void sk_free_workspace(sk_workspace *workspace);
+
+// Draws the crops of `count` images, and sets the status of each. Returns how many are not SK_OK.
+SK_PUBLIC int64_t sk_render(sk_workspace *workspace, sk_options *options, sk_image *images,
+                            const sk_crop *crops, int64_t count);
+
+// Whether this is an 8-bit Huffman-coded JPEG, which sk_render need not support.
+SK_PUBLIC int sk_read_header(const uint8_t *data, int64_t size, sk_header *header);
+
+SK_PUBLIC uint32_t sk_crc32c(int code_path, uint32_t crc, const uint8_t *data, int64_t size);
+
+// The number of the first record that is not a sound TFRecord within `data`, or else `count`.
+SK_PUBLIC int64_t sk_check_records(int code_path, const uint8_t *data, int64_t size,
+                                   const int64_t *offsets, const int64_t *lengths, int64_t count);
+
+// Asks the system to bring ranges of files into memory. Only a hint.
+SK_PUBLIC void sk_read_ahead(const char *const *paths, const int64_t *starts,
+                             const int64_t *lengths, int64_t count);
+
+// Takes `bytes` from a cache's allowance, if it has that many left. Any thread may call it.
+SK_PUBLIC int sk_reserve(int64_t *cache_bytes, int64_t bytes);
+SK_PUBLIC void sk_free_slots(void **slots, int64_t count);

@@ -1,0 +1,105 @@
+#include "records.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+enum { HEADER_BYTES = 12, FOOTER_BYTES = 4, FRAMING_BYTES = HEADER_BYTES + FOOTER_BYTES };
+
+uint32_t sk_crc32c(int code_path, uint32_t crc, const uint8_t *data, int64_t size) {
+    return ~routines_for(code_path)->crc32c(~crc, data, (size_t)size);
+}
+
+// Whether some bytes are followed by their masked checksum.
+static bool checksum_holds(const routines *run, const uint8_t *data, int64_t size) {
+    uint32_t crc = ~run->crc32c(~0u, data, (size_t)size), stored;
+    memcpy(&stored, data + size, sizeof stored);
+    return stored == (crc >> 15 | crc << 17) + 0xA282EAD8;
+}
+
+static bool record_is_sound(const routines *run, const uint8_t *record, int64_t length) {
+    int64_t payload_bytes;
+    if (length < FRAMING_BYTES)
+        return false;
+    memcpy(&payload_bytes, record, sizeof payload_bytes);
+    return payload_bytes == length - FRAMING_BYTES && checksum_holds(run, record, 8) &&
+           checksum_holds(run, record + HEADER_BYTES, payload_bytes);
+}
+
+int64_t sk_check_records(int code_path, const uint8_t *data, int64_t size, const int64_t *offsets,
+                         const int64_t *lengths, int64_t count) {
+    for (int64_t n = 0; n < count; n++)
+        if (offsets[n] < 0 || offsets[n] > size || lengths[n] > size - offsets[n] ||
+            !record_is_sound(routines_for(code_path), data + offsets[n], lengths[n]))
+            return n;
+    return count;
+}
+
+static bool read_exactly(int file, uint8_t *to, int64_t length, int64_t offset) {
+    for (int64_t done = 0; done < length;) {
+        ssize_t count = pread(file, to + done, (size_t)(length - done), offset + done);
+        if (count == 0 || (count < 0 && errno != EINTR))
+            return false;
+        done += larger(count, 0);
+    }
+    return true;
+}
+
+// A file is read and not mapped, since a mapped one that is cut short would kill the process.
+static sk_status read_from(int file, const sk_image *image, buffer *memory) {
+    struct stat status;
+    if (fstat(file, &status) || status.st_ino != image->inode || image->offset < 0 ||
+        image->length > status.st_size - image->offset)
+        return SK_BAD_RECORD;
+    if (!reserve(memory, (size_t)image->length))
+        return SK_NO_MEMORY;
+    return read_exactly(file, memory->memory, image->length, image->offset) ? SK_OK : SK_BAD_RECORD;
+}
+
+sk_status read_record(const routines *run, const sk_image *image, buffer *memory,
+                      const uint8_t **data) {
+    if (!image->path || image->length < FRAMING_BYTES ||
+        image->image_bytes > image->length - FRAMING_BYTES)
+        return SK_BAD_RECORD;
+    int file = open(image->path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return SK_BAD_RECORD;
+    sk_status status = read_from(file, image, memory);
+    close(file);
+    if (status != SK_OK)
+        return status;
+    const uint8_t *record = memory->memory;
+    *data = record + image->length - FOOTER_BYTES - image->image_bytes;
+    return record_is_sound(run, record, image->length) ? SK_OK : SK_BAD_RECORD;
+}
+
+#if defined(POSIX_FADV_WILLNEED) && defined(RWF_NOWAIT)
+enum { ADVICE_BYTES = 128 << 10 }; // Linux cuts longer advice down to the device's read-ahead size
+
+static bool is_in_memory(int file, int64_t offset) {
+    uint8_t byte;
+    return preadv2(file, &(struct iovec){&byte, 1}, 1, offset, RWF_NOWAIT) == 1;
+}
+
+static void read_ahead(const char *path, int64_t start, int64_t end) {
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return;
+    if (!is_in_memory(file, start) || !is_in_memory(file, end - 1))
+        for (int64_t at = start; at < end; at += ADVICE_BYTES)
+            posix_fadvise(file, at, smaller(ADVICE_BYTES, end - at), POSIX_FADV_WILLNEED);
+    close(file);
+}
+#else
+static void read_ahead(const char *path, int64_t start, int64_t end) {
+    (void)path, (void)start, (void)end;
+}
+#endif
+
+void sk_read_ahead(const char *const *paths, const int64_t *starts, const int64_t *lengths,
+                   int64_t count) {
+    for (int64_t n = 0; n < count; n++)
+        read_ahead(paths[n], starts[n], starts[n] + lengths[n]);
+}

@@ -1,0 +1,64 @@
+"""Whole images through the kernel, each into an array of its own."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.kernel.binding import CROP, IMAGE, Encoding, Filter, Status, address_of, render
+
+Pixels = NDArray[np.uint8]  # [height, width, channels]
+Size = tuple[int, int]  # height, width
+
+
+class Request(NamedTuple):
+    """An image of `size`, to be decoded at 1/`shrink` of that and then resized to `new_size`."""
+
+    data: bytes | Pixels
+    size: Size
+    new_size: Size
+    shrink: int = 1
+
+
+def decode_jpegs(requests: Sequence[Request], channels: int, filter: Filter) -> list[Pixels | None]:
+    """None for each file that is not a plainly sound baseline JPEG."""
+    return _draw(requests, Encoding.JPEG, channels, filter)
+
+
+def resize(pixels: Pixels, size: Size) -> Pixels:
+    """Resample with a Lanczos filter."""
+    return resize_shrunk(pixels, (pixels.shape[0], pixels.shape[1]), size, 1)
+
+
+def resize_shrunk(pixels: Pixels, size: Size, new_size: Size, shrink: int) -> Pixels:
+    """The same for the pixels of an image of `size` that was decoded at 1/`shrink` of that."""
+    if size == new_size:
+        return pixels
+    request = Request(np.ascontiguousarray(pixels, np.uint8), size, new_size, shrink)
+    (resized,) = _draw([request], Encoding.PIXELS, pixels.shape[2], Filter.LANCZOS)
+    if resized is None:
+        raise ValueError(f"Pixels of shape {pixels.shape} cannot be resized to {new_size}.")
+    return resized
+
+
+def _draw(
+    requests: Sequence[Request], encoding: Encoding, channels: int, filter: Filter
+) -> list[Pixels | None]:
+    if not requests:
+        return []
+    outputs = [np.empty((*request.new_size, channels), np.uint8) for request in requests]
+    images, crops = np.zeros(len(requests), IMAGE), np.zeros(len(requests), CROP)
+    data, sizes, new_sizes, shrinks = zip(*requests, strict=True)
+    images["data"] = [address_of(one) for one in data]
+    images["image_bytes"] = [memoryview(one).nbytes for one in data]
+    images["encoding"], images["shrink"] = encoding, shrinks
+    for axis, side in enumerate(("height", "width")):
+        images[side] = crops[side] = [size[axis] for size in sizes]
+        crops[f"target_{side}"] = crops[f"output_{side}"] = [size[axis] for size in new_sizes]
+    crops["output"] = [address_of(output) for output in outputs]
+    render(images, crops, channels=channels, filter=filter, strict=True)
+    statuses = images["status"].tolist()
+    return [
+        out if status == Status.OK else None for out, status in zip(outputs, statuses, strict=True)
+    ]
