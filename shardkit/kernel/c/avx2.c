@@ -123,6 +123,12 @@ HELPER void transpose(vector rows[8]) {
     }
 }
 
+HELPER void store_rows(uint8_t *samples, int64_t stride, int side, __m128i two_rows) {
+    __m128i lower = _mm_unpackhi_epi64(two_rows, two_rows);
+    memcpy(samples, &two_rows, (size_t)side);
+    memcpy(samples + stride, &lower, (size_t)side);
+}
+
 HELPER void inverse_dct_to(const block *blocks, int count, const int16_t quantizers[64], int side,
                            int64_t stride) {
     for (int index = 0; index < count; index += 2) {
@@ -140,12 +146,10 @@ HELPER void inverse_dct_to(const block *blocks, int count, const int16_t quantiz
         UNROLLED
         for (int row = 0; row < side; row += 2) {
             vector packed = _mm256_packs_epi16(rows[row], rows[row + 1]);
-            uint8_t bytes[32];
-            _mm256_storeu_si256((void *)bytes, _mm256_xor_si256(packed, _mm256_set1_epi8(-128)));
-            UNROLLED
-            for (int n = 0; n < 4; n++)
-                memcpy((n < 2 ? first : second).samples + (row + n % 2) * stride, bytes + 8 * n,
-                       (size_t)side);
+            packed = _mm256_xor_si256(packed, _mm256_set1_epi8(-128));
+            store_rows(first.samples + row * stride, stride, side, _mm256_castsi256_si128(packed));
+            store_rows(second.samples + row * stride, stride, side,
+                       _mm256_extracti128_si256(packed, 1));
         }
     }
 }
@@ -235,6 +239,9 @@ HELPER void write_rgb_from(const int16_t *const given[3], bool ycbcr, int64_t wi
         for (int n = 0; n < 3; n++)
             parts[n] = gather_bytes(channels, from_channel[n]);
         vector *out = (void *)(pixels + 3 * x);
+        // A batch is far larger than the caches. A prefetch cannot fault, wherever it points.
+        for (uintptr_t ahead = 2048; ahead < 2048 + 96; ahead += 64)
+            __builtin_prefetch((const void *)((uintptr_t)out + ahead));
         _mm256_storeu_si256(out, _mm256_permute2x128_si256(parts[0], parts[1], 0x20));
         _mm256_storeu_si256(out + 1, _mm256_permute2x128_si256(parts[2], parts[0], 0x30));
         _mm256_storeu_si256(out + 2, _mm256_permute2x128_si256(parts[1], parts[2], 0x31));
@@ -256,8 +263,14 @@ static VECTOR void write_rgb(const int16_t *const lines[3], bool ycbcr, int64_t 
 enum { ROW_SHIFT = WEIGHT_BITS - BETWEEN_BITS, BAND_ROWS = 64 };
 enum { ROW_OFFSET = (1 << (ROW_SHIFT - 1)) - (128 << WEIGHT_BITS) };
 
-// Four outputs take a pair of taps each from one load of 16 bytes. Four such quads make 16 outputs,
-// in two vectors that hold quads 0 and 2, and 1 and 3, which is the order that packing undoes.
+HELPER vector plus_pair(vector sum, vector bytes, vector shuffle, const uint32_t weights[8]) {
+    return _mm256_add_epi32(sum,
+                            _mm256_madd_epi16(_mm256_shuffle_epi8(bytes, shuffle), load(weights)));
+}
+
+// Four outputs take two pairs of taps each from one load of 16 bytes. Four such quads make 16
+// outputs, in two vectors that hold quads 0 and 2, and 1 and 3, which is the order that packing
+// undoes.
 HELPER void filter_narrow(const uint8_t *samples, int64_t stride, int64_t rows,
                           const filter *columns, int64_t pairs, int16_t *out) {
     const int64_t outputs = columns->outputs;
@@ -276,23 +289,25 @@ HELPER void filter_narrow(const uint8_t *samples, int64_t stride, int64_t rows,
                            columns->weights + 2 * ((x + 4 * quad + n) * pairs + pair), 4);
             }
         }
-        const vector shuffles[2] = {load(picks[0]), load(picks[1])};
-        for (int64_t row = 0; row < rows; row++) {
+        const vector two_on = _mm256_set1_epi16(2);
+        const vector shuffles[2][2] = {{load(picks[0]), _mm256_add_epi16(load(picks[0]), two_on)},
+                                       {load(picks[1]), _mm256_add_epi16(load(picks[1]), two_on)}};
+        const uint8_t *row = samples;
+        for (int16_t *to = out + x; to < out + rows * outputs; to += outputs, row += stride) {
             vector sums[2];
             UNROLLED
             for (int n = 0; n < 2; n++) {
-                sums[n] = _mm256_set1_epi32(ROW_OFFSET);
-                for (int64_t pair = 0; pair < pairs; pair++) {
-                    const uint8_t *at = samples + row * stride + 2 * pair;
-                    vector taps = _mm256_shuffle_epi8(
-                        load_halves(at + starts[n], at + starts[n + 2]), shuffles[n]);
-                    sums[n] =
-                        _mm256_add_epi32(sums[n], _mm256_madd_epi16(taps, load(weights[pair][n])));
+                vector sum = _mm256_set1_epi32(ROW_OFFSET);
+                for (int64_t pair = 0; pair < pairs; pair += 2) {
+                    vector bytes =
+                        load_halves(row + starts[n] + 2 * pair, row + starts[n + 2] + 2 * pair);
+                    sum = plus_pair(sum, bytes, shuffles[n][0], weights[pair][n]);
+                    if (pair + 1 < pairs)
+                        sum = plus_pair(sum, bytes, shuffles[n][1], weights[pair + 1][n]);
                 }
-                sums[n] = _mm256_srai_epi32(sums[n], ROW_SHIFT);
+                sums[n] = _mm256_srai_epi32(sum, ROW_SHIFT);
             }
-            _mm256_storeu_si256((void *)(out + row * outputs + x),
-                                _mm256_packs_epi32(sums[0], sums[1]));
+            _mm256_storeu_si256((void *)to, _mm256_packs_epi32(sums[0], sums[1]));
         }
     }
 }
@@ -331,6 +346,10 @@ static VECTOR void filter_rows(const uint8_t *samples, int64_t stride, int64_t r
             filter_narrow(from, stride, band, columns, 1, to);
         else if (columns->taps == 4)
             filter_narrow(from, stride, band, columns, 2, to);
+        else if (columns->taps == 8)
+            filter_narrow(from, stride, band, columns, 4, to);
+        else if (columns->taps == 10)
+            filter_narrow(from, stride, band, columns, 5, to);
         else
             filter_narrow(from, stride, band, columns, columns->taps / 2, to);
     }
@@ -377,6 +396,12 @@ static VECTOR void blend_rows(const int16_t *rows, int64_t width, const int16_t 
         blend_short(rows, width, weights, 2, line);
     else if (taps == 4)
         blend_short(rows, width, weights, 4, line);
+    else if (taps == 8)
+        blend_short(rows, width, weights, 8, line);
+    else if (taps == 10)
+        blend_short(rows, width, weights, 10, line);
+    else if (taps <= MOST_SHORT_TAPS)
+        blend_short(rows, width, weights, (int)taps, line);
     else
         blend_long(rows, width, weights, taps, line);
 }

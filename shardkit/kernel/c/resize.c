@@ -95,7 +95,7 @@ static bool make_filter(filter *made, buffer *memory, const axis *along, int kin
     kernel.table_scale = ((int64_t)1 << (TABLE_BITS + 40)) / (stretch >> 16);
     kernel.taps = smaller(divide_up(2 * kernel.reach, ONE), along->inputs);
 
-    made->wide = horizontal && along->spacing > 9 * ONE / 2;
+    made->wide = horizontal && along->spacing > 7 * ONE / 2;
     made->taps = round_up(kernel.taps, made->wide ? WIDE_TAPS : 2);
     made->outputs = horizontal ? round_up(along->outputs, LINE_MULTIPLE) : along->outputs;
     int64_t unit = !horizontal && made->taps <= MOST_SHORT_TAPS ? 1 << SHORT_WEIGHT_BITS : UNIT;

@@ -14,11 +14,11 @@ enum { WEIGHT_BITS = 14, BETWEEN_BITS = 8, LINE_BITS = 5 };
 enum {
     LINE_MULTIPLE = 16, // lines of samples, and horizontal filters, are padded to this many outputs
     WIDE_TAPS = 16,     // a wide filter's taps are padded to a multiple of this
-    MOST_NARROW_TAPS = 32,
+    MOST_NARROW_TAPS = 22,
 };
 
 // Down the rows, a filter of this few taps rounds each product, so that 16 bits hold the sum.
-enum { MOST_SHORT_TAPS = 4, SHORT_WEIGHT_BITS = 15 + LINE_BITS - BETWEEN_BITS };
+enum { MOST_SHORT_TAPS = 12, SHORT_WEIGHT_BITS = 15 + LINE_BITS - BETWEEN_BITS };
 
 // Output `i` is the sum over `t` of `weights[i * taps + t]` times input `firsts[i] + t`.
 typedef struct {
@@ -26,7 +26,7 @@ typedef struct {
     int16_t *weights;
     int64_t outputs;
     int64_t taps; // an even number
-    bool wide;    // else any four neighbouring outputs begin within 15 inputs
+    bool wide;    // else any four neighbouring outputs begin within 12 inputs
 } filter;
 
 // A block's coefficients, in rows, and where its samples go.
