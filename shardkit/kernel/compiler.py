@@ -37,12 +37,17 @@ def this_platform() -> str:
     return f"{sys.platform}-{platform.machine()}"
 
 
-def library_name(target: str) -> str:
-    """It holds a hash of the sources, so that a library of other sources is never found."""
+def source_digest() -> str:
+    """A hash of the sources and of the flags that they are compiled with."""
     digest = hashlib.sha256(repr(FLAGS).encode())
     for path in sorted(SOURCES.glob("[!.]*.[ch]")):
         digest.update(path.name.encode() + path.read_bytes())
-    return LIBRARY_PATTERN.replace("*", f"{target}-{digest.hexdigest()[:16]}")
+    return digest.hexdigest()[:16]
+
+
+def library_name(target: str) -> str:
+    """It holds `source_digest`, so that a library of other sources is never found."""
+    return LIBRARY_PATTERN.replace("*", f"{target}-{source_digest()}")
 
 
 def has_system_compiler() -> bool:
@@ -58,11 +63,7 @@ def compile_library(folder: Path, target: str, *, flags: Sequence[str] = ()) -> 
     """Build the library for a platform into a folder, where it appears whole or not at all."""
     compilers = _system_compilers() if target == this_platform() else []
     if importlib.util.find_spec("ziglang"):
-        # Left to itself, Zig would use every instruction that this CPU has.
-        triple = _ZIG_TARGETS.get(target, "native")
-        compilers.append(
-            [sys.executable, "-m", "ziglang", "cc", "-target", triple, "-mcpu=baseline"]
-        )
+        compilers.append(_zig(target))
     library, failures = folder / library_name(target), []
     sources = sorted(map(str, SOURCES.glob("[!.]*.c")))
     folder.mkdir(parents=True, exist_ok=True)
@@ -87,6 +88,18 @@ def delete_others(library: Path) -> None:
 def _system_compilers() -> list[Command]:
     commands = [shlex.split(os.environ.get("CC", "")), ["cc"], ["gcc"], ["clang"]]
     return [command for command in commands if command and shutil.which(command[0])]
+
+
+def _zig(target: str) -> Command:
+    # Left to itself, Zig would use every instruction that this CPU has. Its baseline turns CRC32
+    # off even in functions that ask for SSE 4.2; allowed, it appears only where the C names it.
+    cpu = "baseline+crc32" if target.endswith("x86_64") else "baseline"
+    triple = _ZIG_TARGETS.get(target, "native")
+    # Building Zig's runtime library would take most of the time, and the kernel calls none of it.
+    options = ["-target", triple, f"-mcpu={cpu}", "-g0", "-rtlib=none"]
+    if target.startswith("linux"):
+        options.append("-Wl,-z,defs")  # if it ever does, fail here and not on a worker
+    return [sys.executable, "-m", "ziglang", "cc", *options]
 
 
 def _run(command: Command, scratch: str) -> str | None:
