@@ -1,6 +1,7 @@
 """Packaging. `pipelines/` and `loaders/` install under `shardkit`, to avoid name clashes."""
 
 import runpy
+import shutil
 from pathlib import Path
 
 from setuptools import Distribution, setup
@@ -29,6 +30,8 @@ class BuildWithKernel(build_py):
     """Compiles the kernel beside its sources: in the checkout, for an editable install."""
 
     def run(self) -> None:
+        # A C file left from an earlier build would be installed, and change the sources' hash.
+        shutil.rmtree(Path(self.build_lib, "shardkit/kernel/c"), ignore_errors=True)
         super().run()
         folder = Path(ROOT if self.editable_mode else self.build_lib, "shardkit/kernel")
         COMPILER["delete_others"](COMPILER["compile_library"](folder, COMPILER["this_platform"]()))

@@ -1,46 +1,33 @@
-"""Installs into clean environments, from the packages that `make test` left in uv's cache."""
+"""Each form of install works in a clean environment, where it then needs no C compiler."""
 
-import os
-import shutil
-import subprocess
 import sys
-from pathlib import Path
+import sysconfig
+import tarfile
+import zipfile
 
 import pytest
 
 from shardkit import open_dataset
-from tests.support.datasets import class_folders
+from shardkit.pipelines import Folder, Settings, build
+from tests.project.installing import ROOT, copy_checkout, install, quick_compiler, run
+from tests.support.datasets import class_folders, encoded, picture, snapshot, write_files
 
-ROOT = Path(__file__).parents[2]
-UV = Path(sys.executable).with_name("uv")
 # What docs/loaders.md tells users to add, and what it expects their image to have.
-LOADER_PACKAGES = ["simplejpeg", "crc32c", "msgspec"]
-IMAGE_PACKAGES = ["numpy", "pyarrow", "protobuf", "opencv-python-headless"]
-
-
-def run(*command, cwd):
-    environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | {"UV_OFFLINE": "1"}
-    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def install(folder, *requirements):
-    run(UV, "venv", "--python", sys.executable, "clean", cwd=folder)
-    lock = ROOT / "requirements.lock"
-    run(UV, "pip", "install", "--python", "clean", "--constraint", lock, *requirements, cwd=folder)
-    return folder / "clean/bin"
+LOADER_PACKAGES = ["msgspec"]
+IMAGE_PACKAGES = ["numpy", "pyarrow", "protobuf"]
+COMMAND_PACKAGES = ["click", "rich"]
+COUNT_RECORDS = """
+import sys
+from shardkit.loaders import NumpyLoader
+loader = NumpyLoader(*sys.argv[1:], global_batch_size=8, image_size=32, training=False)
+print(sum(batch["mask"].sum() for batch in loader))
+"""
 
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     """The working tree, committed to a repository of its own."""
-    folder = tmp_path_factory.mktemp("repository")
-    ignore = shutil.ignore_patterns("__pycache__")
-    for name in ("shardkit", "pipelines", "loaders"):
-        shutil.copytree(ROOT / name, folder / name, symlinks=True, ignore=ignore)
-    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, folder)
+    folder = copy_checkout(tmp_path_factory.mktemp("repository"))
     identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
     for command in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "-m", "All"]):
         run("git", *command, cwd=folder)
@@ -53,25 +40,88 @@ def wheel(repository):
     return next(repository.glob("dist/*.whl"))
 
 
-@pytest.mark.parametrize("form", ["wheel", "git"])
-def test_the_base_install_runs_a_build_outside_the_checkout(form, repository, wheel, tmp_path):
-    programs = install(tmp_path, wheel if form == "wheel" else f"git+{repository.as_uri()}")
-    class_folders(tmp_path / "images", {"a": 5, "b": 4})
-    run(programs / "shardkit", "build", "folder", "--source", "images", cwd=tmp_path)
+@pytest.fixture(scope="module")
+def sdist(wheel):
+    return next(wheel.parent.glob("*.tar.gz"))
+
+
+def names_in(wheel, *suffixes):
+    with zipfile.ZipFile(wheel) as archive:
+        return sorted(name for name in archive.namelist() if name.endswith(suffixes))
+
+
+def test_the_wheel_suits_any_python_on_one_platform_and_holds_one_library(wheel, sdist):
+    assert wheel.name.endswith(f"-py3-none-{sysconfig.get_platform().replace('-', '_')}.whl")
+    (library,) = names_in(wheel, ".so")
+    assert library.startswith("shardkit/kernel/libshardkit-")
+    with tarfile.open(sdist) as archive:
+        assert not [name for name in archive.getnames() if name.endswith(".so")]
+
+
+def test_a_second_wheel_from_one_checkout_holds_nothing_of_the_first(tmp_path):
+    checkout = copy_checkout(tmp_path / "checkout")
+    command = [sys.executable, "-m", "build", "--no-isolation", "--wheel"]
+    removed = write_files(checkout, {"shardkit/kernel/c/gone.h": ""}) / "shardkit/kernel/c/gone.h"
+    run(*command, cwd=checkout, CC=quick_compiler(tmp_path))
+    removed.unlink()
+    run(*command, cwd=checkout, CC=quick_compiler(tmp_path))
+    (wheel,) = checkout.glob("dist/*.whl")
+    sources = sorted(str(p.relative_to(checkout)) for p in checkout.glob("shardkit/kernel/c/*"))
+    assert names_in(wheel, ".c", ".h") == sources
+    assert len(names_in(wheel, ".so")) == 1
+
+
+@pytest.mark.parametrize("form", ["wheel", "sdist", "git", "folder, with no compiler at all"])
+def test_the_base_install_runs_a_build_outside_the_checkout(
+    form, repository, wheel, sdist, tmp_path
+):
+    forms = {"wheel": wheel, "sdist": sdist, "git": f"git+{repository.as_uri()}"}
+    requirement = forms.get(form) or copy_checkout(tmp_path / "checkout")
+    programs = install(tmp_path, requirement, compiler=form in ("sdist", "git"))
+    images = class_folders(tmp_path / "images", {"a": 5, "b": 4})
+    command = ["build", "folder", "--source", "images", "--short-side", "20"]
+    run(programs / "shardkit", *command, cwd=tmp_path, compiler=False)
     assert len(open_dataset(tmp_path / "shards/folder").splits["train"]) == 9
     assert (tmp_path / "shards/folder/report.html").exists()
+    expected = build(Folder(images), tmp_path / "expected", Settings(short_side=20)).output
+    assert snapshot(tmp_path / "shards/folder") == snapshot(expected)
     installed = {path.name for path in tmp_path.glob("clean/lib/*/site-packages/*")}
     assert "shardkit" in installed
-    assert not installed & {"loaders", "pipelines", "tests", "tensorflow", "torch"}
+    assert not installed & {"loaders", "pipelines", "tests", "tensorflow", "torch", "ziglang"}
+
+
+@pytest.mark.parametrize(
+    ("page", "folder"),
+    [("loaders.md", "."), ("recipes.md", "./shardkit")],
+    ids=["loaders", "recipes"],
+)
+def test_the_docs_give_the_install_without_dependencies_that_is_tested(page, folder):
+    documented = f"pip install --no-deps {folder} {' '.join(LOADER_PACKAGES)}"
+    assert documented in (ROOT / "docs" / page).read_text().splitlines()
 
 
 def test_loaders_run_from_an_install_without_dependencies(wheel, built, tmp_path):
-    documented = f"pip install --no-deps . {' '.join(LOADER_PACKAGES)}"
-    assert documented in (ROOT / "docs/loaders.md").read_text()
-    programs = install(tmp_path, "--no-deps", wheel, *LOADER_PACKAGES, *IMAGE_PACKAGES)
-    script = f"""
-from shardkit.loaders import NumpyLoader
-loader = NumpyLoader({built!r}, "validation", global_batch_size=8, image_size=32, training=False)
-print(sum(batch["mask"].sum() for batch in loader))
-"""
-    assert run(programs / "python", "-c", script, cwd=tmp_path) == "37\n"
+    python = install(tmp_path, "--no-deps", wheel, *LOADER_PACKAGES, *IMAGE_PACKAGES) / "python"
+    arguments = ["-c", COUNT_RECORDS, built, "validation"]
+    assert run(python, *arguments, cwd=tmp_path, compiler=False) == "37\n"
+
+
+def test_loaders_need_only_pillow_more_for_unusual_images(wheel, tmp_path):
+    packages = [*LOADER_PACKAGES, *IMAGE_PACKAGES, "pillow"]
+    python = install(tmp_path, "--no-deps", wheel, *packages) / "python"
+    files = {f"a/{n}.jpg": encoded(picture(n), progressive=True) for n in range(3)}
+    source = Folder(write_files(tmp_path / "images", files))
+    for encoding in ("jpeg", "png"):
+        output = build(source, tmp_path / encoding, Settings(encoding=encoding)).output
+        arguments = ["-c", COUNT_RECORDS, output, "train"]
+        assert run(python, *arguments, cwd=tmp_path, compiler=False) == "3\n"
+    copied = {bytes(record.encoded) for record in open_dataset(tmp_path / "jpeg").splits["train"]}
+    assert copied == set(files.values())  # so the loader did meet progressive files
+
+
+def test_doctor_runs_from_an_install_without_dependencies(wheel, built, tmp_path):
+    install(tmp_path, *COMMAND_PACKAGES)
+    packages = [*LOADER_PACKAGES, *IMAGE_PACKAGES]
+    programs = install(tmp_path, "--no-deps", wheel, *packages)
+    command = [programs / "shardkit", "doctor", built, "--seconds=1", "--image-size=32"]
+    assert "Image kernel: " in run(*command, cwd=tmp_path, compiler=False)
