@@ -13,7 +13,7 @@ from shardkit import __version__, storage
 from shardkit.cpus import usable_cpus
 from shardkit.errors import MissingDependencyError, ShardkitError, UsageError
 from shardkit.images.convert import codec_versions
-from shardkit.kernel import library
+from shardkit.kernel import compiler, library
 from shardkit.pipelines.runners.base import Runner, muted, plain_failures
 from shardkit.pipelines.runners.beam_flags import parse_beam_flags
 from shardkit.pipelines.runners.following import watch_receipts
@@ -155,6 +155,13 @@ def _check_versions(client: Any) -> None:
                     f"The Dask worker {worker} has {has}, and this machine has {wanted}. Install "
                     f"{name}=={wanted} on every worker."
                 )
+    digest = compiler.source_digest()
+    for worker, found in client.run(compiler.source_digest, on_error="return").items():
+        if found != digest:
+            raise MissingDependencyError(
+                f"The image kernel of the Dask worker {worker} is not this machine's. Install "
+                "shardkit from the same wheel or commit on every worker."
+            )
     for worker, answer in client.run(library.code_path, on_error="return").items():
         if isinstance(answer, Exception):
             raise MissingDependencyError(f"The Dask worker {worker} has no image kernel. {answer}")

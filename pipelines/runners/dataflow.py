@@ -29,7 +29,11 @@ from shardkit.pipelines.runners.dataflow_job import (
 )
 from shardkit.pipelines.runners.following import follow, is_finished
 from shardkit.pipelines.runners.sizing import size_pool
-from shardkit.pipelines.runners.worker_package import worker_requirements, write_wheel
+from shardkit.pipelines.runners.worker_package import (
+    kernel_for_workers,
+    worker_requirements,
+    write_wheel,
+)
 from shardkit.pipelines.sources.base import Source
 from shardkit.pipelines.stored_plan import read_generations
 from shardkit.pipelines.work import Work
@@ -68,6 +72,7 @@ class DataflowRunner(Runner):
         with plain_failures():
             validate(options)
             settled = options.get_all_options()
+        kernel_for_workers()  # it may need a compiler, so fail before anything is listed or staged
         if not dry_run:
             _check_access(settled)
             self._check_no_job_runs(output, settled["dataflow_endpoint"])
@@ -75,7 +80,8 @@ class DataflowRunner(Runner):
     def rehearse(self, work: Work) -> list[str]:
         options, pool = self._sized_options(work, "--dry_run=true", "--no_auth")
         job = _send(work, options).job
-        pins = [line for line in worker_requirements(work.source.extras()) if "==" in line]
+        requirements = worker_requirements(work.source.extras(), _oldest_converter(work))
+        pins = [line for line in requirements if "==" in line]
         return [
             *notes_on_unknown_flags(self.beam_options),
             f"Beam accepts the Dataflow job {job.proto.name}, on {pool}. Nothing was submitted.",
@@ -159,6 +165,10 @@ def _check_access(options: dict[str, Any]) -> None:
         gcs_objects.check_bucket(options["staging_location"])
 
 
+def _oldest_converter(work: Work) -> int:
+    return min(generation.converter for generation in work.generations)
+
+
 def _send(work: Work, options: Any) -> Any:
     """Hand the job, and a wheel of this code, to Beam's Dataflow runner."""
     import apache_beam as beam
@@ -170,7 +180,7 @@ def _send(work: Work, options: Any) -> Any:
     with tempfile.TemporaryDirectory(prefix="shardkit-") as folder, plain_failures():
         setup = options.view_as(SetupOptions)
         # First, so that the user's own packages can depend on it.
-        wheel = write_wheel(Path(folder), work.source.extras())
+        wheel = write_wheel(Path(folder), work.source.extras(), _oldest_converter(work))
         setup.extra_packages = [str(wheel), *(setup.extra_packages or ())]
         job = dataclasses.replace(work.job, threads=_THREADS_A_TASK)
         try:

@@ -8,6 +8,7 @@ because a worker of another kind compiles the kernel from the sources beside it.
 """
 
 import base64
+import contextlib
 import csv
 import functools
 import hashlib
@@ -25,18 +26,22 @@ from packaging.version import Version
 
 from shardkit import __version__
 from shardkit.errors import MissingDependencyError
-from shardkit.images.convert import CODECS
+from shardkit.images.convert import CODECS, CONVERTER
 from shardkit.kernel import compiler, library
 
 # Another version of any of these could change a shard's bytes, or fail to run the job.
 _PINNED = (*map(canonicalize_name, CODECS), "apache-beam", "imagecodecs", "numpy", "pydicom")
+_PYLIBJPEG = ("pylibjpeg", "pylibjpeg-libjpeg", "pylibjpeg-openjpeg", "pylibjpeg-rle")
 _PACKAGES = ("shardkit", "shardkit.pipelines", "shardkit.loaders")
 _SUFFIXES = (".py", ".typed", ".html", ".css", ".jinja", ".c", ".h")
 _WORKER_PLATFORM = "linux-x86_64"
 
 
-def worker_requirements(extras: Collection[str] = ()) -> list[str]:
-    """What a worker installs: the base and these extras, with codecs at this machine's versions."""
+def worker_requirements(extras: Collection[str] = (), converter: int = CONVERTER) -> list[str]:
+    """What a worker installs: the base and these extras, with codecs at this machine's versions.
+
+    `converter` is the oldest that the job's plans name.
+    """
     try:
         declared = importlib.metadata.requires("shardkit") or []
     except importlib.metadata.PackageNotFoundError:
@@ -49,17 +54,20 @@ def worker_requirements(extras: Collection[str] = ()) -> list[str]:
         marker, requirement.marker = requirement.marker, None
         if marker is None or any(marker.evaluate({"extra": extra}) for extra in extras):
             needed.append(_pinned(requirement))
+    if converter == 1 and "dicom" in extras:
+        needed += _installed_pylibjpeg()
     return needed
 
 
-def write_wheel(folder: Path, extras: Collection[str] = ()) -> Path:
+def write_wheel(folder: Path, extras: Collection[str] = (), converter: int = CONVERTER) -> Path:
     """Write the wheel into a folder and return its path."""
     info = f"shardkit-{__version__}.dist-info"
-    requires = "".join(f"Requires-Dist: {line}\n" for line in worker_requirements(extras))
+    requirements = worker_requirements(extras, converter)
+    requires = "".join(f"Requires-Dist: {line}\n" for line in requirements)
     metadata = f"Metadata-Version: 2.1\nName: shardkit\nVersion: {__version__}\n{requires}"
     wheel = "Wheel-Version: 1.0\nGenerator: shardkit\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
     files = {name: path.read_bytes() for name, path in _source_files()}
-    files[f"shardkit/kernel/{compiler.library_name(_WORKER_PLATFORM)}"] = _kernel_for_workers()
+    files[f"shardkit/kernel/{compiler.library_name(_WORKER_PLATFORM)}"] = kernel_for_workers()
     files |= {f"{info}/METADATA": metadata.encode(), f"{info}/WHEEL": wheel.encode()}
     files[f"{info}/RECORD"] = _record(files, f"{info}/RECORD")
 
@@ -70,23 +78,42 @@ def write_wheel(folder: Path, extras: Collection[str] = ()) -> Path:
     return path
 
 
+def kernel_for_workers() -> bytes:
+    """The library for their platform. Raises `MissingDependencyError` if it cannot be compiled."""
+    return _kernel(compiler.this_platform(), compiler.library_name(_WORKER_PLATFORM))
+
+
 @functools.cache
-def _kernel_for_workers() -> bytes:
-    if compiler.this_platform() == _WORKER_PLATFORM and (path := library.load().path).exists():
-        return path.read_bytes()
+def _kernel(launcher_platform: str, name: str) -> bytes:
+    if launcher_platform == _WORKER_PLATFORM:
+        path = library.load().path
+        if path.name == name and path.exists():  # the C may have been edited since it was loaded
+            return path.read_bytes()
     with tempfile.TemporaryDirectory(prefix="shardkit-") as folder:
         return library.compile_for(_WORKER_PLATFORM, Path(folder)).read_bytes()
+
+
+def _installed_pylibjpeg() -> list[str]:
+    """Converter 1 decodes DICOM with these, and other codecs round lossy data differently."""
+    pins = []
+    for name in _PYLIBJPEG:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            pins.append(_pin(name))
+    return pins
+
+
+def _pin(name: str) -> str:
+    # `public` drops a vendor's "+suffix", which no index would have.
+    return f"{name}=={Version(importlib.metadata.version(name)).public}"
 
 
 def _pinned(requirement: Requirement) -> str:
     if not canonicalize_name(requirement.name).startswith(_PINNED):
         return str(requirement)
     try:
-        # `public` drops a vendor's "+suffix", which no index would have.
-        version = Version(importlib.metadata.version(requirement.name)).public
+        return _pin(requirement.name)
     except importlib.metadata.PackageNotFoundError:  # such as another flavour of OpenCV
         return str(requirement)
-    return f"{requirement.name}=={version}"
 
 
 def _source_files() -> list[tuple[str, Path]]:
@@ -97,8 +124,9 @@ def _source_files() -> list[tuple[str, Path]]:
         assert spec is not None
         folder = Path(str(spec.origin)).parent
         for path in folder.rglob("*"):
-            if path.suffix in _SUFFIXES and not path.name.startswith("."):
-                found[f"{package.replace('.', '/')}/{path.relative_to(folder).as_posix()}"] = path
+            parts = path.relative_to(folder).parts
+            if path.suffix in _SUFFIXES and not any(part.startswith(".") for part in parts):
+                found["/".join((*package.split("."), *parts))] = path
     return sorted(found.items())
 
 

@@ -3,13 +3,15 @@
 import os
 import signal
 import socket
+import sys
 
 import pytest
 from click.testing import CliRunner
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
 
 from shardkit import MissingDependencyError, ShardkitError, TooManyRejectsError, UsageError
 from shardkit.cli import main
+from shardkit.kernel import compiler, library
 from shardkit.pipelines import DaskRunner, Folder, LocalRunner, Settings, build
 from shardkit.pipelines.runners import dask_cluster
 from tests.support.datasets import class_folders, snapshot, write_files
@@ -74,6 +76,35 @@ def test_a_cluster_with_other_codecs_is_refused(runner, photos, tmp_path, monkey
     monkeypatch.setattr(dask_cluster, "codec_versions", lambda: {"absent-codec": "1.0"})
     with pytest.raises(MissingDependencyError, match="has no absent-codec"):
         build(Folder(photos), tmp_path, runner=runner)
+
+
+def test_a_cluster_with_another_kernel_is_refused(runner, photos, tmp_path, monkeypatch):
+    library.load()
+    monkeypatch.setattr(compiler, "SOURCES", write_files(tmp_path / "c", {"edited.c": ""}))
+    with pytest.raises(MissingDependencyError, match="from the same wheel or commit"):
+        build(Folder(photos), tmp_path / "out", runner=runner)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_worker_that_cannot_compile_its_kernel_is_named(runner, photos, tmp_path):
+    def lose_kernel_and_compilers():
+        from shardkit.kernel import compiler, library
+
+        library._loaded, compiler.this_platform = None, lambda: "linux-riscv64"
+        os.environ.update(PATH=str(tmp_path), CC="")
+        sys.modules["ziglang"] = None
+
+    with Client(runner.scheduler, set_as_default=False) as client:
+        worker = min(client.nthreads())
+        client.run(lose_kernel_and_compilers, workers=[worker])
+        try:
+            with pytest.raises(
+                MissingDependencyError, match=rf"{worker} has no .*install 'ziglang"
+            ):
+                build(Folder(photos), tmp_path / "out", runner=runner)
+        finally:
+            client.restart_workers([worker])
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_path_that_workers_cannot_see_is_refused(runner, tmp_path, monkeypatch):

@@ -2,9 +2,7 @@
 
 import importlib.metadata
 import json
-import os
 import shutil
-import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -15,14 +13,17 @@ from click.testing import CliRunner
 import shardkit
 from shardkit import storage
 from shardkit.cli import main
+from shardkit.kernel import compiler, library
 from shardkit.pipelines import DataflowRunner, Folder, Settings, build, submit, wait
+from shardkit.pipelines.planner import plan_work
 from shardkit.pipelines.runners import following
 from shardkit.pipelines.runners.sizing import size_pool
-from shardkit.pipelines.runners.worker_package import worker_requirements
-from shardkit.pipelines.stored_plan import Task
+from shardkit.pipelines.runners.worker_package import worker_requirements, write_wheel
+from shardkit.pipelines.stored_plan import Task, plan_uri
+from tests.project.installing import install, run
 from tests.support import dataflow_worker
 from tests.support.dataflow import serve_dataflow
-from tests.support.datasets import class_folders, encoded, picture, snapshot
+from tests.support.datasets import class_folders, encoded, picture, snapshot, write_files
 
 ROOT = Path(__file__).parents[2]
 PLACE = ["--project", "my-project", "--region", "us-central1"]
@@ -62,6 +63,13 @@ def cli(bucket, service):
         return CliRunner().invoke(main, command, catch_exceptions=False)
 
     return run
+
+
+@pytest.fixture
+def launch_from(monkeypatch):
+    """Pretend to be on a platform, whose own kernel is loaded already."""
+    library.load()
+    return lambda platform: monkeypatch.setattr(compiler, "this_platform", lambda: platform)
 
 
 def cli_wait(bucket, service, *flags):
@@ -261,9 +269,11 @@ def test_the_graph_does_not_grow_with_rows_or_classes(bucket, service):
     assert abs(many - few) < 100  # compressed pickles of other fingerprints differ a little
 
 
+@pytest.mark.parametrize("launcher", ["linux-x86_64", "darwin-arm64"])
 def test_the_staged_package_runs_the_job_in_a_clean_environment(
-    cli, bucket, gcs, service, photos, tmp_path
+    launcher, launch_from, cli, bucket, gcs, service, photos, tmp_path, monkeypatch
 ):
+    launch_from(launcher)
     paying = gcs.new_bucket(requester_pays=True)
     cli("--detach", "--source", paying.copy_in(photos, "p"), "--billing-project", "payer")
     (job,) = service.jobs
@@ -271,17 +281,9 @@ def test_the_staged_package_runs_the_job_in_a_clean_environment(
     assert staged(job, "extra_packages.txt")[1].decode().split() == [name]
     (tmp_path / name).write_bytes(wheel)
     shutil.copy(dataflow_worker.__file__, tmp_path)
-    unset = ("PYTHONPATH", "VIRTUAL_ENV", "SHARDKIT_BILLING_PROJECT")
-    environment = {key: value for key, value in os.environ.items() if key not in unset}
-    environment["UV_OFFLINE"] = "1"  # installing the test environment has filled uv's cache
-
-    def run(*command):
-        subprocess.run(command, cwd=tmp_path, env=environment, check=True)
-
-    uv, python = Path(sys.executable).with_name("uv"), tmp_path / "worker/bin/python"
-    run(uv, "venv", "--quiet", "--python", sys.executable, "worker")
-    run(uv, "pip", "install", "-q", "-p", python, "-c", ROOT / "requirements.lock", name)
-    run(python, "dataflow_worker.py", options_of(job)["pipelineUrl"])
+    monkeypatch.delenv("SHARDKIT_BILLING_PROJECT")
+    python = install(tmp_path, name, compiler=False) / "python"
+    run(python, "dataflow_worker.py", options_of(job)["pipelineUrl"], cwd=tmp_path, compiler=False)
 
     local = build(Folder(photos), tmp_path / "local", SETTINGS).output
     assert bucket.files("out", ".tfrecord") == snapshot(local) != {}
@@ -290,10 +292,34 @@ def test_the_staged_package_runs_the_job_in_a_clean_environment(
     # An installed wheel, which has no setup.py beside it, ships what the checkout shipped.
     (tmp_path / "again").mkdir()
     repack = "from shardkit.pipelines.runners.worker_package import *; write_wheel(Path('again'))"
-    run(python, "-c", repack)
+    run(python, "-c", repack, cwd=tmp_path, compiler=False)
     assert (tmp_path / "again" / name).read_bytes() == wheel
     with zipfile.ZipFile(tmp_path / name) as archive:
         assert "shardkit/loaders/engine.py" in archive.namelist()
+        (kernel,) = [archive.read(each) for each in archive.namelist() if each.endswith(".so")]
+    assert (kernel == library.load().path.read_bytes()) == (launcher == "linux-x86_64")
+
+
+@pytest.mark.parametrize("launcher", ["darwin-x86_64", "linux-aarch64"])
+def test_another_platform_without_zig_gets_the_install_command_before_any_request(
+    launcher, launch_from, cli, bucket, service, monkeypatch
+):
+    launch_from(launcher)
+    monkeypatch.setitem(sys.modules, "ziglang", None)
+    done = cli("--detach")
+    assert done.exit_code == 1
+    (line,) = done.stderr.splitlines()
+    assert "pip install 'ziglang" in line
+    assert (bucket.counts()["requests"], service.paths) == (0, [])
+
+
+def test_a_launcher_whose_c_was_edited_ships_no_stale_library(tmp_path, monkeypatch):
+    library.load()
+    sources = write_files(tmp_path / "c", {"edited.c": 'const char sk_mark[] = "was edited";'})
+    monkeypatch.setattr(compiler, "SOURCES", sources)
+    with zipfile.ZipFile(write_wheel(tmp_path)) as archive:
+        (kernel,) = [archive.read(each) for each in archive.namelist() if each.endswith(".so")]
+    assert b"was edited" in kernel
 
 
 def test_workers_get_this_machines_codecs_and_only_the_extras_needed():
@@ -314,6 +340,32 @@ def test_the_sources_extras_reach_the_staged_wheel(bucket, service, tmp_path):
     (tmp_path / "staged.zip").write_bytes(staged(service.jobs[0], ".whl")[1])
     (found,) = importlib.metadata.distributions(path=[str(tmp_path / "staged.zip")])
     assert f"pydicom=={importlib.metadata.version('pydicom')}" in found.requires
+
+
+@pytest.mark.parametrize(
+    ("converter", "expected"), [(1, ["pylibjpeg==2.1.0", "pylibjpeg-openjpeg==2.4.1"]), (2, [])]
+)
+def test_workers_get_the_launchers_pylibjpeg_only_to_resume_converter_1(
+    converter, expected, bucket, service, tmp_path, monkeypatch
+):
+    class Scans(Folder):
+        def extras(self):
+            return ["dicom"]
+
+    for name, version in (("pylibjpeg", "2.1.0"), ("pylibjpeg_openjpeg", "2.4.1")):
+        metadata = f"Name: {name}\nVersion: {version}\n"
+        write_files(tmp_path / "site", {f"{name}-{version}.dist-info/METADATA": metadata})
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    source, output = Scans(f"{bucket.uri}/photos"), f"{bucket.uri}/out"
+    plan_work(source, output, None, overwrite=False, append=False).stage()
+    stored = json.loads(storage.read(plan_uri(output, 1))) | {"converter": converter}
+    bucket.put("out/_shardkit/v1/plan.json", json.dumps(stored).encode())
+
+    runner = DataflowRunner(project="my-project", region="us-east1", beam_options=service.flags)
+    submit(source, output, runner=runner)
+    (tmp_path / "staged.zip").write_bytes(staged(service.jobs[0], ".whl")[1])
+    (found,) = importlib.metadata.distributions(path=[str(tmp_path / "staged.zip")])
+    assert [line for line in found.requires if "pylibjpeg" in line] == expected
 
 
 def test_the_dockerfile_starts_from_the_locked_beam():
