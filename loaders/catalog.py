@@ -33,7 +33,7 @@ class Catalog:
         self.height, self.width, self.label = rest
         pa.default_memory_pool().release_unused()
         for start in range(0, len(self.split), _CHECKED_AT_ONCE):
-            self._check([array[start : start + _CHECKED_AT_ONCE] for array in columns], start)
+            self._check([array[start : start + _CHECKED_AT_ONCE + 1] for array in columns], start)
 
     def _check(self, columns: list[NDArray[Any]], start: int) -> None:
         """The kernel gets addresses that are worked out from these, so they must be possible."""
@@ -46,6 +46,9 @@ class Catalog:
         possible &= (length > tfrecord.FRAMING_BYTES) & (image_bytes > 0)
         possible &= image_bytes <= length - tfrecord.FRAMING_BYTES
         possible &= (label >= -1) & (label < self.dataset.manifest.class_count)
+        # Records follow each other without a gap, so an entry cannot point at a neighbour's.
+        step = np.diff(shard)
+        possible[1:] &= (step >= 0) & (offset[1:] == np.where(step, 0, offset[:-1] + length[:-1]))
         if not possible.all():
             raise CorruptShardError(
                 f"The index of {self.split.name!r} in {self.dataset.uri} is damaged: its entry for "

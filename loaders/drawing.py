@@ -45,15 +45,19 @@ class Painter:
         shrink = np.ones_like(indices)
         if self._encoding == "jpeg":
             shrink = shrink_factors((source.height, source.width), (target.height, target.width))
+        # An eighth is each block's plain mean, in which fine stripes alias; and it saves little.
+        decoded_at = np.minimum(shrink, 4)
         images = np.zeros(len(indices), IMAGE)
         for name in ("image_bytes", "offset", "length", "height", "width"):
             images[name] = getattr(catalog, name)[indices]
-        images["encoding"], images["shrink"] = _ENCODINGS[self._encoding], shrink
+        images["encoding"], images["shrink"] = _ENCODINGS[self._encoding], decoded_at
         if self._reader.pictures:
-            images["slot"] = self._reader.pictures.slots(indices, shrink)
+            images["slot"] = self._reader.pictures.slots(indices, decoded_at)
 
         crops = np.zeros(len(indices), CROP)
         top, left, bottom, right = (edge * shrink for edge in source.edges(shrink))
+        bottom = np.minimum(bottom, -(-images["height"] // decoded_at) * decoded_at)
+        right = np.minimum(right, -(-images["width"] // decoded_at) * decoded_at)
         crops["top"], crops["height"] = top, bottom - top
         crops["left"], crops["width"] = left, right - left
         crops["target_top"], crops["target_height"] = target.top, target.height

@@ -117,12 +117,12 @@ def _groups(files: Sequence[_File], settings: Settings) -> Iterator[list[_File]]
 
 def _decode_with_kernel(files: Sequence[_File], settings: Settings) -> dict[int, Pixels | None]:
     """By position in `files`."""
-    batches: dict[Filter, dict[int, Request]] = {Filter.LINEAR: {}, Filter.LANCZOS: {}}
+    batches: dict[Filter, dict[int, Request]] = {Filter.FAST: {}, Filter.LANCZOS: {}}
     for number, file in enumerate(files):
         # With lanes to spare, libjpeg-turbo checks a file sooner. A copy is the same either way.
         if not (file.can_be_copied and len(files) < LANES) and (asked := _request(file, settings)):
             shrinks = asked.shrink > 1 and not file.can_be_copied
-            batches[Filter.LANCZOS if shrinks else Filter.LINEAR][number] = asked
+            batches[Filter.LANCZOS if shrinks else Filter.FAST][number] = asked
     decoded: dict[int, Pixels | None] = {}
     for filter, requests in batches.items():
         results = decode_jpegs(list(requests.values()), settings.channels, filter)

@@ -52,7 +52,7 @@ class Encoding(enum.IntEnum):
 
 
 class Filter(enum.IntEnum):
-    LINEAR = 0
+    FAST = 0
     LANCZOS = 1
 
 
@@ -128,7 +128,7 @@ def render(
     crops: Rows,
     *,
     channels: int,
-    filter: Filter = Filter.LINEAR,
+    filter: Filter = Filter.FAST,
     strict: bool = False,
     cache: PictureCache | None = None,
 ) -> Rendered:

@@ -6,13 +6,17 @@ import subprocess
 import sys
 import tracemalloc
 
+import numpy as np
+import psutil
 import pytest
 
 from shardkit import StorageError, storage
-from shardkit.loaders.jpeg import Jpeg
+from shardkit.kernel.binding import PictureCache, address_of
+from shardkit.loaders import drawing
 from shardkit.loaders.memory_cache import MemoryCache
 from tests.support.datasets import encoded, picture
-from tests.support.loading import assert_same, loader, take
+from tests.support.kernel import draw, jpeg, scene
+from tests.support.loading import Files, assert_same, build_files, loader, take
 
 STEPS = 203 // 16
 
@@ -43,25 +47,43 @@ def test_later_epochs_make_no_requests(built, uncached, bucket, tmp_path, kind):
     assert bucket.counts()["bytes_read"] == batches.dataset.manifest.splits["train"].bytes
 
 
-def test_a_warm_memory_cache_decodes_nothing(built, monkeypatch):
-    with loader(built, cache="memory", training=False) as batches:
+@pytest.mark.parametrize("kind", ["baseline", "progressive", "png"])
+def test_a_warm_memory_cache_decodes_nothing(kind, tmp_path, monkeypatch):
+    files = [encoded(picture(n, (90, 70)), progressive=kind == "progressive") for n in range(20)]
+    uri = build_files(tmp_path, Files(files), encoding="png" if kind == "png" else "jpeg")
+    render = drawing.render
+
+    def without_bytes(images, crops, **options):
+        images["image_bytes"] = 0
+        return render(images, crops, **options)
+
+    with loader(uri, cache="memory", training=False, image_size=24) as batches:
         cold = list(batches)
-        monkeypatch.setattr(Jpeg, "_decode", lambda *_: pytest.fail("Decoded again."))
+        assert_same(cold, list(loader(uri, training=False, image_size=24)))
+        monkeypatch.setattr(drawing, "render", without_bytes)
         assert_same(list(batches), cold)
 
 
 def test_the_memory_cache_keeps_to_its_cap():
-    data = encoded(picture(0))
-    Jpeg(memoryview(data), (48, 64, 3)).region(0, 0, 8, 8, 1)  # this thread's room to decode in
+    data, indices = encoded(picture(0)), np.arange(900)
     tracemalloc.start()
-    cache = MemoryCache(500_000, decoded=True)
-    for index in range(300):
-        cache.keep(index, Jpeg(memoryview(data * 9)[: len(data)], (48, 64, 3))).region(
-            0, 0, 8, 8, 1
-        )
+    cache = MemoryCache(len(indices), 500_000, decoded=True)
+    cache.keep(indices, np.full(900, address_of(data)), np.full(900, len(data)))
     used, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert 400_000 < used < 550_000
+
+
+def test_decoded_images_count_towards_the_cap_and_are_freed_with_the_cache():
+    data, process = jpeg(scene(400, 400)), psutil.Process()
+    decoded_bytes, cache = 400 * 400 * 3 // 2, PictureCache(1, 300_000)
+    for shrink in (1, 2):  # the second does not fit as well, and is drawn all the same
+        assert np.array_equal(draw(data, shrink=shrink, cache=cache), draw(data, shrink=shrink))
+        assert 300_000 - cache.bytes_left.value == pytest.approx(decoded_bytes, rel=0.01)
+    before = process.memory_info().rss
+    for _ in range(400):
+        draw(data, size=(1, 1), cache=PictureCache(1, 300_000))
+    assert process.memory_info().rss - before < 100 * decoded_bytes
 
 
 def test_processes_share_the_disk_cache_even_if_one_is_killed(

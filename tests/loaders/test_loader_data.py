@@ -8,13 +8,13 @@ import shardkit
 from shardkit import UsageError
 from shardkit.loaders import reader
 from tests.support.datasets import encoded, picture
+from tests.support.images import psnr
 from tests.support.loading import (
     Files,
     assert_same,
     build_files,
     column,
     loader,
-    psnr,
     side_by_side,
     take,
 )

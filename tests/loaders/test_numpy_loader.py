@@ -41,14 +41,6 @@ def no_threads_left():
     assert loader_threads() <= before
 
 
-@pytest.fixture(params=["in ranges", "one at a time"])
-def either_way(request, monkeypatch):
-    """Runs a test again with records read as large ones on a local disk are."""
-    if request.param == "one at a time":
-        monkeypatch.setattr(reader, "LARGE_RECORD_BYTES", 0)
-        monkeypatch.setattr(page_cache, "is_on_own_disk", lambda uri: True)
-
-
 def test_batches_have_one_shape_aligned_memory_and_the_labels_of_their_records(built):
     labels = shardkit.open_dataset(built).splits["train"].labels
     for batch in take(loader(built, image_size=(24, 40)), STEPS):
@@ -198,7 +190,7 @@ def test_damage_raises_in_the_loop_and_names_the_shard(
         assert len(list(batches)) == 7 - failed_at
 
 
-def test_a_shard_replaced_during_a_run_is_not_mixed_in(copy):
+def test_a_shard_replaced_during_a_run_is_not_mixed_in(copy, either_way):
     batches, shard = loader(copy, training=False), copy / "train-00002-of-00008.tfrecord"
     list(batches)
     os.replace(shutil.copy(shard, copy / "new"), shard)
@@ -283,6 +275,7 @@ def test_a_loader_needs_few_packages_and_never_holds_up_exit(built):
     script = """
 import sys, threading
 absent = "apache_beam tensorflow torch PIL google.cloud click rich jinja2 cykooz_resizer xxhash"
+absent += " cv2 simplejpeg crc32c"
 sys.modules.update(dict.fromkeys(absent.split()))
 from shardkit import storage
 from shardkit.loaders import NumpyLoader, stream

@@ -1,5 +1,3 @@
-import io
-
 import cv2
 import numpy as np
 import pytest
@@ -8,14 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from shardkit import CorruptDatasetError
+from shardkit import CorruptShardError, open_dataset
+from shardkit.images.converter_1 import encode_jpeg
 from shardkit.images.encode import encode
+from shardkit.images.stored import decode_stored
 from shardkit.loaders.crops import Cropping
-from shardkit.loaders.images import resize_into
-from shardkit.loaders.jpeg import Jpeg, shrink_factors
+from shardkit.loaders.drawing import shrink_factors
 from shardkit.loaders.options import Options
 from tests.support.datasets import encoded, picture
-from tests.support.loading import psnr
+from tests.support.images import psnr
+from tests.support.kernel import code_path, draw
+from tests.support.loading import Files, assert_same, build_files, loader, take
 
 
 def noise(height, width, channels=3):
@@ -43,6 +44,8 @@ def with_thumbnail(pixels):
 
 KINDS = {
     "ours": lambda pixels: encode(pixels, "jpeg", 90),
+    "converter 1": lambda pixels: encode_jpeg(pixels, 90),
+    "converter 1, grey": lambda pixels: encode_jpeg(pixels[..., :1].copy(), 90),
     "ours, grey": lambda pixels: encode(pixels[..., :1].copy(), "jpeg", 90),
     "4:2:0": pillow(restart_marker_rows=1),
     "4:2:2": pillow(restart_marker_rows=1, subsampling=1),
@@ -62,36 +65,31 @@ KINDS = {
 }
 
 
-def stored(data, shape):
-    return Jpeg(memoryview(data), shape)
-
-
+@pytest.mark.filterwarnings("ignore:image_size")
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_shortcut_gives_the_pixels_of_a_whole_decode(kind):
-    random, grey = np.random.default_rng(1), kind.endswith("grey")
-    for height, width in [(1, 1), (1, 70), (70, 1), (16, 16), (17, 33), (203, 150), (160, 320)]:
-        data = KINDS[kind](noise(height, width))
-        image = stored(data, (height, width, 1 if grey else 3))
-        for shrink in (s for s in (1, 2, 4, 8) if s == 1 or min(height, width) >= 8 * s):
-            rows, columns = -(-height // shrink), -(-width // shrink)
-            space = "GRAY" if grey else "RGB"
-            whole = simplejpeg.decode_jpeg(data, space, min_height=rows, min_width=columns)
-            least = 1 if shrink == 1 else 8
-            for _ in range(25):
-                tall, wide = random.integers(least, [rows + 1, columns + 1]).tolist()
-                top, left = random.integers([rows - tall + 1, columns - wide + 1]).tolist()
-                part = image.region(top, left, top + tall, left + wide, shrink)
-                assert np.array_equal(part, whole[top : top + tall, left : left + wide])
-
-
-@pytest.mark.parametrize(("kind", "shape"), [("ours", (48, 80)), ("no markers", (144, 320))])
-def test_a_shortcut_decodes_little_more_than_the_crop(kind, shape, monkeypatch):
-    decoded, decode = [], simplejpeg.decode_jpeg
-    monkeypatch.setattr(
-        simplejpeg, "decode_jpeg", lambda *a, **k: decoded.append(decode(*a, **k)) or decoded[-1]
-    )
-    stored(KINDS[kind](noise(320, 320)), (320, 320, 3)).region(100, 10, 140, 70, 1)
-    assert [pixels.shape[:2] for pixels in decoded] == [shape]
+def test_any_stored_jpeg_gives_the_crops_of_a_whole_decode(kind, tmp_path, either_way):
+    sizes = [(1, 1), (1, 70), (70, 1), (16, 16), (17, 33), (203, 150), (160, 320), (500, 401)]
+    files = [KINDS[kind](np.asarray(picture(n, size[::-1]))) for n, size in enumerate(sizes)]
+    uri = build_files(tmp_path, Files(files), channels=1 if kind.endswith("grey") else 3)
+    split = open_dataset(uri).splits["train"]
+    assert sorted(record.encoded for record in split) == sorted(files)
+    options = {"global_batch_size": 8, "image_size": 24}
+    batches = take(loader(uri, **options), 6)
+    for epoch, batch in enumerate(batches):
+        sides = (split.array(side)[batch["index"]] for side in ("height", "width"))
+        source, _, flips = cropping(**options).place(*sides, epoch=epoch, positions=np.arange(8))
+        for index, image, flip, *edges in zip(
+            batch["index"], batch["image"], flips, *source.edges(), strict=True
+        ):
+            top, left, bottom, right = edges
+            crop = split[index].image[top:bottom, left:right]
+            whole = Image.fromarray(crop if crop.shape[2] == 3 else crop[..., 0])
+            expected = np.asarray(whole.resize((24, 24), Image.Resampling.BICUBIC))
+            if split[index].image.shape[1] > 4:  # narrower, libjpeg does not interpolate colour
+                assert psnr(image, expected[:, :: -1 if flip else 1]) > 29
+    assert_same(take(loader(uri, **options, cache="memory", workers=1), 6), batches)
+    with code_path("portable"):
+        assert_same(take(loader(uri, **options, workers=5), 6), batches)
 
 
 def test_subsampling_that_turbojpeg_refuses_is_decoded_all_the_same():
@@ -100,15 +98,22 @@ def test_subsampling_that_turbojpeg_refuses_is_decoded_all_the_same():
     data[frame + 11], data[frame + 14] = 0x22, 0x21  # the two colour planes now differ in size
     with pytest.raises(ValueError, match="subsampling"):
         simplejpeg.decode_jpeg(data, strict=False)
-    image, reference = stored(bytes(data), (64, 64, 3)), Image.open(io.BytesIO(data))
-    assert psnr(image.region(0, 0, 20, 64, 1), np.asarray(reference)[:20]) > 40
-    assert image.whole(2).shape == (32, 32, 3)
+    pixels = decode_stored(bytes(data), "jpeg", (64, 64, 3), "It")
+    assert psnr(pixels, cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)) > 40
+    assert decode_stored(bytes(data), "jpeg", (64, 64, 3), "It", shrink=2).shape == (32, 32, 3)
 
 
 @pytest.mark.parametrize("data", [b"", b"\xff\xd8\xff", b"not a JPEG", pillow()(noise(9, 9))])
 def test_bytes_that_are_not_the_indexed_jpeg_are_a_plain_error(data):
-    with pytest.raises(CorruptDatasetError, match="does not decode"):
-        stored(data, (20, 20, 3)).whole(1)
+    with pytest.raises(CorruptShardError, match="does not decode"):
+        decode_stored(data, "jpeg", (20, 20, 3), "It")
+
+
+def test_a_flipped_letterbox_is_the_mirror_of_the_whole_row(tmp_path):
+    uri = build_files(tmp_path, Files([pillow()(noise(64, 30))] * 16))  # bars of 8 and 9 pixels
+    (plain,), (batch,) = (take(loader(uri, crop="letterbox", flip=f), 1) for f in (False, True))
+    row = plain["image"][0]
+    assert {image.tobytes() for image in batch["image"]} == {row.tobytes(), row[:, ::-1].tobytes()}
 
 
 @given(st.lists(st.integers(1, 5000), min_size=4, max_size=4))
@@ -121,8 +126,7 @@ def test_the_decoder_never_shrinks_a_crop_below_its_target(sides):
 @pytest.mark.parametrize("size", [(150, 150), (333, 333), (700, 90), (2000, 1000)])
 def test_fine_stripes_shrink_to_grey_instead_of_aliasing(size):
     stripes = np.indices(size).sum(axis=0) % 2 * 255
-    target = np.empty((32, 32, 1), np.uint8)
-    resize_into(target, stripes.astype(np.uint8)[..., None])
+    target = draw(stripes.astype(np.uint8)[..., None], size=(32, 32), channels=1)
     plain = cv2.resize(stripes.astype(np.uint8), (32, 32))
     assert target.std() < plain.std() / 1.8
 

@@ -64,8 +64,3 @@ def assert_same(batches, expected):
 def loader_threads():
     names = {"shardkit-feed", "shardkit-read", "shardkit-decode"}
     return {thread for thread in threading.enumerate() if thread.name in names}
-
-
-def psnr(pixels, reference):
-    error = np.mean((np.asarray(pixels, float) - np.asarray(reference, float)) ** 2)
-    return 10 * np.log10(255**2 / max(error, 1e-9))

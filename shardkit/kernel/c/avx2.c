@@ -344,8 +344,8 @@ static VECTOR void filter_rows(const uint8_t *samples, int64_t stride, int64_t r
             filter_wide(from, columns, to);
         else if (columns->taps == 2)
             filter_narrow(from, stride, band, columns, 1, to);
-        else if (columns->taps == 4)
-            filter_narrow(from, stride, band, columns, 2, to);
+        else if (columns->taps == 6)
+            filter_narrow(from, stride, band, columns, 3, to);
         else if (columns->taps == 8)
             filter_narrow(from, stride, band, columns, 4, to);
         else if (columns->taps == 10)
@@ -394,8 +394,8 @@ static VECTOR void blend_rows(const int16_t *rows, int64_t width, const int16_t 
                               int64_t taps, int16_t *line) {
     if (taps == 2)
         blend_short(rows, width, weights, 2, line);
-    else if (taps == 4)
-        blend_short(rows, width, weights, 4, line);
+    else if (taps == 6)
+        blend_short(rows, width, weights, 6, line);
     else if (taps == 8)
         blend_short(rows, width, weights, 8, line);
     else if (taps == 10)

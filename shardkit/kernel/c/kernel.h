@@ -22,7 +22,8 @@ typedef enum { SK_PORTABLE, SK_AVX2 } sk_code_path;
 // SK_PIXELS is uint8 [height, width, channels], already divided by `shrink` and rounded up.
 typedef enum { SK_JPEG, SK_PIXELS, SK_OTHER } sk_encoding;
 
-typedef enum { SK_LINEAR, SK_LANCZOS } sk_filter;
+// SK_FAST is bilinear where it enlarges, and antialiased bicubic where it shrinks.
+typedef enum { SK_FAST, SK_LANCZOS } sk_filter;
 
 // An image in memory at `data`; or, if that is null, at the end of a TFRecord in a file.
 typedef struct {

@@ -11,7 +11,7 @@ typedef struct {
     int16_t weights[(LANCZOS_LOBES << TABLE_BITS) + 1];
 } shape;
 
-static shape lanczos = {.radius = LANCZOS_LOBES}, hermite = {.radius = 1};
+static shape lanczos = {.radius = LANCZOS_LOBES}, cubic = {.radius = 2};
 
 // sin(πx) / πx, by its power series.
 static double sinc(double x) {
@@ -29,8 +29,9 @@ void initialize_resize(void) {
     for (int index = 0; index < LANCZOS_LOBES << TABLE_BITS; index++) {
         double x = (double)index / (1 << TABLE_BITS);
         lanczos.weights[index] = to_weight(sinc(x) * sinc(x / LANCZOS_LOBES));
-        if (x < 1)
-            hermite.weights[index] = to_weight((2 * x - 3) * x * x + 1);
+        if (x < 2) // Catmull-Rom
+            cubic.weights[index] =
+                to_weight(x < 1 ? (1.5 * x - 2.5) * x * x + 1 : ((2.5 - 0.5 * x) * x - 4) * x + 2);
     }
 }
 
@@ -87,13 +88,12 @@ static void convolve(const axis *along, const window *kernel, int64_t unit, int6
 
 static bool make_filter(filter *made, buffer *memory, const axis *along, int kind, bool horizontal,
                         bool flip) {
-    // Enlarging needs no antialiasing. In shrinking, a triangle of the same reach would blur more.
-    bool linear = kind == SK_LINEAR && along->spacing <= ONE;
+    bool linear = kind == SK_FAST && along->spacing <= ONE;
     int64_t stretch = larger(along->spacing, ONE);
-    window kernel = {.form = kind == SK_LANCZOS ? &lanczos : &hermite};
+    window kernel = {.form = kind == SK_LANCZOS ? &lanczos : &cubic};
     kernel.reach = kernel.form->radius * stretch;
     kernel.table_scale = ((int64_t)1 << (TABLE_BITS + 40)) / (stretch >> 16);
-    kernel.taps = smaller(divide_up(2 * kernel.reach, ONE), along->inputs);
+    kernel.taps = linear ? 2 : smaller(divide_up(2 * kernel.reach, ONE), along->inputs);
 
     made->wide = horizontal && along->spacing > 7 * ONE / 2;
     made->taps = round_up(kernel.taps, made->wide ? WIDE_TAPS : 2);
@@ -153,6 +153,12 @@ static bool resize_rows(resizer *scratch, const routines *run, const picture *im
     return true;
 }
 
+// To whole levels, as libjpeg has it, so that a plain decode is that of other programs.
+static void round_colour(int16_t *lines, int64_t count) {
+    for (int64_t x = 0; x < count; x++)
+        lines[x] = (int16_t)((lines[x] + (1 << (LINE_BITS - 1))) & -(1 << LINE_BITS));
+}
+
 sk_status draw_crop(resizer *scratch, const routines *run, const picture *image,
                     const sk_crop *crop, const sk_options *options) {
     half_resized planes[3];
@@ -178,6 +184,9 @@ sk_status draw_crop(resizer *scratch, const routines *run, const picture *image,
             run->blend_rows(planes[number].between + down->firsts[row] * width, width,
                             down->weights + row * down->taps, down->taps, memory + number * width);
         }
+        if (image->ycbcr && crop->target_height == crop->height &&
+            crop->target_width == crop->width)
+            round_colour(memory + width, 2 * width);
         if (options->channels == 1)
             run->write_grey(lines[0], crop->target_width, corner + row * stride);
         else

@@ -1,0 +1,127 @@
+// Runs the kernel on any bytes, and aborts if it breaks a promise. The sanitizers watch the rest.
+// An input is a few bytes of choices, and then an image.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernel.h"
+
+enum { CHOICE_BYTES = 16, COPIES = 2 };
+
+long inputs_drawn; // without a fault
+
+#define REQUIRE(condition)                                                                         \
+    do                                                                                             \
+        if (!(condition)) {                                                                        \
+            fprintf(stderr, "Not so: %s\n", #condition);                                           \
+            abort();                                                                               \
+        }                                                                                          \
+    while (0)
+
+typedef struct {
+    int64_t status;
+    uint8_t *pixels;
+} result;
+
+static sk_workspace *workspaces[2];
+
+static size_t output_bytes(const sk_crop *crop, const sk_options *options) {
+    return (size_t)(crop->output_height * crop->output_width * options->channels);
+}
+
+// Draws the crop in several lanes at once, into outputs of exactly their size.
+static result draw(int path, sk_options options, sk_image image, sk_crop crop) {
+    sk_image images[COPIES];
+    sk_crop crops[COPIES];
+    size_t bytes = output_bytes(&crop, &options);
+    for (int n = 0; n < COPIES; n++) {
+        images[n] = image;
+        crops[n] = crop;
+        crops[n].output = memset(malloc(bytes), n, bytes);
+    }
+    sk_render(workspaces[path], &options, images, crops, COPIES);
+    for (int n = 1; n < COPIES; n++) {
+        REQUIRE(images[n].status == images[0].status);
+        REQUIRE(images[0].status != SK_OK || !memcmp(crops[n].output, crops[0].output, bytes));
+        free(crops[n].output);
+    }
+    return (result){images[0].status, crops[0].output};
+}
+
+static sk_image choose_image(const uint8_t *choices, const uint8_t *data, int64_t size,
+                             int64_t channels) {
+    sk_image image = {.data = data, .image_bytes = size, .shrink = 1 << (choices[1] & 3)};
+    sk_header header;
+    if (choices[1] % 32 >= 4 && sk_read_header(data, size, &header)) {
+        image.height = header.height;
+        image.width = header.width;
+    } else if (choices[1] & 32) {
+        image.encoding = SK_PIXELS;
+        int64_t columns = 1 + choices[2] * (choices[3] % 16), rows = size / channels / columns;
+        image.width = columns * image.shrink - choices[3] % image.shrink;
+        image.height = rows * image.shrink - choices[2] % image.shrink;
+        image.data += size - (image.image_bytes = rows * columns * channels);
+    } else {
+        image.height = choices[2];
+        image.width = choices[3];
+    }
+    return image;
+}
+
+// Mostly within the image, and sometimes just beyond it.
+static void choose_span(const uint8_t *choices, int64_t side, int64_t *start, int64_t *length) {
+    *start = side * choices[0] / 255;
+    *length = 1 + (side - *start + 1) * choices[1] / 255;
+}
+
+static sk_crop choose_crop(const uint8_t *choices, const sk_image *image) {
+    sk_crop crop = {.target_top = choices[10] & 1, .target_left = choices[10] >> 1 & 3};
+    choose_span(choices + 4, image->height, &crop.top, &crop.height);
+    choose_span(choices + 6, image->width, &crop.left, &crop.width);
+    crop.target_height = 1 + choices[8] % 40;
+    crop.target_width = 1 + choices[9] % 80;
+    crop.output_height = crop.target_top + crop.target_height;
+    crop.output_width = crop.target_left + crop.target_width + (choices[10] >> 3 & 1);
+    crop.flip = choices[10] >> 4 & 1;
+    return crop;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *choices, size_t input_bytes) {
+    if (!workspaces[0]) {
+        workspaces[1] = sk_new_workspace(sk_initialize());
+        workspaces[0] = sk_new_workspace(SK_PORTABLE);
+    }
+    if (input_bytes < CHOICE_BYTES)
+        return 0;
+    const uint8_t *data = choices + CHOICE_BYTES;
+    int64_t size = (int64_t)input_bytes - CHOICE_BYTES, cache_bytes = 1 << 24;
+    int64_t offset = (int8_t)choices[11], length = size - (int8_t)choices[12];
+    REQUIRE(sk_crc32c(SK_PORTABLE, 1, data, size) == sk_crc32c(SK_AVX2, 1, data, size));
+    sk_check_records(SK_AVX2, data, size, &offset, &length, 1);
+
+    sk_options options = {.channels = choices[0] & 1 ? 1 : 3,
+                          .filter = choices[0] >> 1 & 1,
+                          .crops_per_image = 1,
+                          .strict = choices[0] >> 2 & 1,
+                          .cache_bytes = &cache_bytes};
+    sk_image image = choose_image(choices, data, size, options.channels);
+    sk_crop crop = choose_crop(choices, &image);
+    result part = draw(1, options, image, crop), other;
+    if (choices[0] & 8) {
+        other = draw(0, options, image, crop);
+        REQUIRE(other.status == part.status);
+    } else { // all of it, by way of the cache
+        void *slot = NULL;
+        image.slot = &slot;
+        other = draw(1, options, image, crop);
+        REQUIRE(other.status != SK_OK || part.status == SK_OK);
+        REQUIRE((slot != NULL) == (cache_bytes < 1 << 24));
+        sk_free_slots(&slot, 1);
+    }
+    REQUIRE(other.status != SK_OK ||
+            !memcmp(part.pixels, other.pixels, output_bytes(&crop, &options)));
+    free(part.pixels);
+    free(other.pixels);
+    inputs_drawn += part.status == SK_OK;
+    return 0;
+}

@@ -1,0 +1,105 @@
+"""Records whose checksums hold, but whose image or index entry is wrong."""
+
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from PIL import Image
+
+from shardkit import CorruptShardError, open_dataset, tfrecord
+from shardkit.images.converter_1 import encode_jpeg
+from shardkit.parquet import encode_table
+from tests.support.datasets import encoded
+from tests.support.kernel import jpeg, scene
+from tests.support.loading import Files, build_files, loader
+
+KINDS = {
+    "baseline": lambda pixels: jpeg(pixels),
+    "row table": lambda pixels: encode_jpeg(pixels, 90),
+    "progressive": lambda pixels: encoded(Image.fromarray(pixels), progressive=True),
+}
+
+
+def build_one(folder, data, **settings):
+    return build_files(folder, Files([data]), **settings)
+
+
+def load(uri, **options):
+    usual = {"global_batch_size": 1, "training": False, "crop": "stretch"}
+    return list(loader(uri, **usual | options))
+
+
+def rewrite_image(uri, change):
+    """Change the only record's image, keeping its length, and mend the record's checksum."""
+    split = open_dataset(uri).splits["train"]
+    with open(split.shard_uris[0], "r+b") as file:
+        payload = bytearray(file.read()[tfrecord.HEADER_BYTES : -tfrecord.FOOTER_BYTES])
+        change(memoryview(payload)[-int(split.array("image_bytes")[0]) :])
+        file.seek(0)
+        file.write(tfrecord.frame(bytes(payload)))
+
+
+def erase(start, stop):
+    def change(image):
+        image[start:stop] = bytes(len(image[start:stop]))
+
+    return change
+
+
+@pytest.mark.parametrize("cache", [None, "memory"])
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [
+        *((kind, erase(0, 2)) for kind in KINDS),
+        *((kind, erase(-900, None)) for kind in KINDS),
+        ("baseline", erase(900, 1500)),
+        ("row table", erase(40, 48)),
+    ],
+)
+def test_a_damaged_image_raises_and_names_its_shard(tmp_path, kind, change, cache, either_way):
+    uri = build_one(tmp_path, KINDS[kind](scene(90, 70)))
+    assert load(uri, cache=cache)
+    rewrite_image(uri, change)
+    with pytest.raises(CorruptShardError, match=r"byte 0 of .*train-00000.* does not decode"):
+        load(uri, cache=cache)
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "png"])
+def test_a_mutated_image_loads_or_raises_and_nothing_else(tmp_path, kind):
+    encoding = "png" if kind == "png" else "jpeg"
+    original = build_one(tmp_path / "a", KINDS.get(kind, jpeg)(scene(40, 50)), encoding=encoding)
+    random, raised = np.random.default_rng(0), 0
+
+    def mutate(image):
+        image[random.integers(min(len(image), random.choice([80, 700, 9999])))] = random.integers(
+            256
+        )
+
+    for _ in range(80):
+        uri = shutil.copytree(original, tmp_path / "b", dirs_exist_ok=True)
+        rewrite_image(uri, mutate)
+        try:
+            assert load(uri)[0]["image"].shape == (1, 32, 32, 3)
+        except CorruptShardError:
+            raised += 1
+    assert raised > 8
+
+
+@pytest.mark.filterwarnings("ignore:image_size")
+@pytest.mark.parametrize("encoding", ["jpeg", "raw", "png"])
+@pytest.mark.parametrize("column", ["shard", "offset", "length", "image_bytes", "height", "width"])
+def test_a_wrong_index_entry_raises(tmp_path, encoding, column, either_way):
+    uri = build_files(
+        tmp_path, Files([jpeg(scene(40, 50, n)) for n in range(3)]), encoding=encoding, shards=1
+    )
+    dataset = open_dataset(uri)
+    table = dataset.splits["train"].table()
+    index = tmp_path / dataset.manifest.splits["train"].indexes[0].path
+    first, right, last = table[column].to_pylist()
+    for wrong in {right - 1, right + 1, 0, -5, 2**31 - 1, -(2**31), None} - {right}:
+        values = pa.array([first, wrong, last], table[column].type)
+        changed = table.set_column(table.column_names.index(column), column, values)
+        index.write_bytes(encode_table(changed))
+        with pytest.raises(CorruptShardError):
+            load(uri, global_batch_size=3)

@@ -1,0 +1,102 @@
+"""Calling the kernel directly, and JPEGs of every kind for it."""
+
+import contextlib
+
+import cv2
+import numpy as np
+import skimage.data
+
+from shardkit.kernel import library
+from shardkit.kernel.binding import CROP, IMAGE, Encoding, Status, address_of, read_header, render
+
+PHOTO = skimage.data.astronaut()
+SAMPLINGS = {
+    "grey": cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444,
+    "4:4:4": cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444,
+    "4:2:2": cv2.IMWRITE_JPEG_SAMPLING_FACTOR_422,
+    "4:2:0": cv2.IMWRITE_JPEG_SAMPLING_FACTOR_420,
+    "4:4:0": cv2.IMWRITE_JPEG_SAMPLING_FACTOR_440,
+}
+
+
+def scene(height, width, seed=0):
+    """Part of a photograph, with a patch of noise that needs the longest Huffman codes."""
+    random = np.random.default_rng(seed)
+    top, left = random.integers([513 - height, 513 - width])
+    pixels = PHOTO[top : top + height, left : left + width].copy()
+    patch = pixels[height // 2 :, width // 2 :][:24, :24]
+    patch[:] = random.integers(0, 256, patch.shape)
+    return pixels
+
+
+def jpeg(pixels, sampling="4:2:0", *, quality=90, optimize=False, restart=0):
+    """By libjpeg-turbo. `restart` is the interval in MCUs."""
+    options = {
+        cv2.IMWRITE_JPEG_QUALITY: quality,
+        cv2.IMWRITE_JPEG_OPTIMIZE: int(optimize),
+        cv2.IMWRITE_JPEG_RST_INTERVAL: restart,
+        cv2.IMWRITE_JPEG_SAMPLING_FACTOR: SAMPLINGS[sampling],
+    }
+    ordered = pixels[..., 1] if sampling == "grey" else pixels[..., ::-1]
+    return cv2.imencode(".jpg", ordered, np.ravel(list(options.items())))[1].tobytes()
+
+
+def rows_for(source, box=None, size=None, *, shrink=1, flip=False, channels=3):
+    """An image's row, its crop's, and the output. By default, all of it at the decoded size."""
+    is_jpeg = isinstance(source, bytes)
+    height, width = (read_header(source) or (8, 8))[:2] if is_jpeg else source.shape[:2]
+    box = box or (0, 0, -(-height // shrink) * shrink, -(-width // shrink) * shrink)
+    size = size or (box[2] // shrink, box[3] // shrink)
+    output = np.full((*size, channels), 77, np.uint8)
+    image, crop = np.zeros(1, IMAGE), np.zeros(1, CROP)
+    image["data"], image["image_bytes"] = address_of(source), memoryview(source).nbytes
+    image["encoding"] = Encoding.JPEG if is_jpeg else Encoding.PIXELS
+    image["height"], image["width"], image["shrink"] = height, width, shrink
+    crop[0] = (*box, 0, 0, *size, flip, address_of(output), *size)
+    return image, crop, output
+
+
+def draw(source, box=None, size=None, *, shrink=1, flip=False, channels=3, **options):
+    """The pixels, or the status if there are none. `box` is top, left, height and width."""
+    image, crop, output = rows_for(source, box, size, shrink=shrink, flip=flip, channels=channels)
+    if cache := options.get("cache"):
+        image["slot"] = cache.slots(np.array([0]), np.array([shrink]))
+    render(image, crop, channels=channels, **options)
+    return Status(image["status"][0]) if image["status"][0] else output
+
+
+def random_box(random, height, width, shrink=1):
+    """On the grid of the shrunk image."""
+    sides = -(-np.array([height, width]) // shrink)
+    size = random.integers(1, sides + 1)
+    return tuple((np.append(random.integers(sides - size + 1), size) * shrink).tolist())
+
+
+@contextlib.contextmanager
+def code_path(name):
+    loaded = library.load()
+    before, loaded.code_path = loaded.code_path, library.CODE_PATHS.index(name)
+    assert loaded.code_path <= loaded.best_code_path, f"This CPU cannot run {name}."
+    try:
+        yield
+    finally:
+        loaded.code_path = before
+
+
+def mutated(data, random):
+    """With a few bytes changed, added or taken out, or cut short."""
+    data = bytearray(data)
+    for _ in range(random.integers(1, 3)):
+        at = int(random.integers(2, len(data)))
+        match random.integers(8):
+            case 0:
+                del data[at : at + random.integers(1, 9)]
+            case 1:
+                data[at:at] = random.bytes(random.integers(1, 12))
+            case 2:
+                data[at] = random.choice([0, 0xFF])
+            case 3:
+                data[max(at, 4) :] = random.choice([b"", b"\xff\xd9"])
+            case _:
+                data[at] ^= 1 << random.integers(8)
+    return bytes(data)
