@@ -72,6 +72,12 @@ def _pixels(length: tf.Tensor) -> tf.Tensor:
     return tf.maximum(tf.round(length), 1)
 
 
+def _resize_bilinear(pixels: tf.Tensor, sides: tf.Tensor) -> tf.Tensor:
+    # The result is the same from uint8, but far slower: the resizer then converts four pixels for
+    # each one that it writes, a channel at a time, whereas it loads floats as vectors.
+    return tf.image.resize(tf.cast(pixels, tf.float32), sides)
+
+
 class Decoder:
     """Turns a `Job` into a row of a batch, with only the branches that the split needs."""
 
@@ -94,12 +100,14 @@ class Decoder:
         letterbox = self._cropping.kind == "letterbox"
         sides = job.target[2:] if letterbox else tf.constant([rows, columns])
         pixels = self._region(job, sides)
-        resize = partial(tf.image.resize, pixels, sides)
+        bilinear = partial(_resize_bilinear, pixels, sides)
         if self._reduction > _BILINEAR_LIMIT:
             far = tf.reduce_any(tf.shape(pixels)[:2] > _BILINEAR_LIMIT * sides)
-            resized = tf.cond(far, partial(resize, antialias=True), resize)
+            resized = tf.cond(
+                far, partial(tf.image.resize, pixels, sides, antialias=True), bilinear
+            )
         else:
-            resized = resize()
+            resized = bilinear()
         image = tf.cast(resized + 0.5 if self._fine else resized, tf.uint8)
         if letterbox:
             image = tf.image.pad_to_bounding_box(image, job.target[0], job.target[1], rows, columns)
