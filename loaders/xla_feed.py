@@ -11,13 +11,14 @@ from torch_xla.distributed.parallel_loader import MpDeviceLoader
 
 from shardkit.loaders.stream import Stream
 from shardkit.loaders.torch_tensors import TorchBatch, to_tensors
+from shardkit.loaders.xla_zero_copy import can_share_memory, sharing_images
 
 Report = Callable[[float], None]
 
 # The stream has prefetched already. MpDeviceLoader's defaults would hold 33 batches more, and
 # send none to the device until it had 8.
 _QUEUES = {"loader_prefetch_size": 1, "device_prefetch_size": 1}
-_DECODERS_A_COPIER = 8
+_DECODERS_PER_COPIER = 8
 
 
 def on_device(
@@ -42,7 +43,9 @@ def on_device(
     loader = MpDeviceLoader(_tensors(stream, errors), device, input_sharding=sharding, **_QUEUES)
     batches = iter(loader)
     threads = loader._parallel_loader
-    send = _on_few_threads(threads.send_cpu_data_to_device, -(-workers // _DECODERS_A_COPIER))
+    send = _on_few_threads(threads.send_cpu_data_to_device, -(-workers // _DECODERS_PER_COPIER))
+    if can_share_memory():
+        send = sharing_images(send)
     threads.send_cpu_data_to_device = _timed(send, sent)
     threads.next_item = _timed(threads.next_item, waited)
 

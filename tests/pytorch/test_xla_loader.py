@@ -225,6 +225,62 @@ def test_a_failed_transfer_or_transform_raises_in_the_loop(built):
 
 
 @isolated()
+def test_one_cpu_device_reads_images_where_they_were_decoded(built):
+    import torch_xla.core.xla_model as xm
+
+    with mock.patch.object(xm, "send_cpu_data_to_device", wraps=xm.send_cpu_data_to_device) as send:
+        batches = take(xla_loader(built), 2)
+    assert {key for call in send.call_args_list for key in call.args[0][0]} == {
+        "label",
+        "index",
+        "mask",
+    }
+    assert_like_numpy(arrays(batches), take(loader(built), 2))
+
+
+@isolated()
+def test_a_tpu_is_sent_copies(built):
+    import torch_xla.core.xla_model as xm
+    import torch_xla.runtime as xr
+
+    batches = xla_loader(built)
+    with (
+        mock.patch.object(xr, "device_type", return_value="TPU"),
+        mock.patch.object(xm, "send_cpu_data_to_device", wraps=xm.send_cpu_data_to_device) as send,
+    ):
+        take(batches, 1)
+    assert "image" in send.call_args.args[0][0]
+
+
+@pytest.mark.parametrize("processes", [0, 2])
+@isolated()
+def test_images_that_are_held_viewed_or_changed_outlast_later_batches(built, processes):
+    def keep(step, image):
+        if step % 6 == 2:
+            image += 1
+        return image[1:] if step % 6 == 4 else image
+
+    with xla_loader(built, processes=processes) as batches:
+        endless = (batch["image"] for _ in range(3) for batch in batches)
+        kept = [keep(step, image) for step, image in enumerate(endless) if step % 2 == 0]
+    gc.collect()
+    expected = [batch["image"].copy() for batch in take(loader(built), 3 * STEPS)]
+    for step, image in zip(range(0, 3 * STEPS, 2), kept, strict=True):
+        np.testing.assert_array_equal(image.cpu().numpy(), keep(step, expected[step]))
+
+
+@isolated()
+def test_images_that_the_device_is_done_with_are_released(built):
+    from shardkit.loaders import xla_zero_copy
+
+    with xla_loader(built) as batches:
+        for _ in range(3):
+            for batch in batches:
+                batch["image"].sum().item()
+                assert 1 <= len(xla_zero_copy._shared) <= 6
+
+
+@isolated()
 def test_only_the_thread_that_transfers_has_torchs_threads_limited(built):
     import torch
     import torch_xla.core.xla_model as xm
