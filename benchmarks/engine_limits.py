@@ -120,7 +120,7 @@ def quality_row(name: str, dataset: Path) -> Row:
     sizes = (engine.split.array(side)[batch["index"]] for side in ("height", "width"))
     boxes = engine.cropping.place(*sizes, epoch=0, positions=np.arange(BATCH))
     # A shrunk decode moves the crop to its own grid of pixels, which is no loss of quality.
-    _, crops = engine.painter.describe(batch["index"].astype(np.int64), boxes)
+    crops = engine.painter.describe(batch["index"].astype(np.int64), boxes).crops
     top, left = crops["top"], crops["left"]
     edges = top, left, top + crops["height"], left + crops["width"]
     decibels = []

@@ -1,7 +1,7 @@
 """From a round of the schedule to its batches: what to read, and what to do for each row."""
 
+import ctypes
 import time
-from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,12 +9,11 @@ import numpy as np
 from shardkit import hashing
 from shardkit.errors import UsageError
 from shardkit.images.stored import Pixels
-from shardkit.kernel.binding import address_of
-from shardkit.loaders.buffers import Batch, aligned
+from shardkit.loaders.buffers import Batch, aligned_steps
 from shardkit.loaders.options import Transform
-from shardkit.loaders.ranges import ByteRange, merge_ranges
+from shardkit.loaders.ranges import ByteRange, Ranges, merge_ranges
 from shardkit.loaders.schedule import Integers, Round
-from shardkit.loaders.workers import Workers
+from shardkit.loaders.workers import Pending, Workers
 
 if TYPE_CHECKING:
     from shardkit.loaders.engine import Engine
@@ -36,11 +35,6 @@ class Work:
         self.nbytes = 0
         self._engine, self._share = engine, share
         self._indices = self._in_split(share.records)
-        records, of_row = np.unique(share.records, return_inverse=True)
-        self._of_row = of_row.reshape(share.records.shape)
-        # Each future holds the memory that its records' addresses point into.
-        self._reads: list[Future[bytes | None]] = []
-        self._addresses, self._read_of = self._begin_reads(records, readers)
         indices, catalog = self._indices.ravel(), engine.catalog
         placement = engine.cropping.place(
             catalog.height[indices],
@@ -48,10 +42,19 @@ class Work:
             epoch=self.epoch,
             positions=share.positions.ravel(),
         )
-        self._images, self._crops = (
-            rows.reshape(share.records.shape)
-            for rows in engine.painter.describe(indices, placement)
-        )
+        self._drawing = engine.painter.describe(indices, placement)
+        self._rows, batch_bytes = engine.local_batch_size, engine.spec["image"].nbytes
+        outputs = self._drawing.crops["output"].reshape(self.steps, self._rows)
+        outputs[:] = np.arange(0, batch_bytes, batch_bytes // self._rows)
+        self._others = self._other_keys()
+        # Each task's result is the memory that its records' addresses point into.
+        self._reads: list[Pending[bytes | None]] = []
+        records, self._of_row = np.unique(share.records.ravel(), return_inverse=True)
+        if engine.reader.kernel_reads:
+            prepare = engine.reader.prepare, self._ranges(records), indices, self._drawing.images
+            self._reads.append(readers.submit(*prepare, engine.monitor))
+        else:
+            self._addresses, self._read_of = self._begin_reads(records, readers)
         if engine.options.cache and not engine.options.balanced and len(share.left_over):
             # No step needs these, but the next epoch will, and should find them in the cache.
             self._begin_reads(np.unique(share.left_over), readers)
@@ -60,75 +63,84 @@ class Work:
         selection = self._engine.selection
         return records if selection is None else selection[records].astype(np.int64)
 
-    def _begin_reads(self, records: Integers, readers: Workers) -> tuple[Integers, Integers]:
-        """For each of these sorted records: its image's address, and which of `_reads` sets that.
-
-        The address stays 0 where the kernel reads. The number is -1 for what is in memory already.
-        """
-        engine, catalog = self._engine, self._engine.catalog
-        indices = self._in_split(records)
-        addresses, read_of = engine.reader.recall(indices), np.full(len(records), -1)
-        absent = np.flatnonzero(addresses == 0)
-        hits, wanted = len(records) - len(absent), indices[absent]
-        engine.monitor.add(cache_hits=hits, records_read=hits)
-        # Between neighbours in the schedule lie only other folds' records. Class balancing does
-        # not read through them, since it promises to read little more than it delivers.
-        unclaimed = (np.diff(records[absent]) == 1) & (not engine.options.balanced)
-        columns = catalog.shard[wanted], catalog.offset[wanted], catalog.length[wanted]
-        requests = merge_ranges(*columns, unclaimed=unclaimed)
-        if engine.reader.kernel_reads and requests:
-            read_of[absent] = len(self._reads)
-            self._reads.append(readers.submit(engine.reader.prepare, requests, engine.monitor))
-            return addresses, read_of
-
-        def read(request: ByteRange) -> bytes:
-            data, found = engine.reader.read(request, wanted[request.records], engine.monitor)
-            addresses[absent[request.records]] = found
-            return data
-
-        for request in requests:
-            self.nbytes += request.length
-            read_of[absent[request.records]] = len(self._reads)
-            self._reads.append(readers.submit(read, request))
-        return addresses, read_of
-
-    def describe(self, step: int) -> Batch:
-        """Every key of a batch but `image`."""
-        engine, indices, real = self._engine, self._indices[step], self._share.real[step]
+    def _other_keys(self) -> Batch:
+        """Every key but `image`, as [step, row]."""
+        engine, indices, real = self._engine, self._indices, self._share.real
         values: Batch = {
             "label": engine.catalog.label[indices],
             "index": np.where(real, indices, -1),
             "mask": real,
             **{name: column[indices] for name, column in engine.columns.items()},
         }
-        batch = {name: aligned(engine.spec[name]) for name in values}
+        keys = {name: aligned_steps(engine.spec[name], self.steps) for name in values}
         for name, value in values.items():
-            batch[name][:] = value
-        return batch
+            keys[name][:] = value
+        return keys
 
-    def fill(self, step: int, rows: slice, batch: Pixels) -> None:
-        """Decode, crop and transform some rows of a step, straight into the `batch` of images."""
-        engine, records, indices = self._engine, self._of_row[step, rows], self._indices[step, rows]
-        began = time.perf_counter()
+    def _ranges(self, records: Integers) -> Ranges:
+        """The requests for these sorted records."""
+        catalog, indices = self._engine.catalog, self._in_split(records)
+        # Between neighbours in the schedule lie only other folds' records. Class balancing does
+        # not read through them, since it promises to read little more than it delivers.
+        unclaimed = (np.diff(records) == 1) & (not self._engine.options.balanced)
+        columns = catalog.shard[indices], catalog.offset[indices], catalog.length[indices]
+        return merge_ranges(*columns, unclaimed=unclaimed)
+
+    def _begin_reads(self, records: Integers, readers: Workers) -> tuple[Integers, Integers]:
+        """For each of these sorted records: its image's address, and which of `_reads` sets that.
+
+        That is -1 for a record that is in memory already.
+        """
+        engine, indices = self._engine, self._in_split(records)
+        addresses, read_of = engine.reader.recall(indices), np.full(len(records), -1)
+        absent = np.flatnonzero(addresses == 0)
+        hits = len(records) - len(absent)
+        engine.monitor.add(cache_hits=hits, records_read=hits)
+
+        def read(request: ByteRange) -> bytes:
+            places = absent[request.records]
+            data, addresses[places] = engine.reader.read(request, indices[places], engine.monitor)
+            return data
+
+        for request in self._ranges(records[absent]).each() if len(absent) else ():
+            self.nbytes += request.length
+            read_of[absent[request.records]] = len(self._reads)
+            self._reads.append(readers.submit(read, request))
+        return addresses, read_of
+
+    def _await_reads(self, start: int, stop: int) -> None:
+        """Return once these of the drawing's rows say where their images are."""
+        if self._engine.reader.kernel_reads:
+            self._reads[0].result()
+            return
+        records = self._of_row[start:stop]
         for number in set(self._read_of[records].tolist()) - {-1}:
             self._reads[number].result()
+        self._drawing.images["data"][start:stop] = self._addresses[records]
+
+    def describe(self, step: int) -> Batch:
+        """Every key of a batch but `image`."""
+        return {name: values[step] for name, values in self._others.items()}
+
+    def fill(self, step: int, rows: range, batch: Pixels) -> None:
+        """Decode, crop and transform some rows of a step, straight into the `batch` of images."""
+        engine, first = self._engine, step * self._rows
+        began = time.perf_counter()
+        self._await_reads(first + rows.start, first + rows.stop)
         stalled = time.perf_counter() - began
-        images, crops, outputs = self._images[step, rows], self._crops[step, rows], batch[rows]
-        images["data"] = self._addresses[records]
-        if engine.reader.kernel_reads:
-            engine.reader.locate(indices, images)
-        first = address_of(outputs)
-        crops["output"] = np.arange(first, first + outputs.nbytes, outputs[0].nbytes)
-        reading = engine.painter.draw(indices, images, crops)
-        decoded = time.perf_counter()
+        address = ctypes.addressof(ctypes.c_char.from_buffer(batch.data))  # the quickest way
+        totals = self._drawing.render(first + rows.start, first + rows.stop, address)
+        for row in rows if totals.failed else ():
+            engine.painter.finish(self._drawing, first + row, self._indices[step, row], address)
+        decoded, reading = time.perf_counter(), totals.read_nanoseconds / 1e9
         stalled += reading
         decoding = decoded - began - stalled
-        engine.monitor.add(read=reading, stalled=stalled, decode=decoding, decoded=len(outputs))
+        engine.monitor.add(read=reading, stalled=stalled, decode=decoding, decoded=len(rows))
         if transform := engine.options.transform:
-            positions = self._share.positions[step, rows].tolist()
-            for row, position in zip(outputs, positions, strict=True):
+            for row in rows:
+                position = int(self._share.positions[step, row])
                 key = hashing.stream(engine.options.seed, "transform", self.epoch, position)
-                _apply(transform, row, np.random.Generator(np.random.PCG64(key)))
+                _apply(transform, batch[row], np.random.Generator(np.random.PCG64(key)))
             engine.monitor.add(transform=time.perf_counter() - decoded)
 
 

@@ -33,6 +33,12 @@ def aligned(spec: ArraySpec) -> NDArray[Any]:
     return block[start : start + spec.nbytes].view(spec.dtype).reshape(spec.shape)
 
 
+def aligned_steps(spec: ArraySpec, steps: int) -> NDArray[Any]:
+    """[step, row] for a key with one value a row. Every step starts on a 64-byte boundary."""
+    (rows,) = spec.shape
+    return aligned(ArraySpec((steps, rows + -rows % _ALIGNMENT), spec.dtype))[:, :rows]
+
+
 class Recycler:
     """Arrays of one spec. Fresh memory costs a page fault every 4 KB, so dropped ones come back.
 

@@ -28,6 +28,7 @@ class Catalog:
         self.shards = dataset.manifest.splits[split].shards
         if not len(self.split):
             raise UsageError(f"Split {split!r} of {dataset.uri} has no records; use another.")
+        self.mean_record_bytes = sum(shard.bytes for shard in self.shards) // len(self.split)
         columns = list(map_in_order(self.split.array, _COLUMNS, workers=4))
         self.shard, self.offset, self.length, self.image_bytes, *rest = columns
         self.height, self.width, self.label = rest

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.images.stored import decode_stored, undecodable
-from shardkit.kernel.binding import CROP, IMAGE, Encoding, Rows, Status, address_of, render
+from shardkit.kernel.binding import CROP, IMAGE, Drawing, Encoding, Status, address_of
 from shardkit.loaders.catalog import Catalog
 from shardkit.loaders.crops import Placement
 from shardkit.loaders.reader import RecordReader
@@ -39,8 +39,8 @@ class Painter:
         self._encoding = catalog.dataset.manifest.encoding
         self._channels = catalog.dataset.manifest.channels
 
-    def describe(self, indices: Integers, placement: Placement) -> tuple[Rows, Rows]:
-        """The kernel's images and crops, lacking only where each image and each output lies."""
+    def describe(self, indices: Integers, placement: Placement) -> Drawing:
+        """The kernel's rows, lacking only where each image and each output lies."""
         catalog, (source, target, flip) = self._catalog, placement
         shrink = np.ones_like(indices)
         if self._encoding == "jpeg":
@@ -65,34 +65,26 @@ class Painter:
         crops["target_left"] = np.where(flip, mirrored, target.left)
         crops["target_width"], crops["flip"] = target.width, flip
         crops["output_height"], crops["output_width"] = self._size
-        return images, crops
+        return Drawing(images, crops, channels=self._channels, cache=self._reader.pictures)
 
-    def draw(self, indices: Integers, images: Rows, crops: Rows) -> float:
-        """Fill the crops' outputs. Returns the seconds that went into reading files."""
-        failed, read_seconds = self._render(images, crops)
-        for row in np.flatnonzero(images["status"]).tolist() if failed else ():
-            self._draw_slowly(int(indices[row]), images[row : row + 1].copy(), crops[row : row + 1])
-        return read_seconds
-
-    def _draw_slowly(self, index: int, image: Rows, crop: Rows) -> None:
-        """Read a record the usual way, which explains any fault, and use Pillow if need be."""
-        if address := int(image["data"][0]):
-            data = ctypes.string_at(address, int(image["image_bytes"][0]))
+    def finish(self, drawing: Drawing, row: int, index: int, output_base: int) -> None:
+        """Draw a row that the kernel did not: read it the usual way, and use Pillow if need be."""
+        image = drawing.images[row]
+        if image["status"] == Status.OK:
+            return
+        if image["data"]:
+            data = ctypes.string_at(int(image["data"]), int(image["image_bytes"]))
         else:
-            data = self._reader.read_image(index)
+            data = self._reader.read_image(index)  # which explains any fault
         if image["status"] == Status.BAD_RECORD:
             image["data"] = address_of(data)
-            self._render(image, crop)
-        shape = int(image["height"][0]), int(image["width"][0]), self._channels
+            drawing.render(row, row + 1, output_base)
+        shape = int(image["height"]), int(image["width"]), self._channels
         where = self._catalog.where(index)
         if image["status"] == Status.UNSUPPORTED:
-            shrink = int(image["shrink"][0])
-            pixels = decode_stored(data, self._encoding, shape, where, shrink=shrink)
+            pixels = decode_stored(data, self._encoding, shape, where, shrink=int(image["shrink"]))
             image["data"], image["image_bytes"] = address_of(pixels), pixels.nbytes
             image["encoding"] = Encoding.PIXELS
-            self._render(image, crop)
+            drawing.render(row, row + 1, output_base)
         if image["status"] != Status.OK:
             raise undecodable(where, self._encoding, shape)
-
-    def _render(self, images: Rows, crops: Rows) -> tuple[int, float]:
-        return render(images, crops, channels=self._channels, cache=self._reader.pictures)

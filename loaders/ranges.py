@@ -18,24 +18,38 @@ class ByteRange(NamedTuple):
     records: slice
 
 
+class Ranges(NamedTuple):
+    """Requests as columns. Each holds the wanted records from `first` to just before `stop`."""
+
+    shard: NDArray[Any]
+    start: NDArray[Any]
+    length: NDArray[Any]
+    first: NDArray[Any]
+    stop: NDArray[Any]
+
+    def each(self) -> list[ByteRange]:
+        rows = np.stack(self, axis=1).tolist()
+        return [
+            ByteRange(shard, start, length, slice(*ends)) for shard, start, length, *ends in rows
+        ]
+
+
 def merge_ranges(
     shard: NDArray[Any],
     offset: NDArray[Any],
     length: NDArray[Any],
     *,
     unclaimed: NDArray[np.bool_] | bool = False,
-) -> list[ByteRange]:
-    """Requests for distinct records, given their index columns in index order.
+) -> Ranges:
+    """Requests for one or more distinct records, given their index columns in index order.
 
     Only records that touch are merged, so that no byte is read twice. `unclaimed` marks the gaps
     between one record and the next that no replica needs; a short one of those is read through.
 
     >>> shard, offset, length = np.array([[0, 0, 0, 1], [0, 10, 50, 60], [10, 10, 10, 10]])
-    >>> [request[:3] for request in merge_ranges(shard, offset, length)]
+    >>> [request[:3] for request in merge_ranges(shard, offset, length).each()]
     [(0, 0, 20), (0, 50, 10), (1, 60, 10)]
     """
-    if not len(shard):
-        return []
     end = offset + length
     gap = offset[1:] - end[:-1]
     joined = (shard[1:] == shard[:-1]) & ((gap == 0) | (unclaimed & (gap <= _LONGEST_GAP_BYTES)))
@@ -44,8 +58,4 @@ def merge_ranges(
     begins[1:] |= piece[1:] != piece[:-1]
     firsts = np.flatnonzero(begins)
     stops = np.append(firsts[1:], len(shard))
-    table = np.stack([shard[firsts], offset[firsts], end[stops - 1], firsts, stops], axis=1)
-    return [
-        ByteRange(number, start, stop - start, slice(first, last))
-        for number, start, stop, first, last in table.tolist()
-    ]
+    return Ranges(shard[firsts], offset[firsts], end[stops - 1] - offset[firsts], firsts, stops)

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import time
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +16,7 @@ from shardkit.loaders.disk_cache import DiskCache
 from shardkit.loaders.memory_cache import MemoryCache, usable_memory_bytes
 from shardkit.loaders.monitor import Monitor
 from shardkit.loaders.options import MEMORY, Options
-from shardkit.loaders.ranges import ByteRange
+from shardkit.loaders.ranges import ByteRange, Ranges
 from shardkit.loaders.schedule import Integers
 from shardkit.loaders.shard_file import ShardFile
 from shardkit.loaders.sharing import shared
@@ -54,7 +53,7 @@ class RecordReader:
         self.kernel_reads = (
             not options.cache
             and dataset.manifest.encoding != "png"
-            and sum(shard.bytes for shard in catalog.shards) >= LARGE_RECORD_BYTES * len(split)
+            and catalog.mean_record_bytes >= LARGE_RECORD_BYTES
             and page_cache.is_on_own_disk(dataset.uri)
         )
         self._names = [os.fsencode(file.uri) for file in self._files if self.kernel_reads]
@@ -104,26 +103,25 @@ class RecordReader:
         data = self._files[int(catalog.shard[index])].read(start, int(lengths[0]), offsets, lengths)
         return data[int(catalog.image_offsets(indices)[0]) - start : -tfrecord.FOOTER_BYTES]
 
-    def prepare(self, requests: Sequence[ByteRange], monitor: Monitor) -> None:
-        """Where the kernel reads: pin the shards, and have these ranges brought into memory."""
+    def prepare(self, ranges: Ranges, indices: Integers, images: Rows, monitor: Monitor) -> None:
+        """Where the kernel reads: name each image's file, and ask the system for the ranges."""
         began = time.perf_counter()
-        *columns, records = zip(*requests, strict=True)
-        shards, starts, lengths = np.array(columns)
+        shards, starts, lengths, _, stops = ranges
         for shard in set(shards[self._inodes[shards] == 0].tolist()):
             with contextlib.suppress(ShardkitError):  # raised again for the batch that it spoils
                 self._inodes[shard] = self._files[shard].generation()
+        of_image = self._catalog.shard[indices]
+        images["path"], images["inode"] = (
+            self._paths[of_image],
+            self._inodes.view(np.int64)[of_image],
+        )
         read_ahead(self._paths[shards], starts, lengths)
         monitor.add(
             read=time.perf_counter() - began,
-            records_read=records[-1].stop,
-            requests=len(requests),
+            records_read=int(stops[-1]),
+            requests=len(shards),
             bytes_read=int(lengths.sum()),
         )
-
-    def locate(self, indices: Integers, images: Rows) -> None:
-        """Where the kernel reads: name the file of each of these prepared records."""
-        shards = self._catalog.shard[indices]
-        images["path"], images["inode"] = self._paths[shards], self._inodes[shards].view(np.int64)
 
     def _fetch(
         self, request: ByteRange, offsets: Integers, lengths: Integers, monitor: Monitor

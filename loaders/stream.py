@@ -1,12 +1,11 @@
 """Batches made ahead of the trainer, on threads."""
 
 import queue
-import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Self
 
 from shardkit import storage
@@ -14,7 +13,7 @@ from shardkit.kernel.binding import LANES
 from shardkit.loaders.assembly import Work
 from shardkit.loaders.buffers import Batch, Recycler
 from shardkit.loaders.processes import ProcessPipeline
-from shardkit.loaders.workers import Workers
+from shardkit.loaders.workers import Pending, Workers
 
 if TYPE_CHECKING:
     from shardkit.loaders.engine import Engine
@@ -29,9 +28,9 @@ _OPENING_STEPS = 16
 _LOCAL_PREFETCH_BATCHES = 4
 _REMOTE_PREFETCH_BATCHES = 8
 _PREFETCH_BYTES = 256 * 2**20
-# Fewer rows leave the kernel's lanes idle, and cost too much to hand over; more share out badly.
-_TASK_ROWS = (16, 64)
-_TASK_BYTES = 4 * 2**20  # every worker holds a task, so one of large images has fewer rows
+_MOST_TASK_ROWS = 128
+_MOST_TRANSFORMED_ROWS = 32  # in a task, which closing has to wait for
+_DECODING_BYTES = 64 * 2**20  # in all workers' tasks together, unless a batch is larger
 JOIN_SECONDS = 5.0
 
 
@@ -74,6 +73,16 @@ class Stream(Iterator[Batch]):
         self.close()
 
 
+def _task_rows(engine: "Engine") -> int:
+    """Many, since a task holds the GIL as long whatever its size, and ends with lanes idle."""
+    rows, batch_bytes = engine.local_batch_size, engine.spec["image"].nbytes
+    row_bytes = max(batch_bytes // rows, engine.catalog.mean_record_bytes)
+    at_once = max(rows, _DECODING_BYTES // row_bytes)
+    most = _MOST_TRANSFORMED_ROWS if engine.options.transform else _MOST_TASK_ROWS
+    tasks = -(-rows // min(most, max(LANES, at_once // engine.workers)))
+    return -(-rows // tasks)
+
+
 class _Pipeline:
     """A feeder plans rounds and hands their reads, and then their rows, to two pools."""
 
@@ -81,16 +90,14 @@ class _Pipeline:
         self._engine = engine
         image = engine.spec["image"]
         remote = storage.is_remote(engine.dataset.uri)
-        rows, (fewest, most) = engine.local_batch_size, _TASK_ROWS
-        fewest = min(fewest, max(LANES, _TASK_BYTES * rows // image.nbytes))
-        self._task_rows = min(most, max(fewest, rows // engine.workers))
+        rows, self._task_rows = engine.local_batch_size, _task_rows(engine)
         self._read_ahead_bytes = remote * min(_READ_AHEAD_BYTES, _READ_AHEAD_BATCHES * image.nbytes)
         to_occupy_workers = 1 + -(-engine.workers // -(-rows // self._task_rows))
         prefetch = _REMOTE_PREFETCH_BATCHES if remote else _LOCAL_PREFETCH_BATCHES
-        self._room = threading.Semaphore(
-            max(to_occupy_workers, min(prefetch, _PREFETCH_BYTES // image.nbytes))
-        )
-        self._begun: queue.SimpleQueue[tuple[Batch, list[Future[None]]] | None]
+        self._room: queue.SimpleQueue[None] = queue.SimpleQueue()  # a semaphore, but written in C
+        for _ in range(max(to_occupy_workers, min(prefetch, _PREFETCH_BYTES // image.nbytes))):
+            self._room.put(None)
+        self._begun: queue.SimpleQueue[tuple[Batch, list[Pending[None]]] | None]
         self._begun = queue.SimpleQueue()
         self.closed = False
         readers = _REMOTE_READERS if remote else max(_LOCAL_READERS, engine.workers // 2)
@@ -105,7 +112,7 @@ class _Pipeline:
                 batch, tasks = begun
                 for task in reversed(tasks):  # the last ends last, so this thread wakes once
                     task.result()
-                self._room.release()
+                self._room.put(None)
                 return batch
             self._feeding.result()
         except CancelledError:
@@ -118,7 +125,7 @@ class _Pipeline:
         pools = (self._feeder, self._decoders, self._readers)
         for pool in pools:
             pool.stop()
-        self._room.release()
+        self._room.put(None)
         for pool in pools:
             pool.join(JOIN_SECONDS)
         self._begun.put(None)
@@ -127,14 +134,14 @@ class _Pipeline:
 
     def _feed(self, first_step: int) -> None:
         images = Recycler(self._engine.spec["image"])
-        starts = range(0, self._engine.local_batch_size, self._task_rows)
-        parts = [slice(start, start + self._task_rows) for start in starts]
+        rows = range(self._engine.local_batch_size)
+        parts = [rows[start : start + self._task_rows] for start in rows[:: self._task_rows]]
         try:
             for work, step in self._read_ahead(first_step):
-                self._room.acquire()
+                self._room.get()
                 batch = {"image": images.take(), **work.describe(step)}
                 tasks = [
-                    self._decoders.submit(work.fill, step, rows, batch["image"]) for rows in parts
+                    self._decoders.submit(work.fill, step, part, batch["image"]) for part in parts
                 ]
                 self._begun.put((batch, tasks))
         finally:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.kernel.library import load
+from shardkit.kernel.library import Totals, load
 
 Integers = NDArray[np.int64]
 Rows = NDArray[np.void]
@@ -74,13 +74,6 @@ class Header(NamedTuple):
     exif_bytes: int
 
 
-class Rendered(NamedTuple):
-    """How many images have a status other than OK, and the time spent reading files."""
-
-    failed: int
-    read_seconds: float
-
-
 class PictureCache:
     """Decoded images in the kernel's own memory: a slot for each record and each of `SHRINKS`."""
 
@@ -101,7 +94,7 @@ class PictureCache:
 
 
 class _Options(ctypes.Structure):
-    _fields_ = _fields("channels filter crops_per_image strict cache_bytes read_nanoseconds")
+    _fields_ = _fields("channels filter crops_per_image strict cache_bytes")
 
 
 class _Workspace:
@@ -123,39 +116,57 @@ def address_of(data: bytes | memoryview | NDArray[Any]) -> int:
     return int(array.ctypes.data)
 
 
-def render(
-    images: Rows,
-    crops: Rows,
-    *,
-    channels: int,
-    filter: Filter = Filter.FAST,
-    strict: bool = False,
-    cache: PictureCache | None = None,
-) -> Rendered:
-    """Draw the crops, [image] or [image, crop], and set each image's `status`.
+class Drawing:
+    """Images and their crops, [image] or [image, crop], to be rendered a run of images at a time.
 
-    `cache` is the one that the images' slots came from.
+    The rows may change between calls. `cache` is the one that the images' slots came from.
     """
-    if not (
-        (images.dtype, crops.dtype) == (IMAGE, CROP)
-        and images.flags.c_contiguous
-        and crops.flags.c_contiguous
-        and images.size == len(crops) <= crops.size
-        and channels in (1, 3)
-    ):
-        raise ValueError("These are not the kernel's rows of images and their crops.")
-    library = load()
-    workspace = getattr(_own, "workspace", None)
-    if workspace is None or workspace.code_path != library.code_path:
-        workspace = _own.workspace = _Workspace(library.code_path)
-    allowance = ctypes.addressof(cache.bytes_left) if cache else 0
-    options = _Options(channels, filter, crops.size // max(1, len(crops)), strict, allowance)
-    failed = library.releasing.sk_render(
-        workspace.address, ctypes.byref(options), images.ctypes.data, crops.ctypes.data, len(images)
-    )
-    if failed and (images["status"] == Status.NO_MEMORY).any():
-        raise MemoryError("There is no memory left to decode an image.")
-    return Rendered(failed, options.read_nanoseconds / 1e9)
+
+    def __init__(
+        self,
+        images: Rows,
+        crops: Rows,
+        *,
+        channels: int,
+        filter: Filter = Filter.FAST,
+        strict: bool = False,
+        cache: PictureCache | None = None,
+    ) -> None:
+        if not (
+            (images.dtype, crops.dtype) == (IMAGE, CROP)
+            and images.flags.c_contiguous
+            and crops.flags.c_contiguous
+            and 0 < images.size == len(crops) <= crops.size
+            and channels in (1, 3)
+        ):
+            raise ValueError("These are not the kernel's rows of images and their crops.")
+        self.images, self.crops, self._cache = images, crops, cache
+        allowance = ctypes.addressof(cache.bytes_left) if cache else 0
+        self._options = _Options(channels, filter, crops.size // len(crops), strict, allowance)
+        self._addresses = ctypes.addressof(self._options), address_of(images), address_of(crops)
+        self._strides = images.itemsize, crops.nbytes // len(crops)
+        self._library = load()
+
+    def render(self, start: int = 0, stop: int | None = None, output_base: int = 0) -> Totals:
+        """Draw these images' crops at `output_base` plus their `output`, and set each `status`."""
+        stop = len(self.images) if stop is None else stop
+        if not 0 <= start <= stop <= len(self.images):
+            raise IndexError(f"There are no rows {start} to {stop}.")
+        library, (options, images, crops) = self._library, self._addresses
+        workspace = getattr(_own, "workspace", None)
+        if workspace is None or workspace.code_path != library.code_path:
+            workspace = _own.workspace = _Workspace(library.code_path)
+        totals: Totals = library.releasing.sk_render(
+            workspace.address,
+            options,
+            images + start * self._strides[0],
+            crops + start * self._strides[1],
+            stop - start,
+            output_base,
+        )
+        if totals.failed and (self.images["status"][start:stop] == Status.NO_MEMORY).any():
+            raise MemoryError("There is no memory left to decode an image.")
+        return totals
 
 
 def read_header(data: bytes) -> Header | None:

@@ -17,11 +17,19 @@ from shardkit.kernel import compiler
 
 CODE_PATHS = ("portable", "avx2")  # in the order of `sk_code_path`
 _CHOICE = "SHARDKIT_KERNEL"
+
+
+class Totals(ctypes.Structure):
+    """Of a call to `sk_render`: images whose status is not OK, and the time spent reading files."""
+
+    _fields_ = (("failed", c_int64), ("read_nanoseconds", c_int64))
+
+
 _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "sk_initialize": (c_int,),
     "sk_new_workspace": (c_void_p, c_int),
     "sk_free_workspace": (None, c_void_p),
-    "sk_render": (c_int64, c_void_p, c_void_p, c_void_p, c_void_p, c_int64),
+    "sk_render": (Totals, c_void_p, c_void_p, c_void_p, c_void_p, c_int64, c_void_p),
     "sk_read_header": (c_int, c_void_p, c_int64, c_void_p),
     "sk_crc32c": (c_uint32, c_int, c_uint32, c_void_p, c_int64),
     "sk_check_records": (c_int64, c_int, c_void_p, c_int64, c_void_p, c_void_p, c_int64),

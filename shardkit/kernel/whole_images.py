@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.kernel.binding import CROP, IMAGE, Encoding, Filter, Status, address_of, render
+from shardkit.kernel.binding import CROP, IMAGE, Drawing, Encoding, Filter, Status, address_of
 
 Pixels = NDArray[np.uint8]  # [height, width, channels]
 Size = tuple[int, int]  # height, width
@@ -57,7 +57,7 @@ def _draw(
         images[side] = crops[side] = [size[axis] for size in sizes]
         crops[f"target_{side}"] = crops[f"output_{side}"] = [size[axis] for size in new_sizes]
     crops["output"] = [address_of(output) for output in outputs]
-    render(images, crops, channels=channels, filter=filter, strict=True)
+    Drawing(images, crops, channels=channels, filter=filter, strict=True).render()
     statuses = images["status"].tolist()
     return [
         out if status == Status.OK else None for out, status in zip(outputs, statuses, strict=True)

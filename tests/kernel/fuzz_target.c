@@ -33,19 +33,20 @@ static size_t output_bytes(const sk_crop *crop, const sk_options *options) {
 static result draw(int path, sk_options options, sk_image image, sk_crop crop) {
     sk_image images[COPIES];
     sk_crop crops[COPIES];
+    uint8_t *outputs[COPIES];
     size_t bytes = output_bytes(&crop, &options);
     for (int n = 0; n < COPIES; n++) {
         images[n] = image;
         crops[n] = crop;
-        crops[n].output = memset(malloc(bytes), n, bytes);
+        crops[n].output = (uintptr_t)(outputs[n] = memset(malloc(bytes), n, bytes));
     }
-    sk_render(workspaces[path], &options, images, crops, COPIES);
+    sk_render(workspaces[path], &options, images, crops, COPIES, 0);
     for (int n = 1; n < COPIES; n++) {
         REQUIRE(images[n].status == images[0].status);
-        REQUIRE(images[0].status != SK_OK || !memcmp(crops[n].output, crops[0].output, bytes));
-        free(crops[n].output);
+        REQUIRE(images[0].status != SK_OK || !memcmp(outputs[n], outputs[0], bytes));
+        free(outputs[n]);
     }
-    return (result){images[0].status, crops[0].output};
+    return (result){images[0].status, outputs[0]};
 }
 
 static sk_image choose_image(const uint8_t *choices, const uint8_t *data, int64_t size,

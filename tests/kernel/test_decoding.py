@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from shardkit.images.converter_1 import encode_jpeg
-from shardkit.kernel.binding import Filter, PictureCache, Status, read_header, render
+from shardkit.kernel.binding import Drawing, Filter, PictureCache, Status, read_header
 from tests.support.datasets import encoded
 from tests.support.images import every_format
 from tests.support.kernel import (
@@ -141,7 +141,7 @@ def test_pixels_do_not_depend_on_which_images_share_a_call(files, seed):
         *(rows_for(data, box, (33, 40)) for data, box in zip(files, boxes, strict=True)),
         strict=True,
     )
-    assert render(np.concatenate(images), np.concatenate(crops), channels=3).failed == 1
+    assert Drawing(np.concatenate(images), np.concatenate(crops), channels=3).render().failed == 1
     for data, box, output in list(zip(files, boxes, outputs, strict=True))[1:]:
         assert np.array_equal(output, draw(data, box, (33, 40)))
 
@@ -149,7 +149,7 @@ def test_pixels_do_not_depend_on_which_images_share_a_call(files, seed):
 def test_one_decode_serves_several_crops():
     data, boxes = jpeg(scene(120, 150)), [(3, 5, 40, 30), (70, 100, 50, 50), (0, 60, 9, 9)]
     images, crops, outputs = zip(*(rows_for(data, box, (32, 32)) for box in boxes), strict=True)
-    assert not render(images[0], np.concatenate(crops)[None], channels=3).failed
+    assert not Drawing(images[0], np.concatenate(crops)[None], channels=3).render().failed
     for box, output in zip(boxes, outputs, strict=True):
         assert np.array_equal(output, draw(data, box, (32, 32)))
 

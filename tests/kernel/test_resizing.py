@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from shardkit.kernel.binding import Filter, Status, render
+from shardkit.kernel.binding import Drawing, Filter, Status
 from shardkit.kernel.whole_images import resize
 from tests.support.images import psnr
 from tests.support.kernel import PHOTO, code_path, draw, jpeg, random_box, rows_for, scene
@@ -62,7 +62,10 @@ def test_saturated_edges_neither_wrap_nor_bleed(sampling, side):
     corners = np.random.default_rng(0).choice([0, 255], (7, 7, 3)).astype(np.uint8)
     data = jpeg(corners.repeat(19, 0).repeat(19, 1), sampling)
     filter = Image.Resampling.BILINEAR if side > 133 else Image.Resampling.BICUBIC
-    expected, drawn = by_pillow(simplejpeg.decode_jpeg(data), (side, side), filter), draw(data, size=(side, side))
+    expected, drawn = (
+        by_pillow(simplejpeg.decode_jpeg(data), (side, side), filter),
+        draw(data, size=(side, side)),
+    )
     # libjpeg clips colours before they are resized, and the kernel after, so edges do differ.
     assert psnr(drawn, expected) > 30
     assert np.abs(drawn.astype(int) - expected).max() < 128
@@ -91,7 +94,7 @@ def test_what_a_target_leaves_of_its_output_is_black():
     pixels = scene(30, 40)
     image, crop, output = rows_for(pixels, size=(50, 60))
     crop[["target_top", "target_left", "target_height", "target_width"]] = 7, 11, 30, 40
-    render(image, crop, channels=3)
+    Drawing(image, crop, channels=3).render()
     assert np.array_equal(output, np.pad(pixels, ((7, 13), (11, 9), (0, 0))))
 
 
@@ -99,5 +102,5 @@ def test_pixels_of_another_size_than_stated_are_damage():
     pixels = scene(30, 40)
     image, crop, _ = rows_for(pixels, (0, 0, 5, 5))
     image["height"] = 31
-    render(image, crop, channels=3)
+    Drawing(image, crop, channels=3).render()
     assert image["status"] == Status.DAMAGED

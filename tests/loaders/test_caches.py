@@ -11,8 +11,7 @@ import psutil
 import pytest
 
 from shardkit import StorageError, storage
-from shardkit.kernel.binding import PictureCache, address_of
-from shardkit.loaders import drawing
+from shardkit.kernel.binding import Drawing, PictureCache, address_of
 from shardkit.loaders.memory_cache import MemoryCache
 from tests.support.datasets import encoded, picture
 from tests.support.kernel import draw, jpeg, scene
@@ -51,16 +50,16 @@ def test_later_epochs_make_no_requests(built, uncached, bucket, tmp_path, kind):
 def test_a_warm_memory_cache_decodes_nothing(kind, tmp_path, monkeypatch):
     files = [encoded(picture(n, (90, 70)), progressive=kind == "progressive") for n in range(20)]
     uri = build_files(tmp_path, Files(files), encoding="png" if kind == "png" else "jpeg")
-    render = drawing.render
+    render = Drawing.render
 
-    def without_bytes(images, crops, **options):
-        images["image_bytes"] = 0
-        return render(images, crops, **options)
+    def without_bytes(drawing, *arguments):
+        drawing.images["image_bytes"] = 0
+        return render(drawing, *arguments)
 
     with loader(uri, cache="memory", training=False, image_size=24) as batches:
         cold = list(batches)
         assert_same(cold, list(loader(uri, training=False, image_size=24)))
-        monkeypatch.setattr(drawing, "render", without_bytes)
+        monkeypatch.setattr(Drawing, "render", without_bytes)
         assert_same(list(batches), cold)
 
 

@@ -78,8 +78,10 @@ def test_any_stored_jpeg_gives_the_crops_of_a_whole_decode(kind, tmp_path, eithe
     for epoch, batch in enumerate(batches):
         sides = (split.array(side)[batch["index"]] for side in ("height", "width"))
         source, _, flips = cropping(**options).place(*sides, epoch=epoch, positions=np.arange(8))
+        shrink = shrink_factors((source.height, source.width), (24, 24))
+        on_grid = [edge * shrink for edge in source.edges(shrink)]
         for index, image, flip, *edges in zip(
-            batch["index"], batch["image"], flips, *source.edges(), strict=True
+            batch["index"], batch["image"], flips, *on_grid, strict=True
         ):
             top, left, bottom, right = edges
             crop = split[index].image[top:bottom, left:right]

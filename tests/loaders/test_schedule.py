@@ -130,7 +130,7 @@ def test_all_replicas_together_read_the_split_once_in_ranges(world_size, shards)
     for rank in range(world_size):
         (share,) = itertools.islice(schedule.rounds(rank=rank, world_size=world_size), 1)
         wanted = np.unique(share.records)
-        requests += merge_ranges(shard[wanted], offset[wanted], length[wanted])
+        requests += merge_ranges(shard[wanted], offset[wanted], length[wanted]).each()
     assert sum(request.length for request in requests) == length.sum()
     assert len(requests) < records / 7
     assert max(request.length for request in requests) < RANGE_BYTES + 40_000
@@ -138,7 +138,9 @@ def test_all_replicas_together_read_the_split_once_in_ranges(world_size, shards)
 
 def test_only_short_gaps_that_no_replica_needs_are_read_through():
     offset = np.array([0, 30, 60, 10**7])
-    ranges = merge_ranges(0 * offset, offset, 0 * offset + 10, unclaimed=np.array([1, 0, 1], bool))
+    ranges = merge_ranges(
+        0 * offset, offset, 0 * offset + 10, unclaimed=np.array([1, 0, 1], bool)
+    ).each()
     assert [(r.start, r.length) for r in ranges] == [(0, 40), (60, 10), (10**7, 10)]
 
 

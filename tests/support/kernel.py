@@ -7,7 +7,7 @@ import numpy as np
 import skimage.data
 
 from shardkit.kernel import library
-from shardkit.kernel.binding import CROP, IMAGE, Encoding, Status, address_of, read_header, render
+from shardkit.kernel.binding import CROP, IMAGE, Drawing, Encoding, Status, address_of, read_header
 
 PHOTO = skimage.data.astronaut()
 SAMPLINGS = {
@@ -61,7 +61,7 @@ def draw(source, box=None, size=None, *, shrink=1, flip=False, channels=3, **opt
     image, crop, output = rows_for(source, box, size, shrink=shrink, flip=flip, channels=channels)
     if cache := options.get("cache"):
         image["slot"] = cache.slots(np.array([0]), np.array([shrink]))
-    render(image, crop, channels=channels, **options)
+    Drawing(image, crop, channels=channels, **options).render()
     return Status(image["status"][0]) if image["status"][0] else output
 
 

@@ -8,7 +8,8 @@ from shardkit.loaders.crops import Cropping
 from shardkit.loaders.options import Options
 from shardkit.loaders.tf_images import plan_jobs
 from tests.support.datasets import encoded, picture
-from tests.support.loading import Files, assert_same, build_files, column, loader, psnr
+from tests.support.images import psnr
+from tests.support.loading import Files, assert_same, build_files, column, loader
 from tests.support.tf_loading import arrays, on_hosts, tf_loader
 
 

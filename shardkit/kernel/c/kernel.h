@@ -43,8 +43,8 @@ typedef struct {
 typedef struct {
     int64_t top, left, height, width;
     int64_t target_top, target_left, target_height, target_width;
-    int64_t flip; // mirror within the target
-    uint8_t *output;
+    int64_t flip;     // mirror within the target
+    uintptr_t output; // its address, less the call's `output_base`
     int64_t output_height, output_width;
 } sk_crop;
 
@@ -52,10 +52,14 @@ typedef struct {
     int64_t channels; // 1 or 3, of the outputs and of SK_PIXELS
     int64_t filter;
     int64_t crops_per_image;
-    int64_t strict;           // read all of each JPEG, and leave any oddity to a library
-    int64_t *cache_bytes;     // what the cache may still take, if any image has a slot
-    int64_t read_nanoseconds; // a result: the time spent reading files
+    int64_t strict;       // read all of each JPEG, and leave any oddity to a library
+    int64_t *cache_bytes; // what the cache may still take, if any image has a slot
 } sk_options;
+
+typedef struct {
+    int64_t failed; // images that are not SK_OK
+    int64_t read_nanoseconds;
+} sk_totals;
 
 // What a JPEG's header says. Positions count from the start of the file, and 0 means none.
 typedef struct {
@@ -75,9 +79,9 @@ SK_PUBLIC int sk_initialize(void);
 SK_PUBLIC sk_workspace *sk_new_workspace(int code_path);
 SK_PUBLIC void sk_free_workspace(sk_workspace *workspace);
 
-// Draws the crops of `count` images, and sets the status of each. Returns how many are not SK_OK.
-SK_PUBLIC int64_t sk_render(sk_workspace *workspace, sk_options *options, sk_image *images,
-                            const sk_crop *crops, int64_t count);
+// Draws the crops of `count` images, and sets the status of each.
+SK_PUBLIC sk_totals sk_render(sk_workspace *workspace, const sk_options *options, sk_image *images,
+                              const sk_crop *crops, int64_t count, uintptr_t output_base);
 
 // Whether this is an 8-bit Huffman-coded JPEG, which sk_render need not support.
 SK_PUBLIC int sk_read_header(const uint8_t *data, int64_t size, sk_header *header);

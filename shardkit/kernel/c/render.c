@@ -28,7 +28,13 @@ struct sk_workspace {
     const routines *run;
     resizer resizer;
     buffer for_record;
-    sk_options *options; // of the call under way
+
+    // Of the call under way.
+    const sk_options *options;
+    sk_image *next_image, *end_of_images;
+    const sk_crop *next_crops;
+    uintptr_t output_base;
+    sk_totals totals;
 };
 
 static bool has_avx2;
@@ -183,7 +189,7 @@ static sk_status take_image(sk_workspace *workspace, job *work) {
     if (!data) {
         int64_t began = nanoseconds();
         sk_status status = read_record(workspace->run, image, &workspace->for_record, &data);
-        workspace->options->read_nanoseconds += nanoseconds() - began;
+        workspace->totals.read_nanoseconds += nanoseconds() - began;
         if (status != SK_OK)
             return status;
     }
@@ -198,7 +204,8 @@ static sk_status draw_crops(sk_workspace *workspace, const job *work, const pict
     sk_status status = SK_OK;
     for (int64_t n = 0; n < workspace->options->crops_per_image && status == SK_OK; n++)
         status = draw_crop(&workspace->resizer, workspace->run, image, &work->crops[n],
-                           workspace->options);
+                           workspace->options,
+                           (uint8_t *)(workspace->output_base + work->crops[n].output));
     return status;
 }
 
@@ -234,12 +241,12 @@ static bool start(sk_workspace *workspace, job *work) {
 }
 
 // Gives a lane the next image that needs one. Returns false if none is left.
-static bool fill_lane(sk_workspace *workspace, int number, sk_image *images, const sk_crop *crops,
-                      int64_t count, int64_t *started) {
+static bool fill_lane(sk_workspace *workspace, int number) {
     job *work = &workspace->jobs[number];
-    while (*started < count) {
-        work->image = &images[*started];
-        work->crops = &crops[(*started)++ * workspace->options->crops_per_image];
+    while (workspace->next_image < workspace->end_of_images) {
+        work->image = workspace->next_image++;
+        work->crops = workspace->next_crops;
+        workspace->next_crops += workspace->options->crops_per_image;
         if (start(workspace, work))
             return true;
     }
@@ -247,23 +254,27 @@ static bool fill_lane(sk_workspace *workspace, int number, sk_image *images, con
     return false;
 }
 
-int64_t sk_render(sk_workspace *workspace, sk_options *options, sk_image *images,
-                  const sk_crop *crops, int64_t count) {
+sk_totals sk_render(sk_workspace *workspace, const sk_options *options, sk_image *images,
+                    const sk_crop *crops, int64_t count, uintptr_t output_base) {
     workspace->options = options;
-    int64_t started = 0, failed = 0;
+    workspace->next_image = images;
+    workspace->end_of_images = images + count;
+    workspace->next_crops = crops;
+    workspace->output_base = output_base;
+    workspace->totals = (sk_totals){0};
     int busy = 0;
     for (int number = 0; number < LANE_COUNT; number++)
-        busy += fill_lane(workspace, number, images, crops, count, &started);
+        busy += fill_lane(workspace, number);
     while (busy) {
         int number = workspace->run->decode_symbols(&workspace->lanes);
         sk_status status;
         if (!continue_jpeg(&workspace->jobs[number].decoder, &status)) {
             finish(workspace, &workspace->jobs[number], status);
-            busy -= !fill_lane(workspace, number, images, crops, count, &started);
+            busy -= !fill_lane(workspace, number);
         }
     }
     trim_workspace(workspace, KEPT_BYTES);
     for (int64_t n = 0; n < count; n++)
-        failed += images[n].status != SK_OK;
-    return failed;
+        workspace->totals.failed += images[n].status != SK_OK;
+    return workspace->totals;
 }

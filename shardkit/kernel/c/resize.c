@@ -22,13 +22,13 @@ static double sinc(double x) {
 }
 
 static int16_t to_weight(double value) {
-    return (int16_t)(value * UNIT + (value < 0 ? -0.5 : 0.5));
+    return (int16_t)(value * (double)UNIT + (value < 0 ? -0.5 : 0.5));
 }
 
 void initialize_resize(void) {
     for (int index = 0; index < LANCZOS_LOBES << TABLE_BITS; index++) {
         double x = (double)index / (1 << TABLE_BITS);
-        lanczos.weights[index] = to_weight(sinc(x) * sinc(x / LANCZOS_LOBES));
+        lanczos.weights[index] = to_weight(sinc(x) * sinc(x / (double)LANCZOS_LOBES));
         if (x < 2) // Catmull-Rom
             cubic.weights[index] =
                 to_weight(x < 1 ? (1.5 * x - 2.5) * x * x + 1 : ((2.5 - 0.5 * x) * x - 4) * x + 2);
@@ -160,7 +160,7 @@ static void round_colour(int16_t *lines, int64_t count) {
 }
 
 sk_status draw_crop(resizer *scratch, const routines *run, const picture *image,
-                    const sk_crop *crop, const sk_options *options) {
+                    const sk_crop *crop, const sk_options *options, uint8_t *output) {
     half_resized planes[3];
     for (int number = 0; number < image->count; number++)
         if (!resize_rows(scratch, run, image, number, crop, (int)options->filter, planes))
@@ -175,9 +175,8 @@ sk_status draw_crop(resizer *scratch, const routines *run, const picture *image,
 
     int64_t stride = crop->output_width * options->channels;
     if (crop->target_height < crop->output_height || crop->target_width < crop->output_width)
-        memset(crop->output, 0, (size_t)(crop->output_height * stride));
-    uint8_t *corner =
-        crop->output + crop->target_top * stride + crop->target_left * options->channels;
+        memset(output, 0, (size_t)(crop->output_height * stride));
+    uint8_t *corner = output + crop->target_top * stride + crop->target_left * options->channels;
     for (int64_t row = 0; row < crop->target_height; row++) {
         for (int number = 0; number < image->count; number++) {
             const filter *down = &planes[number].rows;

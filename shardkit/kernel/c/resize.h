@@ -18,5 +18,5 @@ static inline box box_of(const sk_crop *crop) {
 
 // The picture must hold the samples for the crop's box.
 sk_status draw_crop(resizer *scratch, const routines *run, const picture *image,
-                    const sk_crop *crop, const sk_options *options);
+                    const sk_crop *crop, const sk_options *options, uint8_t *output);
 void trim_resizer(resizer *scratch, size_t keep_bytes);
