@@ -18,7 +18,7 @@ Report = Callable[[float], None]
 # The stream has prefetched already. MpDeviceLoader's defaults would hold 33 batches more, and
 # send none to the device until it had 8.
 _QUEUES = {"loader_prefetch_size": 1, "device_prefetch_size": 1}
-_DECODERS_PER_COPIER = 8
+_DECODERS_PER_COPIER = 3  # copying an image takes about a third as long as decoding it
 
 
 def on_device(

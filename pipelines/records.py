@@ -60,12 +60,11 @@ def fetch(source: Source, row: Row) -> Fetched:
 def make_records(fetched: Sequence[Fetched], settings: Settings, converter: int) -> list[Outcome]:
     """The outcome of each of a few rows, which are converted together."""
     files = [data for _, data in fetched if isinstance(data, bytes)]
-    images, outcomes = convert_each(files, settings, converter), []
+    images, outcomes = iter(convert_each(files, settings, converter)), []
     for row, data in fetched:
-        try:
-            image = next(images) if isinstance(data, bytes) else data
-        except MissingDependencyError as error:
-            raise MissingDependencyError(f"Cannot decode {row['location']}. {error}") from error
+        image = next(images) if isinstance(data, bytes) else data
+        if isinstance(image, MissingDependencyError):
+            raise MissingDependencyError(f"Cannot decode {row['location']}. {image}") from image
         digest = content_digest(data) if isinstance(data, bytes) else None
         if isinstance(image, BadImage):
             outcomes.append(Outcome(digest=digest, reason=image.reason, detail=image.detail))

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from shardkit import layout, storage, tfrecord
 from shardkit.cpus import usable_cpus
+from shardkit.images.entry_points import add_entry_points
 from shardkit.images.stored import Pixels, Shape, decode_stored
 from shardkit.kernel.whole_images import resize
 from shardkit.loaders.catalog import Catalog
@@ -103,7 +104,7 @@ def _encode(pixels: Pixels, encoding: Encoding, quality: int) -> bytes:
 
     image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
     image.save(file := io.BytesIO(), encoding, quality=quality, compress_level=1)
-    return file.getvalue()
+    return add_entry_points([file.getvalue()])[0] if encoding == "jpeg" else file.getvalue()
 
 
 def _write_split(folder: str, images: Sequence[StoredImage], *, copies: int) -> SplitManifest:

@@ -8,8 +8,10 @@ from collections.abc import Iterator, Sequence
 from importlib.metadata import PackageNotFoundError, version
 from typing import NamedTuple
 
+from shardkit.errors import MissingDependencyError
 from shardkit.images import dicom, general, jpeg
 from shardkit.images.encode import check_storable, encode
+from shardkit.images.entry_points import add_entry_points, has_stale_entry_points
 from shardkit.images.faults import MAX_PIXELS, BadImage, check_dimensions
 from shardkit.images.geometry import decoding_scale, target_size, turn_upright
 from shardkit.images.row_table import has_stale_row_table
@@ -41,25 +43,39 @@ class _File(NamedTuple):
     can_be_copied: bool  # if its data proves sound
 
 
+Result = Converted | BadImage | MissingDependencyError
+
+
 def convert(data: bytes, settings: Settings, converter: int = CONVERTER) -> Converted:
     """Decode, turn upright, shrink and encode. Raises `BadImage` for a file that is at fault."""
     (result,) = convert_each([data], settings, converter)
-    if isinstance(result, BadImage):
+    if isinstance(result, Exception):
         raise result
     return result
 
 
 def convert_each(
     contents: Sequence[bytes], settings: Settings, converter: int = CONVERTER
-) -> Iterator[Converted | BadImage]:
-    """`convert` for each file in turn. No result depends on which other files come with it."""
-    for files in _groups([_inspect(data, settings) for data in contents], settings):
+) -> list[Result]:
+    """What `convert` gives or raises for each file, whichever others come with it."""
+    results: list[Result] = []
+    for files in _groups([_inspect(data, settings, converter) for data in contents], settings):
         decoded = _decode_with_kernel(files, settings) if converter > 1 else {}
         for number, file in enumerate(files):
             try:
-                yield _convert(file, decoded.pop(number, None), settings, converter)
-            except BadImage as fault:
-                yield fault
+                results.append(_convert(file, decoded.pop(number, None), settings, converter))
+            except (BadImage, MissingDependencyError) as fault:
+                results.append(fault.with_traceback(None))  # whose frames hold pixels
+    if converter > 1 and settings.encoding == "jpeg":
+        encoded = {
+            number: result
+            for number, result in enumerate(results)
+            if isinstance(result, Converted) and result.data is not contents[number]
+        }
+        tabled = add_entry_points([result.data for result in encoded.values()])
+        for (number, result), data in zip(encoded.items(), tabled, strict=True):
+            results[number] = result._replace(data=data)
+    return results
 
 
 def codec_versions() -> dict[str, str]:
@@ -73,7 +89,7 @@ def codec_versions() -> dict[str, str]:
     return versions
 
 
-def _inspect(data: bytes, settings: Settings) -> _File:
+def _inspect(data: bytes, settings: Settings, converter: int) -> _File:
     header = jpeg.read_header(data)
     can_be_copied = (
         header is not None
@@ -83,6 +99,7 @@ def _inspect(data: bytes, settings: Settings) -> _File:
         and header.orientation == 1
         and _new_size(header.size, settings) == header.size
         and not has_stale_row_table(data)
+        and not (converter > 1 and has_stale_entry_points(data))
     )
     return _File(data, header, can_be_copied)
 

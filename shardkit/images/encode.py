@@ -27,7 +27,6 @@ def encode(pixels: Pixels, encoding: Encoding, quality: int) -> bytes:
         return pixels.tobytes()
     grey = pixels.shape[2] == 1
     if encoding == "jpeg":
-        # No restart markers: they would save the kernel little, and they slow every libjpeg.
         space, sampling = ("GRAY", "Gray") if grey else ("RGB", "420")
         return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, space, sampling))
     import cv2

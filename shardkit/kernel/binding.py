@@ -24,7 +24,10 @@ def _fields(names: str) -> list[tuple[str, Any]]:
 
 
 IMAGE = np.dtype(
-    _fields("data image_bytes path inode offset length encoding height width shrink slot status")
+    _fields(
+        "data image_bytes path inode offset length encoding height width shrink slot "
+        "entry_points status"
+    )
 )
 CROP = np.dtype(
     _fields(
@@ -33,6 +36,7 @@ CROP = np.dtype(
     )
 )
 SHRINKS = (1, 2, 4, 8)
+ENTRY_POINT_BYTES = 10
 LANES = 4  # JPEGs that are decoded at once: a call with fewer takes about as long
 
 

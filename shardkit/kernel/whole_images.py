@@ -6,7 +6,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.kernel.binding import CROP, IMAGE, Drawing, Encoding, Filter, Status, address_of
+from shardkit.kernel.binding import (
+    CROP,
+    ENTRY_POINT_BYTES,
+    IMAGE,
+    Drawing,
+    Encoding,
+    Filter,
+    Rows,
+    Status,
+    address_of,
+    read_header,
+)
 
 Pixels = NDArray[np.uint8]  # [height, width, channels]
 Size = tuple[int, int]  # height, width
@@ -42,11 +53,39 @@ def resize_shrunk(pixels: Pixels, size: Size, new_size: Size, shrink: int) -> Pi
     return resized
 
 
+def find_entry_points(jpegs: Sequence[bytes]) -> list[bytes]:
+    """Those of each sound baseline JPEG that has no restart markers."""
+    requests, tables = [], []
+    for data in jpegs:
+        if (header := read_header(data)) is None or not header.mcu_height:
+            raise ValueError("This is not a JPEG that the kernel can decode.")
+        requests.append(Request(data, (header.height, header.width), (1, 1), 8))
+        rows = -(-header.height // (header.mcu_height if header.components == 3 else 8))
+        tables.append(np.zeros(rows * ENTRY_POINT_BYTES, np.uint8))
+    if not requests:
+        return []
+    images, crops, _outputs = _rows(requests, Encoding.JPEG, 3)
+    images["entry_points"] = [address_of(table) for table in tables]
+    crops["height"] = crops["width"] = 1  # no pixels are wanted
+    if Drawing(images, crops, channels=3, strict=True).render().failed:
+        raise ValueError("This is not a JPEG that the kernel can decode.")
+    return [table.tobytes() for table in tables]
+
+
 def _draw(
     requests: Sequence[Request], encoding: Encoding, channels: int, filter: Filter
 ) -> list[Pixels | None]:
     if not requests:
         return []
+    images, crops, outputs = _rows(requests, encoding, channels)
+    Drawing(images, crops, channels=channels, filter=filter, strict=True).render()
+    drawn = (images["status"] == Status.OK).tolist()
+    return [output if is_drawn else None for output, is_drawn in zip(outputs, drawn, strict=True)]
+
+
+def _rows(
+    requests: Sequence[Request], encoding: Encoding, channels: int
+) -> tuple[Rows, Rows, list[Pixels]]:
     outputs = [np.empty((*request.new_size, channels), np.uint8) for request in requests]
     images, crops = np.zeros(len(requests), IMAGE), np.zeros(len(requests), CROP)
     data, sizes, new_sizes, shrinks = zip(*requests, strict=True)
@@ -57,8 +96,4 @@ def _draw(
         images[side] = crops[side] = [size[axis] for size in sizes]
         crops[f"target_{side}"] = crops[f"output_{side}"] = [size[axis] for size in new_sizes]
     crops["output"] = [address_of(output) for output in outputs]
-    Drawing(images, crops, channels=channels, filter=filter, strict=True).render()
-    statuses = images["status"].tolist()
-    return [
-        out if status == Status.OK else None for out, status in zip(outputs, statuses, strict=True)
-    ]
+    return images, crops, outputs

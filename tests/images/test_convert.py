@@ -8,10 +8,12 @@ import skimage.data
 from PIL import Image, ImageFile, features
 
 from shardkit import MissingDependencyError, Settings
-from shardkit.images.convert import convert
+from shardkit.images.convert import CONVERTER, convert, convert_each
 from shardkit.images.faults import BadImage
+from shardkit.kernel.binding import read_header
 from tests.support.datasets import encoded
 from tests.support.images import GREY, UPRIGHT, every_format, psnr
+from tests.support.kernel import SAMPLINGS, code_path, jpeg, mutated, scene
 
 FORMATS = every_format()
 PHOTO = Image.fromarray(skimage.data.astronaut())
@@ -49,8 +51,9 @@ def test_a_clean_jpeg_is_copied_and_never_enlarged():
     assert convert(FORMATS["jpeg grey"][0], Settings(channels=1)).data == FORMATS["jpeg grey"][0]
 
 
-def test_our_own_jpeg_is_copied_unless_its_row_table_has_gone_stale():
-    ours = convert(PHOTO_JPEG, Settings(short_side=100)).data
+@pytest.mark.parametrize("converter", [1, CONVERTER])
+def test_our_own_jpeg_is_copied_unless_its_table_has_gone_stale(converter):
+    ours = convert(PHOTO_JPEG, Settings(short_side=100), converter).data
     assert convert(ours, Settings(quality=10)).data == ours
     commented = ours.replace(b"\xff\xdb", b"\xff\xfe\0\4hi\xff\xdb", 1)  # moves every row
     again = convert(commented, Settings()).data
@@ -69,10 +72,50 @@ def test_shrinking_stays_close_to_lanczos(side):
 
 
 @pytest.mark.parametrize(("channels", "block"), [(3, 16), (1, 8)])
-def test_new_jpegs_restart_after_every_row_of_blocks(channels, block):
-    data = convert(PHOTO_JPEG, Settings(short_side=100, channels=channels)).data
+def test_converter_1_restarts_after_every_row_of_blocks(channels, block):
+    data = convert(PHOTO_JPEG, Settings(short_side=100, channels=channels), 1).data
     scan = data[data.index(b"\xff\xda") :]
     assert sum(scan.count(bytes([0xFF, 0xD0 + n])) for n in range(8)) == -(-100 // block) - 1
+
+
+@pytest.mark.parametrize(("channels", "rows"), [(3, 7), (1, 13)])
+def test_new_jpegs_have_an_entry_point_for_every_row_and_no_restart_markers(channels, rows):
+    data = convert(PHOTO_JPEG, Settings(short_side=100, channels=channels)).data
+    name, table = opened(data).applist[1]
+    assert (name, table[:8], len(table)) == ("APP10", b"shardkit", 12 + 10 * rows)
+    assert b"\xff\xd0" not in data[data.rindex(b"\xff\xda") :]
+
+
+def outcome(result):
+    return (result.reason, result.detail) if isinstance(result, BadImage) else result
+
+
+@pytest.mark.parametrize("settings", [{}, {"short_side": 50}, {"short_side": 20, "channels": 1}])
+def test_no_result_depends_on_its_neighbours_or_on_the_code_path(settings):
+    files = [data for data, _ in FORMATS.values()] + [b"", PHOTO_JPEG[:20_000], PHOTO_JPEG]
+    together = convert_each(files, Settings(**settings))
+    with code_path("portable"):
+        alone = [convert_each([data], Settings(**settings))[0] for data in files]
+    assert list(map(outcome, together)) == list(map(outcome, alone))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("settings", [{}, {"short_side": 20}], ids=["copy", "shrink"])
+def test_the_kernel_changes_nothing_of_what_is_rejected_or_copied(settings):
+    random = np.random.default_rng(0)
+    originals = [jpeg(scene(60, 80), kind, restart=n) for kind in SAMPLINGS for n in (0, 3)]
+    files = [mutated(data, random) for data in originals * 100]
+    files = [data for data in files if np.prod((read_header(data) or (0, 0))[:2]) < 10**6]
+
+    def verdicts(converter):
+        results = zip(files, convert_each(files, Settings(**settings), converter), strict=True)
+        return [
+            outcome(r) if isinstance(r, BadImage) else (r.data == f, *r[1:]) for f, r in results
+        ]
+
+    by_libraries = verdicts(1)
+    assert verdicts(CONVERTER) == by_libraries
+    assert {"truncated", "corrupt", False} <= {verdict[0] for verdict in by_libraries}
 
 
 @pytest.mark.parametrize("settings", [{}, {"short_side": 64}], ids=["copy", "shrink"])
@@ -102,9 +145,9 @@ def test_too_many_pixels_are_refused_from_the_header():
     png = bytearray(encoded(GREY, "PNG"))
     png[16:24] = struct.pack(">II", 20_000, 20_000)
     png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
-    jpeg = bytearray(PHOTO_JPEG)
-    struct.pack_into(">HH", jpeg, jpeg.index(b"\xff\xc0") + 5, 20_000, 20_000)
-    for data in (png, jpeg):
+    photo = bytearray(PHOTO_JPEG)
+    struct.pack_into(">HH", photo, photo.index(b"\xff\xc0") + 5, 20_000, 20_000)
+    for data in (png, photo):
         assert "256 megapixels" in reason(bytes(data)).detail
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from shardkit.images.converter_1 import encode_jpeg
-from shardkit.images.encode import encode
+from shardkit.images.entry_points import add_entry_points
 from shardkit.kernel import compiler
 from tests.support.datasets import encoded
 from tests.support.kernel import SAMPLINGS, jpeg, scene
@@ -22,7 +22,7 @@ WARNINGS = ["-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror"]
 
 
 def build_command(cc, program, sanitizers, *more):
-    checked = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-DSK_EXACT_BUFFERS"]
+    checked = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-DSK_FUZZING"]
     sources = [*compiler.SOURCES.glob("*.c"), HERE / "fuzz_target.c", *more]
     flags = [*compiler.FLAGS, "-O1", "-g", *WARNINGS, *checked, f"-I{compiler.SOURCES}"]
     return [cc, *flags, *sources, "-o", program]
@@ -33,7 +33,9 @@ def seed_images():
         pixels, quality = scene(17 + 3 * seed, 60 - 2 * seed, seed), (20, 75, 100)[seed % 3]
         yield jpeg(pixels, sampling, quality=quality, optimize=seed % 2, restart=restart)
     yield encode_jpeg(scene(50, 40), 60)
-    yield encode(scene(50, 40), "jpeg", 60)
+    yield from add_entry_points(
+        [jpeg(scene(70, 40), kind, quality=60) for kind in ("4:2:0", "grey")]
+    )
     yield jpeg(scene(130, 170), quality=15, optimize=True)
     image = Image.fromarray(scene(20, 20))
     yield encoded(image, qtables=[[300] * 64] * 2, exif=Image.Exif(), comment=b"a")

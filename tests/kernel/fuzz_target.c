@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "kernel.h"
 
@@ -69,6 +70,32 @@ static sk_image choose_image(const uint8_t *choices, const uint8_t *data, int64_
     return image;
 }
 
+static void write_checked(FILE *file, const void *data, int64_t size) {
+    uint32_t crc = sk_crc32c(SK_PORTABLE, 0, data, size);
+    crc = (crc >> 15 | crc << 17) + 0xA282EAD8;
+    fwrite(data, 1, (size_t)size, file);
+    fwrite(&crc, sizeof crc, 1, file);
+}
+
+// Moves the image into a record of a file, which it then describes rightly or nearly so.
+static void move_to_file(sk_image *image, uint8_t choice) {
+    static FILE *file;
+    static char path[32];
+    struct stat status;
+    if (!file)
+        snprintf(path, sizeof path, "/dev/fd/%d", fileno(file = tmpfile()));
+    rewind(file);
+    write_checked(file, &image->image_bytes, sizeof image->image_bytes);
+    write_checked(file, image->data, image->image_bytes);
+    REQUIRE(!fflush(file) && !fstat(fileno(file), &status));
+    image->data = NULL;
+    image->path = path;
+    image->inode = status.st_ino;
+    image->length = image->image_bytes + 16 + (choice == 1) - (choice == 2);
+    image->offset = (choice == 3) - (choice == 4);
+    image->image_bytes += (choice == 5) - (choice == 6);
+}
+
 // Mostly within the image, and sometimes just beyond it.
 static void choose_span(const uint8_t *choices, int64_t side, int64_t *start, int64_t *length) {
     *start = side * choices[0] / 255;
@@ -107,6 +134,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *choices, size_t input_bytes) {
                           .cache_bytes = &cache_bytes};
     sk_image image = choose_image(choices, data, size, options.channels);
     sk_crop crop = choose_crop(choices, &image);
+    if (choices[13] % 4 == 0)
+        move_to_file(&image, choices[14] % 32);
+    sk_header header;
+    if (options.strict && sk_read_header(data, size, &header))
+        image.entry_points = malloc((size_t)(header.height + 7) / 8 * SK_ENTRY_POINT_BYTES);
     result part = draw(1, options, image, crop), other;
     if (choices[0] & 8) {
         other = draw(0, options, image, crop);
@@ -121,6 +153,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *choices, size_t input_bytes) {
     }
     REQUIRE(other.status != SK_OK ||
             !memcmp(part.pixels, other.pixels, output_bytes(&crop, &options)));
+    free(image.entry_points);
     free(part.pixels);
     free(other.pixels);
     inputs_drawn += part.status == SK_OK;

@@ -5,11 +5,13 @@ import itertools
 import numpy as np
 import pytest
 import simplejpeg
+from crc32c import crc32c
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
 from shardkit.images.converter_1 import encode_jpeg
+from shardkit.images.entry_points import add_entry_points
 from shardkit.kernel.binding import Drawing, Filter, PictureCache, Status, read_header
 from tests.support.datasets import encoded
 from tests.support.images import every_format
@@ -28,13 +30,15 @@ from tests.support.kernel import (
 @st.composite
 def jpegs(choose, least=1, most=150):
     height, width = choose(st.tuples(*[st.integers(least, most)] * 2))
-    return jpeg(
+    data = jpeg(
         scene(height, width, choose(st.integers(0, 99))),
         choose(st.sampled_from(list(SAMPLINGS))),
         quality=choose(st.integers(1, 100)),
         optimize=choose(st.booleans()),
         restart=choose(st.one_of(st.just(0), st.integers(1, 40), st.integers(1, 65_535))),
     )
+    plain = read_header(data).restart_interval or choose(st.booleans())
+    return data if plain else add_entry_points([data])[0]
 
 
 def difference(first, second):
@@ -186,8 +190,35 @@ def test_the_kernel_and_libjpeg_agree_on_which_mutated_files_are_sound():
     assert seen >= {(True, "OK"), (True, "UNSUPPORTED"), (False, "DAMAGED"), (False, "UNSUPPORTED")}
 
 
-def test_any_change_to_a_row_table_is_damage():
-    data = encode_jpeg(scene(70, 50), 90)
+@pytest.mark.parametrize("sampling", SAMPLINGS)
+def test_entry_points_change_no_pixel_for_the_kernel_or_for_libjpeg(sampling):
+    plain, random = jpeg(scene(150, 131), sampling), np.random.default_rng(0)
+    (data,) = add_entry_points([plain])
+    assert len(data) > len(plain)
+    assert np.array_equal(simplejpeg.decode_jpeg(data), simplejpeg.decode_jpeg(plain))
+    for _ in range(50):
+        box = random_box(random, 150, 131)
+        assert np.array_equal(draw(data, box), draw(plain, box))
+
+
+def test_a_crop_begins_at_its_entry_point():
+    """Seen by spoiling the rows above it, under a checksum that hides that."""
+    (data,) = add_entry_points([jpeg(scene(160, 160))])
+    at = next(
+        n for n in itertools.count(read_header(data).scan_at) if 255 not in data[n - 1 : n + 60]
+    )
+    rest = data[36:at] + bytes(60) + data[at + 60 :]
+    spoilt, box = data[:32] + crc32c(rest).to_bytes(4, "big") + rest, (100, 20, 40, 50)
+    assert np.array_equal(draw(spoilt, box), draw(data, box))
+    assert not np.array_equal(draw(spoilt, (0, 0, 16, 160)), draw(data, (0, 0, 16, 160)))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [encode_jpeg(scene(70, 50), 90), *add_entry_points([jpeg(scene(70, 50))])],
+    ids=["row table", "entry points"],
+)
+def test_any_change_to_a_table_is_damage(data):
     assert_like_libjpeg(data)
     for at in range(32, 22 + int.from_bytes(data[22:24], "big")):
         assert draw(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]) is Status.DAMAGED

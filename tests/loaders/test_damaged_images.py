@@ -9,6 +9,7 @@ from PIL import Image
 
 from shardkit import CorruptShardError, open_dataset, tfrecord
 from shardkit.images.converter_1 import encode_jpeg
+from shardkit.images.entry_points import add_entry_points
 from shardkit.parquet import encode_table
 from tests.support.datasets import encoded
 from tests.support.kernel import jpeg, scene
@@ -17,6 +18,7 @@ from tests.support.loading import Files, build_files, loader
 KINDS = {
     "baseline": lambda pixels: jpeg(pixels),
     "row table": lambda pixels: encode_jpeg(pixels, 90),
+    "entry points": lambda pixels: add_entry_points([jpeg(pixels)])[0],
     "progressive": lambda pixels: encoded(Image.fromarray(pixels), progressive=True),
 }
 
@@ -55,6 +57,7 @@ def erase(start, stop):
         *((kind, erase(-900, None)) for kind in KINDS),
         ("baseline", erase(900, 1500)),
         ("row table", erase(40, 48)),
+        ("entry points", erase(46, 50)),
     ],
 )
 def test_a_damaged_image_raises_and_names_its_shard(tmp_path, kind, change, cache, either_way):

@@ -9,6 +9,7 @@ from PIL import Image
 from shardkit import CorruptShardError, open_dataset
 from shardkit.images.converter_1 import encode_jpeg
 from shardkit.images.encode import encode
+from shardkit.images.entry_points import add_entry_points
 from shardkit.images.stored import decode_stored
 from shardkit.loaders.crops import Cropping
 from shardkit.loaders.drawing import shrink_factors
@@ -42,11 +43,15 @@ def with_thumbnail(pixels):
     return pillow(restart_marker_rows=1, comment=thumbnail)(pixels)
 
 
+def ours(pixels):
+    return add_entry_points([encode(pixels, "jpeg", 90)])[0]
+
+
 KINDS = {
-    "ours": lambda pixels: encode(pixels, "jpeg", 90),
+    "ours": ours,
     "converter 1": lambda pixels: encode_jpeg(pixels, 90),
     "converter 1, grey": lambda pixels: encode_jpeg(pixels[..., :1].copy(), 90),
-    "ours, grey": lambda pixels: encode(pixels[..., :1].copy(), "jpeg", 90),
+    "ours, grey": lambda pixels: ours(pixels[..., :1]),
     "4:2:0": pillow(restart_marker_rows=1),
     "4:2:2": pillow(restart_marker_rows=1, subsampling=1),
     "4:4:4": pillow(restart_marker_rows=1, subsampling=0, optimize=True),

@@ -28,7 +28,7 @@ static inline void trim(buffer *scratch, size_t keep_bytes) {
 
 // At least `size` bytes of any content, on a cache line's boundary; null if there is no memory.
 static inline void *reserve(buffer *scratch, size_t size) {
-#ifdef SK_EXACT_BUFFERS // a sanitizer cannot see an overrun into room that is left over
+#ifdef SK_FUZZING // a sanitizer cannot see an overrun into room that is left over
     trim(scratch, 0);
 #endif
     if (size > scratch->size) {

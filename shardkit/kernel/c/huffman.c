@@ -130,9 +130,9 @@ void use_tables(lanes *all, int number, const huffman_table *const dc[],
     }
 }
 
-void seek(lane *reader, const uint8_t *start) {
-    reader->next = start;
-    reader->bits = 1;
+void seek(lane *reader, const uint8_t *start, int64_t bit) {
+    reader->next = start + bit / 8;
+    reader->bits = 1u << bit % 8;
 }
 
 int64_t bits_read(const lane *reader, const uint8_t *start) {
@@ -147,6 +147,6 @@ int16_t *begin_chunk(lane *reader, int blocks) {
 
 void make_idle(lane *reader) {
     static const uint8_t NOTHING[8] = {0};
-    seek(reader, NOTHING);
+    seek(reader, NOTHING, 0);
     reader->position = IDLE_POSITION;
 }

@@ -90,7 +90,7 @@ void release_tables(lanes *all, int number);
 void use_tables(lanes *all, int number, const huffman_table *const dc[],
                 const huffman_table *const ac[], int mcu_blocks);
 
-void seek(lane *reader, const uint8_t *start);
+void seek(lane *reader, const uint8_t *start, int64_t bit);
 int64_t bits_read(const lane *reader, const uint8_t *start);
 
 // Readies a lane to decode some blocks, and returns the zeroed memory that they will fill.

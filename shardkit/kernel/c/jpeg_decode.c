@@ -1,5 +1,6 @@
-// A stream can only be entered at a restart marker. With one on every row, a box needs the Huffman
-// codes of "-" and "#", and the inverse DCT of "#" alone. With none, it needs ":" as well.
+// A stream can only be entered at a restart marker or an entry point. With one on every row, a box
+// needs the Huffman codes of "-" and "#", and the inverse DCT of "#" alone. With none, it needs
+// the codes of ":" as well.
 //
 //     : : : : : : : :
 //     - - # # # : : :
@@ -49,7 +50,8 @@ sk_status open_jpeg(jpeg_decoder *decoder, const uint8_t *data, int64_t size, bo
     const sk_header *facts = &decoder->header.facts;
     if (!read_jpeg_header(data, size, &decoder->header))
         return SK_UNSUPPORTED;
-    if (facts->height != image->height || facts->width != image->width)
+    if (facts->height != image->height || facts->width != image->width ||
+        !entry_points_hold(decoder->run, data, size, &decoder->header))
         return SK_DAMAGED;
     if (!decoder->header.supported)
         return SK_UNSUPPORTED;
@@ -68,7 +70,12 @@ sk_status open_jpeg(jpeg_decoder *decoder, const uint8_t *data, int64_t size, bo
         return SK_DAMAGED;
     choose_planes(decoder, image);
     int64_t intervals = divide_up(decoder->mcu_count, decoder->interval_mcus);
-    return read_jpeg_scan(data, size, &decoder->header, intervals, &decoder->scan);
+    sk_status status = read_jpeg_scan(data, size, &decoder->header, intervals, &decoder->scan);
+    if (status != SK_OK || strict || facts->restart_interval || !decoder->header.entry_table.bytes)
+        return status;
+    decoder->interval_mcus = decoder->mcus_across;
+    return use_entry_points(&decoder->header, decoder->mcu_count / decoder->mcus_across,
+                            &decoder->scan);
 }
 
 // The first MCU from `mcu` on that has to be read; `mcu_count` if there is none.
@@ -95,20 +102,44 @@ static int64_t end_of_needed(const jpeg_decoder *decoder, int64_t end) {
     return row * decoder->mcus_across + smaller(column + 1, needed.columns.end);
 }
 
+static void enter_interval(jpeg_decoder *decoder, int64_t interval) {
+    const jpeg_scan *scan = &decoder->scan;
+    decoder->mcu = interval * decoder->interval_mcus;
+    seek(lane_of(decoder), scan->bytes, scan->starts[interval]);
+    for (int number = 0; number < 3; number++) {
+        int64_t at = interval * SK_ENTRY_POINT_BYTES + 4 + 2 * number;
+        decoder->predictions[number] =
+            (int16_t)(scan->entry_points ? big_endian(scan->entry_points + at, 2) : 0);
+    }
+}
+
+static void note_entry_point(const jpeg_decoder *decoder, int64_t row) {
+    uint8_t *entry_point = decoder->new_entry_points + row * SK_ENTRY_POINT_BYTES;
+    uint32_t bit = __builtin_bswap32((uint32_t)bits_read(lane_of(decoder), decoder->scan.bytes));
+    memcpy(entry_point, &bit, 4);
+    for (int number = 0; number < 3; number++) {
+        uint16_t prediction = __builtin_bswap16((uint16_t)decoder->predictions[number]);
+        memcpy(entry_point + 4 + 2 * number, &prediction, 2);
+    }
+}
+
 // Gives the lane its next chunk, if there is one.
 static bool advance(jpeg_decoder *decoder) {
     int64_t wanted = decoder->reads_all ? decoder->mcu : next_needed(decoder, decoder->mcu);
     if (wanted >= decoder->mcu_count)
         return false;
     int64_t interval = wanted / decoder->interval_mcus, first = interval * decoder->interval_mcus;
-    if (decoder->mcu <= first) {
-        decoder->mcu = first;
-        seek(lane_of(decoder), decoder->scan.bytes + decoder->scan.starts[interval]);
-        memset(decoder->predictions, 0, sizeof decoder->predictions);
-    }
+    if (decoder->mcu <= first)
+        enter_interval(decoder, interval);
     int64_t end = smaller(first + decoder->interval_mcus, decoder->mcu_count);
     if (!decoder->reads_all)
         end = end_of_needed(decoder, end);
+    if (decoder->new_entry_points) {
+        int64_t row = decoder->mcu / decoder->mcus_across;
+        if (decoder->mcu == row * decoder->mcus_across)
+            note_entry_point(decoder, row);
+        end = smaller(end, (row + 1) * decoder->mcus_across);
+    }
     decoder->chunk_mcus = smaller(end - decoder->mcu, CHUNK_BLOCKS / decoder->mcu_blocks);
     decoder->chunk = begin_chunk(lane_of(decoder), (int)decoder->chunk_mcus * decoder->mcu_blocks);
     return true;
@@ -118,7 +149,7 @@ static span coarser(span range, int factor) {
     return (span){range.first / factor, divide_up(range.end, factor)};
 }
 
-void start_jpeg(jpeg_decoder *decoder, const picture *target) {
+void start_jpeg(jpeg_decoder *decoder, const picture *target, uint8_t *new_entry_points) {
     memset(decoder->needed_blocks, 0, sizeof decoder->needed_blocks);
     for (int number = 0; number < target->count; number++) {
         box held = target->planes[number].held;
@@ -132,6 +163,7 @@ void start_jpeg(jpeg_decoder *decoder, const picture *target) {
                                               : (box){coarser(luma.rows, decoder->luma_down),
                                                       coarser(luma.columns, decoder->luma_across)};
     decoder->target = target;
+    decoder->new_entry_points = new_entry_points;
     decoder->reads_all = decoder->strict || !decoder->scan.ends_image;
     decoder->mcu = 0;
     lane_of(decoder)->saw_bad_code = false;
@@ -206,8 +238,7 @@ static sk_status check_chunk(jpeg_decoder *decoder) {
     const lane *reader = lane_of(decoder);
     int64_t interval = decoder->mcu / decoder->interval_mcus;
     int64_t end = smaller((interval + 1) * decoder->interval_mcus, decoder->mcu_count);
-    int64_t bits_left =
-        8 * decoder->scan.starts[interval + 1] - bits_read(reader, decoder->scan.bytes);
+    int64_t bits_left = decoder->scan.starts[interval + 1] - bits_read(reader, decoder->scan.bytes);
     int64_t stray_bytes = decoder->mcu + decoder->chunk_mcus == end ? bits_left / 8 : 0;
     if (bits_left < 0 || stray_bytes > MOST_STRAY_BYTES)
         return SK_DAMAGED;

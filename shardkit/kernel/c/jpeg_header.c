@@ -11,17 +11,12 @@ enum {
     JFIF = 0xE0,
     EXIF = 0xE1,
     ROW_TABLE = 0xE9,
+    ENTRY_TABLE = 0xEA,
     ADOBE = 0xEE,
     LAST_APPLICATION = 0xEF,
     COMMENT = 0xFE,
 };
-enum { MOST_SIDE = 65500, ROW_TABLE_AT = 20 };
-
-// A segment's content, after its marker and length.
-typedef struct {
-    const uint8_t *bytes;
-    int64_t size;
-} segment;
+enum { MOST_SIDE = 65500, OUR_TABLE_AT = 20 };
 
 // What earlier segments have defined, for the scan to choose from.
 typedef struct {
@@ -138,10 +133,10 @@ static bool read_segment(int marker, segment part, int64_t at, definitions *defi
         }
         return true;
     case ROW_TABLE:
-        if (at == ROW_TABLE_AT + 4 && begins_with(part, "shardkit", 8)) {
-            header->row_table = part.bytes + 8;
-            header->row_table_bytes = part.size - 8;
-        }
+    case ENTRY_TABLE:
+        if (at == OUR_TABLE_AT + 4 && begins_with(part, "shardkit", 8))
+            *(marker == ROW_TABLE ? &header->row_table : &header->entry_table) =
+                (segment){part.bytes + 8, part.size - 8};
         return true;
     case ADOBE:
         if (part.size < 12 || !begins_with(part, "Adobe", 5))

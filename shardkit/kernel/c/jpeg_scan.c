@@ -1,18 +1,18 @@
 #include "jpeg.h"
 
-enum { FIRST_RESTART = 0xD0, END_OF_IMAGE = 0xD9 };
+enum { FIRST_RESTART = 0xD0, END_OF_IMAGE = 0xD9, CHECKSUM_BYTES = 4 };
 
 // The decoder has no use for a row table, since it passes every marker anyway. But a wrong one
 // shows that the file is not as it was written.
 static bool row_table_fits(const jpeg_header *header, int64_t intervals) {
-    return !header->row_table ||
-           (header->row_table_bytes == 4 + 4 * (intervals + 1) &&
-            big_endian(header->row_table, 2) == header->facts.size_at &&
-            big_endian(header->row_table + 2, 2) == header->facts.interval_at);
+    return !header->row_table.bytes ||
+           (header->row_table.size == 4 + 4 * (intervals + 1) &&
+            big_endian(header->row_table.bytes, 2) == header->facts.size_at &&
+            big_endian(header->row_table.bytes + 2, 2) == header->facts.interval_at);
 }
 
 static bool row_is_at(const jpeg_header *header, int64_t row, int64_t at) {
-    return !header->row_table || big_endian(header->row_table + 4 + 4 * row, 4) == at;
+    return !header->row_table.bytes || big_endian(header->row_table.bytes + 4 + 4 * row, 4) == at;
 }
 
 // Copies coded bytes up to the next marker, and returns that; 0 if the data ends first.
@@ -49,13 +49,45 @@ sk_status read_jpeg_scan(const uint8_t *data, int64_t size, const jpeg_header *h
         if ((number && marker != FIRST_RESTART + (number - 1) % 8) ||
             !row_is_at(header, number, from - data))
             return SK_DAMAGED;
-        starts[number] = to - bytes;
+        starts[number] = 8 * (to - bytes);
         marker = copy_to_marker(&from, end, &to);
     }
-    starts[intervals] = to - bytes;
+    starts[intervals] = 8 * (to - bytes);
     memset(to, 0, STREAM_PADDING);
     scan->bytes = bytes;
     scan->starts = starts;
+    scan->entry_points = NULL;
     scan->ends_image = marker == END_OF_IMAGE;
     return marker ? SK_OK : SK_DAMAGED;
+}
+
+bool entry_points_hold(const routines *run, const uint8_t *data, int64_t size,
+                       const jpeg_header *header) {
+    segment table = header->entry_table;
+    if (!table.bytes || table.size < CHECKSUM_BYTES)
+        return !table.bytes;
+    const uint8_t *rest = table.bytes + CHECKSUM_BYTES;
+    uint32_t crc = ~run->crc32c(~0u, rest, (size_t)(data + size - rest));
+#ifdef SK_FUZZING // a fuzzer cannot forge a checksum, but an attacker can
+    crc = (uint32_t)big_endian(table.bytes, CHECKSUM_BYTES);
+#endif
+    return crc == big_endian(table.bytes, CHECKSUM_BYTES);
+}
+
+sk_status use_entry_points(const jpeg_header *header, int64_t rows, jpeg_scan *scan) {
+    if (header->entry_table.size != CHECKSUM_BYTES + rows * SK_ENTRY_POINT_BYTES)
+        return SK_DAMAGED;
+    int64_t end = scan->starts[1];
+    size_t starts_bytes = (size_t)(rows + 1) * sizeof *scan->starts;
+    size_t table_bytes = (size_t)rows * SK_ENTRY_POINT_BYTES;
+    if (!(scan->starts = reserve(&scan->for_starts, starts_bytes + table_bytes)))
+        return SK_NO_MEMORY;
+    scan->entry_points =
+        memcpy(scan->starts + rows + 1, header->entry_table.bytes + CHECKSUM_BYTES, table_bytes);
+    scan->starts[rows] = end;
+    for (int64_t row = 0; row < rows; row++)
+        if ((scan->starts[row] = big_endian(scan->entry_points + row * SK_ENTRY_POINT_BYTES, 4)) >
+            end)
+            return SK_DAMAGED;
+    return SK_OK;
 }

@@ -25,6 +25,10 @@ typedef enum { SK_JPEG, SK_PIXELS, SK_OTHER } sk_encoding;
 // SK_FAST is bilinear where it enlarges, and antialiased bicubic where it shrinks.
 typedef enum { SK_FAST, SK_LANCZOS } sk_filter;
 
+// An entry point for a row of MCUs is big-endian: the position of its first bit in the scan, less
+// stuffed bytes (32 bits), then the DC prediction of each of three components (16 bits each).
+enum { SK_ENTRY_POINT_BYTES = 10 };
+
 // An image in memory at `data`; or, if that is null, at the end of a TFRecord in a file.
 typedef struct {
     const uint8_t *data;
@@ -33,9 +37,10 @@ typedef struct {
     uint64_t inode;
     int64_t offset, length; // of the record, with its framing
     int64_t encoding, height, width;
-    int64_t shrink; // 1, 2, 4 or 8: decode at this fraction of the size
-    void **slot;    // if not null, where the decoded image is cached
-    int64_t status; // the result
+    int64_t shrink;        // 1, 2, 4 or 8: decode at this fraction of the size
+    void **slot;           // if not null, where the decoded image is cached
+    uint8_t *entry_points; // if not null, receives a JPEG's; needs `strict` and 3 channels
+    int64_t status;        // the result
 } sk_image;
 
 // A box of an image, in pixels of its full size, resized to a box of an output. The rest of the

@@ -171,7 +171,7 @@ static sk_status take_jpeg(sk_workspace *workspace, job *work, const uint8_t *da
     const picture *target = make_room(work, workspace->options, work->decoder.block_sides);
     if (!target)
         return SK_NO_MEMORY;
-    start_jpeg(&work->decoder, target);
+    start_jpeg(&work->decoder, target, work->image->entry_points);
     return SK_OK;
 }
 
