@@ -45,9 +45,9 @@ def row(name: str, measured: str, target: str = "", met: bool = True) -> Row:
     return [name, measured, target, ("met" if met else "missed") if target else ""]
 
 
-def load_for(uri: str, seconds: float, processes: int = 0) -> tuple[float, float]:
+def load_for(uri: str, seconds: float, batch: int = BATCH) -> tuple[float, float]:
     """Load on one worker, leaving a core for the sampler. Returns µs an image, and seconds."""
-    options = Options.of(_OPTIONS | {"workers": 1, "processes": processes})
+    options = Options.of(_OPTIONS | {"workers": 1, "global_batch_size": batch})
     with Engine(uri, "train", options).stream() as stream:
         began, images = time.perf_counter(), 0
         while (elapsed := time.perf_counter() - began) < seconds:
@@ -55,15 +55,16 @@ def load_for(uri: str, seconds: float, processes: int = 0) -> tuple[float, float
         return 1e6 * elapsed / images, elapsed
 
 
-def lock_row(name: str, dataset: Path) -> Row:
+def lock_row(name: str, dataset: Path, batch: int = BATCH) -> Row:
     """The share of moments at which py-spy finds the lock held, of an image's time."""
-    call = f"print('took', *load_for({str(dataset)!r}, 10))"
+    call = f"print('took', *load_for({str(dataset)!r}, 8, {batch}))"
     with tempfile.NamedTemporaryFile("r") as stacks:
         spy = [str(Path(sys.executable).with_name("py-spy")), "record", "--gil", "--nonblocking"]
         spy += [f"--rate={_SAMPLES_A_SECOND}", "--format=raw", f"--output={stacks.name}", "--"]
         script = [sys.executable, "-c", f"from benchmarks.engine_limits import load_for; {call}"]
         said = subprocess.run([*spy, *script], capture_output=True, text=True, cwd=REPOSITORY)
-        held = sum(int(line.split()[-1]) for line in stacks if _LOADING.search(line))
+        loading = [line for line in stacks if _LOADING.search(line) and "importlib" not in line]
+        held = sum(int(line.split()[-1]) for line in loading)
     if not (held and (took := re.search(r"took (\S+) (\S+)", said.stdout))):
         return row(f"Interpreter lock, {name}", "not measured: py-spy could not attach")
     micros = float(took[1]) * held / (_SAMPLES_A_SECOND * float(took[2]))
@@ -237,6 +238,7 @@ def main() -> None:
         datasets = {name: shardkit_dataset(photos(2000), kind) for name, kind in kinds.items()}
     (usual_name, usual), *_ = datasets.items()
     rows = [lock_row(name, dataset) for name, dataset in datasets.items()]
+    rows.append(lock_row(f"{usual_name}, batches of 1,024", usual, 1024))
     rows += processes_rows(usual)
     rows += [monitor_row(usual), *(quality_row(name, path) for name, path in datasets.items())]
     with tempfile.TemporaryDirectory() as scratch:

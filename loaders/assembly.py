@@ -48,11 +48,13 @@ class Work:
         outputs[:] = np.arange(0, batch_bytes, batch_bytes // self._rows)
         self._others = self._other_keys()
         # Each task's result is the memory that its records' addresses point into.
-        self._reads: list[Pending[bytes | None]] = []
+        self._reads: list[Pending[bytes]] = []
         records, self._of_row = np.unique(share.records.ravel(), return_inverse=True)
         if engine.reader.kernel_reads:
-            prepare = engine.reader.prepare, self._ranges(records), indices, self._drawing.images
-            self._reads.append(readers.submit(*prepare, engine.monitor))
+            ranges = self._ranges(records)
+            engine.reader.locate(ranges, indices, self._drawing.images, engine.monitor)
+            if not engine.reader.read_ahead(ranges, ask=False):
+                readers.submit(engine.reader.read_ahead, ranges, ask=True)
         else:
             self._addresses, self._read_of = self._begin_reads(records, readers)
         if engine.options.cache and not engine.options.balanced and len(share.left_over):
@@ -110,9 +112,6 @@ class Work:
 
     def _await_reads(self, start: int, stop: int) -> None:
         """Return once these of the drawing's rows say where their images are."""
-        if self._engine.reader.kernel_reads:
-            self._reads[0].result()
-            return
         records = self._of_row[start:stop]
         for number in set(self._read_of[records].tolist()) - {-1}:
             self._reads[number].result()
@@ -126,7 +125,8 @@ class Work:
         """Decode, crop and transform some rows of a step, straight into the `batch` of images."""
         engine, first = self._engine, step * self._rows
         began = time.perf_counter()
-        self._await_reads(first + rows.start, first + rows.stop)
+        if not engine.reader.kernel_reads:
+            self._await_reads(first + rows.start, first + rows.stop)
         stalled = time.perf_counter() - began
         address = ctypes.addressof(ctypes.c_char.from_buffer(batch.data))  # the quickest way
         totals = self._drawing.render(first + rows.start, first + rows.stop, address)

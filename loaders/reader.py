@@ -103,25 +103,19 @@ class RecordReader:
         data = self._files[int(catalog.shard[index])].read(start, int(lengths[0]), offsets, lengths)
         return data[int(catalog.image_offsets(indices)[0]) - start : -tfrecord.FOOTER_BYTES]
 
-    def prepare(self, ranges: Ranges, indices: Integers, images: Rows, monitor: Monitor) -> None:
-        """Where the kernel reads: name each image's file, and ask the system for the ranges."""
-        began = time.perf_counter()
-        shards, starts, lengths, _, stops = ranges
-        for shard in set(shards[self._inodes[shards] == 0].tolist()):
+    def locate(self, ranges: Ranges, indices: Integers, images: Rows, monitor: Monitor) -> None:
+        """Where the kernel reads: name the file of each record, all of which lie in `ranges`."""
+        for shard in set(ranges.shard[self._inodes[ranges.shard] == 0].tolist()):
             with contextlib.suppress(ShardkitError):  # raised again for the batch that it spoils
                 self._inodes[shard] = self._files[shard].generation()
-        of_image = self._catalog.shard[indices]
-        images["path"], images["inode"] = (
-            self._paths[of_image],
-            self._inodes.view(np.int64)[of_image],
-        )
-        read_ahead(self._paths[shards], starts, lengths)
-        monitor.add(
-            read=time.perf_counter() - began,
-            records_read=int(stops[-1]),
-            requests=len(shards),
-            bytes_read=int(lengths.sum()),
-        )
+        shards = self._catalog.shard[indices]
+        images["path"], images["inode"] = self._paths[shards], self._inodes.view(np.int64)[shards]
+        records, nbytes = int(ranges.stop[-1]), int(ranges.length.sum())
+        monitor.add(records_read=records, requests=len(ranges.shard), bytes_read=nbytes)
+
+    def read_ahead(self, ranges: Ranges, *, ask: bool) -> bool:
+        """Where the kernel reads: whether the page cache has these. Asking for them may block."""
+        return read_ahead(self._paths[ranges.shard], ranges.start, ranges.length, ask=ask)
 
     def _fetch(
         self, request: ByteRange, offsets: Integers, lengths: Integers, monitor: Monitor

@@ -188,10 +188,13 @@ def first_bad_record(data: bytes, offsets: Integers, lengths: Integers) -> int |
     return number if number < len(offsets) else None
 
 
-def read_ahead(paths: Integers, starts: Integers, lengths: Integers) -> None:
-    """Ask for ranges of files to be brought into memory. `paths` are addresses of C strings."""
+def read_ahead(paths: Integers, starts: Integers, lengths: Integers, *, ask: bool) -> bool:
+    """Whether ranges of files are in memory. With `ask`, request those that are not.
+
+    `paths` are addresses of C strings.
+    """
     table = np.array([paths, starts, lengths], np.int64)
-    load().releasing.sk_read_ahead(*map(address_of, table), len(paths))
+    return bool(load().releasing.sk_read_ahead(*map(address_of, table), len(paths), ask))
 
 
 def _free_slots(slots: Integers) -> None:

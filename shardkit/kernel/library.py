@@ -33,7 +33,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "sk_read_header": (c_int, c_void_p, c_int64, c_void_p),
     "sk_crc32c": (c_uint32, c_int, c_uint32, c_void_p, c_int64),
     "sk_check_records": (c_int64, c_int, c_void_p, c_int64, c_void_p, c_void_p, c_int64),
-    "sk_read_ahead": (None, c_void_p, c_void_p, c_void_p, c_int64),
+    "sk_read_ahead": (c_int, c_void_p, c_void_p, c_void_p, c_int64, c_int),
     "sk_reserve": (c_int, c_void_p, c_int64),
     "sk_free_slots": (None, c_void_p, c_int64),
 }

@@ -15,7 +15,7 @@ from shardkit.loaders.doctor.verdict import judge
 HOST = {"cpus": 8, "workers": 8, "side": 256, "reads": 1e9, "bandwidth": 1e12, "remote": False}
 
 
-def diagnose(workload=None, *, versions=None, has_time=True, **differences):
+def diagnose(workload=None, *, versions=None, kernel="avx2", has_time=True, **differences):
     """A host whose core decodes 1,000 images/s at 256 px, and whose storage gives `reads`."""
     host = HOST | differences
 
@@ -39,6 +39,7 @@ def diagnose(workload=None, *, versions=None, has_time=True, **differences):
         loader=loader,
         one_core=run(Changes(workers=1)).images_per_second,
         trials=trials,
+        kernel=kernel,
         versions=versions or {},
         warnings=(),
     )
@@ -195,3 +196,10 @@ def test_a_tpu_that_does_not_exist_is_refused(name):
 def test_a_burst_at_the_end_does_not_flatter_the_rate():
     assert steady_rate([(2, 10), (4, 90), (6, 170)], end=(6.01, 240)) == 40
     assert steady_rate([(0.5, 8), (1, 8)], end=(1, 8)) == 8
+
+
+@pytest.mark.parametrize("kernel", ["avx2", "portable"])
+def test_the_kernels_code_path_is_named_and_the_slow_one_gets_a_note(kernel):
+    diagnosis = diagnose(kernel=kernel)
+    assert diagnosis.as_json()["kernel"] == kernel
+    assert any("portable code" in note for note in diagnosis.notes) == (kernel == "portable")

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -370,3 +371,33 @@ def test_the_documented_options_are_the_real_ones():
     assert [
         n for n in names if f" {n}: " not in LoaderOptions.__doc__ or f"`{n}`" not in page
     ] == []
+
+
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_the_system_is_asked_only_for_ranges_that_it_lacks(built, monkeypatch, in_memory):
+    monkeypatch.setattr(reader, "LARGE_RECORD_BYTES", 0)
+    monkeypatch.setattr(page_cache, "is_on_own_disk", lambda uri: True)
+    asked, real = [], reader.read_ahead
+
+    def read_ahead(paths, starts, lengths, *, ask):
+        asked.extend(lengths if ask else ())
+        real(paths, starts, lengths, ask=ask)
+        return in_memory
+
+    monkeypatch.setattr(reader, "read_ahead", read_ahead)
+    batches = loader(
+        built, training=False, global_batch_size=203, transform=wait_for(asked, in_memory)
+    )
+    list(batches)
+    assert sum(asked) == (0 if in_memory else batches.dataset.manifest.splits["train"].bytes)
+
+
+def wait_for(asked, in_memory):
+    """A transform that holds its batch back, so that the loader is not closed before it asks."""
+
+    def transform(image, _):
+        while not (asked or in_memory):
+            time.sleep(0.01)
+        return image
+
+    return transform

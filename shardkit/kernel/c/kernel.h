@@ -97,9 +97,10 @@ SK_PUBLIC uint32_t sk_crc32c(int code_path, uint32_t crc, const uint8_t *data, i
 SK_PUBLIC int64_t sk_check_records(int code_path, const uint8_t *data, int64_t size,
                                    const int64_t *offsets, const int64_t *lengths, int64_t count);
 
-// Asks the system to bring ranges of files into memory. Only a hint.
-SK_PUBLIC void sk_read_ahead(const char *const *paths, const int64_t *starts,
-                             const int64_t *lengths, int64_t count);
+// Whether these ranges of files seem to be in memory. With `ask`, those that are not are requested,
+// which may block. It is only a hint, and no fault is reported.
+SK_PUBLIC int sk_read_ahead(const char *const *paths, const int64_t *starts, const int64_t *lengths,
+                            int64_t count, int ask);
 
 // Takes `bytes` from a cache's allowance, if it has that many left. Any thread may call it.
 SK_PUBLIC int sk_reserve(int64_t *cache_bytes, int64_t bytes);

@@ -83,23 +83,27 @@ static bool is_in_memory(int file, int64_t offset) {
     return preadv2(file, &(struct iovec){&byte, 1}, 1, offset, RWF_NOWAIT) == 1;
 }
 
-static void read_ahead(const char *path, int64_t start, int64_t end) {
+static bool read_ahead(const char *path, int64_t start, int64_t end, bool ask) {
     int file = open(path, O_RDONLY | O_CLOEXEC);
     if (file < 0)
-        return;
-    if (!is_in_memory(file, start) || !is_in_memory(file, end - 1))
-        for (int64_t at = start; at < end; at += ADVICE_BYTES)
-            posix_fadvise(file, at, smaller(ADVICE_BYTES, end - at), POSIX_FADV_WILLNEED);
+        return true;
+    bool is_there = is_in_memory(file, start) && is_in_memory(file, end - 1);
+    for (int64_t at = start; ask && !is_there && at < end; at += ADVICE_BYTES)
+        posix_fadvise(file, at, smaller(ADVICE_BYTES, end - at), POSIX_FADV_WILLNEED);
     close(file);
+    return is_there;
 }
 #else
-static void read_ahead(const char *path, int64_t start, int64_t end) {
-    (void)path, (void)start, (void)end;
+static bool read_ahead(const char *path, int64_t start, int64_t end, bool ask) {
+    (void)path, (void)start, (void)end, (void)ask;
+    return true;
 }
 #endif
 
-void sk_read_ahead(const char *const *paths, const int64_t *starts, const int64_t *lengths,
-                   int64_t count) {
-    for (int64_t n = 0; n < count; n++)
-        read_ahead(paths[n], starts[n], starts[n] + lengths[n]);
+int sk_read_ahead(const char *const *paths, const int64_t *starts, const int64_t *lengths,
+                  int64_t count, int ask) {
+    bool all_there = true;
+    for (int64_t n = 0; n < count && (all_there || ask); n++)
+        all_there &= read_ahead(paths[n], starts[n], starts[n] + lengths[n], ask);
+    return all_there;
 }

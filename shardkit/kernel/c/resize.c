@@ -59,7 +59,7 @@ static void interpolate(const axis *along, int64_t unit, int64_t centre, int32_t
 typedef struct {
     const shape *form;
     int64_t reach;       // either side of a centre
-    int64_t table_scale; // from a distance in 16 fractional bits to an index in 32
+    int64_t table_scale; // from a distance in 16 fractional bits to an index in 40
     int64_t taps;
 } window;
 
