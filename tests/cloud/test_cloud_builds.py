@@ -101,6 +101,7 @@ def test_a_build_and_two_epochs_are_unchanged_by_a_tenth_of_requests_failing(buc
 
     bucket.reset_counts()
     bucket.fail_next("flip", kind="read", name="train-00001")
+    bucket.fail_next("503", kind="read", name="train-00002")  # the dice vary with record sizes
     np.testing.assert_equal(two_epochs(output), two_epochs(local[SETTINGS]))
     assert bucket.counts()["faults"] >= 3
 
