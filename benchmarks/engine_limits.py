@@ -25,7 +25,7 @@ from benchmarks.contenders.window import take
 from benchmarks.contenders.work import BATCH, SIDE
 from benchmarks.markdown import table
 from shardkit import layout, open_dataset
-from shardkit.loaders import NumpyLoader
+from shardkit.loaders import NumpyLoader, page_cache
 from shardkit.loaders.engine import Engine
 from shardkit.loaders.monitor import Monitor
 from shardkit.loaders.options import Options
@@ -213,7 +213,10 @@ def balance_rows(dataset: Path, scratch: Path) -> list[Row]:
         ]
     ):
         uri = repeated(dataset, scratch / f"balance{number}", 10, labels)
-        with NumpyLoader(uri, "train", class_power=power, **_OPTIONS) as loader:
+        with (
+            mock.patch.object(page_cache, "is_on_own_disk", return_value=False),  # as from a bucket
+            NumpyLoader(uri, "train", class_power=power, **_OPTIONS) as loader,
+        ):
             indices = np.concatenate([batch["index"] for batch in loader])
         stats = loader.stats()
         share = stats["bytes_read"] / loader.split.array("length")[indices].sum()
@@ -248,7 +251,8 @@ def main() -> None:
         "says otherwise. The lock is sampled by py-spy on one worker; contention "
         "lowers a ceiling. "
         "PSNR is against Pillow's antialiased bicubic resize of a whole decode. Larger datasets "
-        "list the same shards many times. Reads count a first epoch and what it reads ahead.\n"
+        "list the same shards many times. Reads are those from a bucket, and count a first epoch "
+        "and what it reads ahead.\n"
     )
     print(table(["", "Measured", "Target", ""], rows))
 
