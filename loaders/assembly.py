@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 
 
 class Work:
-    """One round, with its reads under way.
+    """One or more rounds, with their reads under way.
 
-    All arithmetic is done here for the whole round at once, so that a row costs the decoding
+    All arithmetic is done here for all of their steps at once, so that a row costs the decoding
     threads no Python at all.
 
     Attributes:
@@ -49,13 +49,15 @@ class Work:
         self._others = self._other_keys()
         # Each task's result is the memory that its records' addresses point into.
         self._reads: list[Pending[bytes]] = []
-        records, self._of_row = np.unique(share.records.ravel(), return_inverse=True)
         if engine.reader.kernel_reads:
-            ranges = self._ranges(records)
+            # Sorted round by round, so that a slow disk brings first what is needed first.
+            keys = share.round_of_step[:, None] * engine.schedule.records + share.records
+            ranges = self._ranges(np.unique(keys) % engine.schedule.records)
             engine.reader.locate(ranges, indices, self._drawing.images, engine.monitor)
             if not engine.reader.read_ahead(ranges, ask=False):
                 readers.submit(engine.reader.read_ahead, ranges, ask=True)
         else:
+            records, self._of_row = np.unique(share.records.ravel(), return_inverse=True)
             self._addresses, self._read_of = self._begin_reads(records, readers)
         if engine.options.cache and not engine.options.balanced and len(share.left_over):
             # No step needs these, but the next epoch will, and should find them in the cache.
@@ -80,7 +82,7 @@ class Work:
         return keys
 
     def _ranges(self, records: Integers) -> Ranges:
-        """The requests for these sorted records."""
+        """The requests for these records, which are sorted within each round."""
         catalog, indices = self._engine.catalog, self._in_split(records)
         # Between neighbours in the schedule lie only other folds' records. Class balancing does
         # not read through them, since it promises to read little more than it delivers.

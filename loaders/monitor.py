@@ -2,9 +2,8 @@
 
 import logging
 import threading
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import cast
 
 from shardkit.loaders.advice import Bottleneck, Setup, find_bottleneck
 
@@ -25,7 +24,7 @@ class Monitor:
         self.setup = setup
         self.extras: list[Callable[[], Mapping[str, float]]] = []
         self._lock = threading.Lock()
-        self._totals = cast(dict[str, float], Counter())
+        self._totals: defaultdict[str, float] = defaultdict(int)
         self._at_window_start = self._totals.copy()
         self._compiling = 0.0
         self._starved = False

@@ -64,13 +64,14 @@ def shuffled(key: int, count: int) -> NDArray[np.int32]:
 
 
 class Round(NamedTuple):
-    """A replica's share of a few steps that are read together. The arrays are [step, row].
+    """A replica's share of one or more rounds of steps. The arrays are [step, row].
 
     Attributes:
         epoch: The epoch that all of the steps lie in.
         records: What each row holds.
         positions: Where each row comes in the epoch, counting through the global batches.
         real: False for padding.
+        round_of_step: The number in the epoch of each step's round.
         left_over: In an epoch's last round, this replica's share of the records that no step holds.
     """
 
@@ -78,6 +79,7 @@ class Round(NamedTuple):
     records: Integers
     positions: Integers
     real: NDArray[np.bool_]
+    round_of_step: Integers
     left_over: Integers
 
 
@@ -107,33 +109,44 @@ class Schedule:
             return self.records // self.global_batch_size
         return -(-self.records // self.global_batch_size)
 
-    def rounds(self, step: int = 0, *, rank: int = 0, world_size: int = 1) -> Iterator[Round]:
-        """A replica's rounds from `step` on: without end in training, to the end in evaluation."""
+    def rounds(
+        self, step: int = 0, *, rank: int = 0, world_size: int = 1, most_at_once: int = 1
+    ) -> Iterator[Round]:
+        """A replica's rounds from `step` on: without end in training, to the end in evaluation.
+
+        The first comes alone, and later ones of the same epoch up to `most_at_once` together.
+        """
         size = local_batch_size(self.global_batch_size, rank=rank, world_size=world_size)
-        rows = np.arange(rank * size, (rank + 1) * size)
+        rows, count = np.arange(rank * size, (rank + 1) * size), 1
         while self.sampler or step < self.steps_per_epoch:
-            share = self._round(step, rows)
+            share = self._rounds(step, count, rows)
             yield share
             step += len(share.records)
+            count = min(2 * count, most_at_once)
 
-    def _round(self, step: int, rows: Integers) -> Round:
+    def _rounds(self, step: int, count: int, rows: Integers) -> Round:
         batch = self.global_batch_size
         epoch, step = divmod(step, self.steps_per_epoch)
         first = step - step % ROUND_STEPS
-        end = min(first + ROUND_STEPS, self.steps_per_epoch)
-        positions = np.arange(first, end)[:, None] * batch + rows
+        end = min(first + count * ROUND_STEPS, self.steps_per_epoch)
+        steps = np.arange(first, end)
+        positions = steps[:, None] * batch + rows
         left_over = rows[:0]
         if self.sampler:
             keys = hashing.mix(hashing.stream(self.seed, "turns", epoch), positions)
-            places = first * batch + rows * (end - first) + np.argsort(keys, axis=0)
-            records = self.sampler.draw(epoch, places)
+            places = []
+            for start in range(first, end, ROUND_STEPS):
+                turns = np.argsort(keys[start - first :][:ROUND_STEPS], axis=0)
+                places.append(start * batch + rows * len(turns) + turns)
+            records = self.sampler.draw(epoch, np.concatenate(places))
             if end == self.steps_per_epoch:
                 unused = end * batch + rows
                 left_over = self.sampler.draw(epoch, unused[unused < self.records])
         else:
             records = np.minimum(positions, self.records - 1)
-        records, positions = records[step - first :], positions[step - first :]
-        return Round(epoch, records, positions, positions < self.records, left_over)
+        records, positions, steps = (part[step - first :] for part in (records, positions, steps))
+        real = positions < self.records
+        return Round(epoch, records, positions, real, steps // ROUND_STEPS, left_over)
 
 
 def local_batch_size(global_batch_size: int, *, rank: int, world_size: int) -> int:

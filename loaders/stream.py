@@ -13,6 +13,7 @@ from shardkit.kernel.binding import LANES
 from shardkit.loaders.assembly import Work
 from shardkit.loaders.buffers import Batch, Recycler
 from shardkit.loaders.processes import ProcessPipeline
+from shardkit.loaders.schedule import ROUND_STEPS
 from shardkit.loaders.workers import Pending, Workers
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ _READ_AHEAD_BYTES = 256 * 2**20
 _FEWEST_STEPS = 4  # that are read ahead
 _MOST_STEPS = 128  # records from a cache weigh nothing, so bytes alone are no bound
 _OPENING_STEPS = 16
+_PLANNED_ROWS = 8192
+_PLANNED_BYTES = 2**30  # of records that the page cache is asked for at once
 _LOCAL_PREFETCH_BATCHES = 4
 _REMOTE_PREFETCH_BATCHES = 8
 _PREFETCH_BYTES = 256 * 2**20
@@ -81,6 +84,16 @@ def _task_rows(engine: "Engine") -> int:
     most = _MOST_TRANSFORMED_ROWS if engine.options.transform else _MOST_TASK_ROWS
     tasks = -(-rows // min(most, max(LANES, at_once // engine.workers)))
     return -(-rows // tasks)
+
+
+def _rounds_at_once(engine: "Engine") -> int:
+    """Planning holds the GIL about as long for 1,000 rows as for 8,000, so small rounds share it.
+
+    Not where reads fill this process's memory, which is bounded round by round.
+    """
+    rows = min(_PLANNED_ROWS, _PLANNED_BYTES // engine.catalog.mean_record_bytes)
+    rounds = rows // (ROUND_STEPS * engine.local_batch_size)
+    return max(1, rounds) if engine.reader.kernel_reads else 1
 
 
 class _Pipeline:
@@ -150,7 +163,12 @@ class _Pipeline:
     def _read_ahead(self, first_step: int) -> Iterator[tuple[Work, int]]:
         """Each step of each round, once the reads of enough later steps have begun."""
         engine = self._engine
-        rounds = engine.schedule.rounds(first_step, rank=engine.rank, world_size=engine.world_size)
+        rounds = engine.schedule.rounds(
+            first_step,
+            rank=engine.rank,
+            world_size=engine.world_size,
+            most_at_once=_rounds_at_once(engine),
+        )
         ahead: deque[tuple[Work, int]] = deque()
         first_epoch = first_step // engine.steps_per_epoch
         cache_is_cold, given = bool(engine.options.cache), 0

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import numpy as np
@@ -43,6 +44,23 @@ def runs(draw):
     batch = world_size * draw(st.integers(1, 4))
     records = batch * draw(st.integers(1, 20)) + draw(st.integers(0, batch - 1))
     return training(records, batch, seed=draw(st.integers(0, 2**63 - 1))), world_size
+
+
+@given(runs(), st.integers(0, 50), st.integers(2, 5), st.booleans())
+def test_rounds_planned_together_hold_what_they_hold_alone(run, first, most, evaluation):
+    schedule, world_size = run
+    schedule = dataclasses.replace(schedule, sampler=None) if evaluation else schedule
+
+    def rows(**together):
+        rounds = schedule.rounds(first, rank=world_size - 1, world_size=world_size, **together)
+        each = (
+            [share.epoch, *(part.tolist() for part in row)]
+            for share in rounds
+            for row in zip(*share[1:5], strict=True)
+        )
+        return list(itertools.islice(each, 70))
+
+    assert rows(most_at_once=most) == rows()
 
 
 def test_the_order_is_pinned_because_checkpoints_depend_on_it():
