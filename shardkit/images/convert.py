@@ -41,6 +41,7 @@ class _File(NamedTuple):
     data: bytes
     header: jpeg.JpegHeader | None
     can_be_copied: bool  # if its data proves sound
+    request: Request | None  # what to ask of the kernel, if anything
 
 
 Result = Converted | BadImage | MissingDependencyError
@@ -59,8 +60,8 @@ def convert_each(
 ) -> list[Result]:
     """What `convert` gives or raises for each file, whichever others come with it."""
     results: list[Result] = []
-    for files in _groups([_inspect(data, settings, converter) for data in contents], settings):
-        decoded = _decode_with_kernel(files, settings) if converter > 1 else {}
+    for files in _groups([_inspect(data, settings, converter) for data in contents]):
+        decoded = _decode_with_kernel(files, settings.channels)
         for number, file in enumerate(files):
             try:
                 results.append(_convert(file, decoded.pop(number, None), settings, converter))
@@ -101,28 +102,29 @@ def _inspect(data: bytes, settings: Settings, converter: int) -> _File:
         and not has_stale_row_table(data)
         and not (converter > 1 and has_stale_entry_points(data))
     )
-    return _File(data, header, can_be_copied)
+    request = _request(data, header, can_be_copied, settings) if header and converter > 1 else None
+    return _File(data, header, can_be_copied, request)
 
 
-def _request(file: _File, settings: Settings) -> Request | None:
-    """What to ask of the kernel, if anything."""
-    header = file.header
-    if not header or settings.crop_foreground or header.height * header.width > MAX_PIXELS:
+def _request(
+    data: bytes, header: jpeg.JpegHeader, can_be_copied: bool, settings: Settings
+) -> Request | None:
+    if settings.crop_foreground or header.height * header.width > MAX_PIXELS:
         return None
-    if file.can_be_copied:  # only to check it
-        return Request(file.data, header.size, (1, 1), 8)
+    if can_be_copied:  # only to check it
+        return Request(data, header.size, (1, 1), 8)
     new_size = _new_size(header.size, settings)
     shrink = decoding_scale(header.size, new_size)
     # At full scale, colour is first interpolated as libjpeg would, and the RGB is resized after.
-    return Request(file.data, header.size, new_size if shrink > 1 else header.size, shrink)
+    return Request(data, header.size, new_size if shrink > 1 else header.size, shrink)
 
 
-def _groups(files: Sequence[_File], settings: Settings) -> Iterator[list[_File]]:
+def _groups(files: Sequence[_File]) -> Iterator[list[_File]]:
     """Runs of files that fit in memory together."""
     group: list[_File] = []
     pixels = 0
     for file in files:
-        request = _request(file, settings)
+        request = file.request
         more = request.size[0] * request.size[1] // request.shrink**2 if request else 0
         if group and pixels + more > _PIXELS_AT_ONCE:
             yield group
@@ -132,23 +134,23 @@ def _groups(files: Sequence[_File], settings: Settings) -> Iterator[list[_File]]
     yield group
 
 
-def _decode_with_kernel(files: Sequence[_File], settings: Settings) -> dict[int, Pixels | None]:
+def _decode_with_kernel(files: Sequence[_File], channels: int) -> dict[int, Pixels | None]:
     """By position in `files`."""
     batches: dict[Filter, dict[int, Request]] = {Filter.FAST: {}, Filter.LANCZOS: {}}
     for number, file in enumerate(files):
         # With lanes to spare, libjpeg-turbo checks a file sooner. A copy is the same either way.
-        if not (file.can_be_copied and len(files) < LANES) and (asked := _request(file, settings)):
+        if not (file.can_be_copied and len(files) < LANES) and (asked := file.request):
             shrinks = asked.shrink > 1 and not file.can_be_copied
             batches[Filter.LANCZOS if shrinks else Filter.FAST][number] = asked
     decoded: dict[int, Pixels | None] = {}
     for filter, requests in batches.items():
-        results = decode_jpegs(list(requests.values()), settings.channels, filter)
+        results = decode_jpegs(list(requests.values()), channels, filter)
         decoded.update(zip(requests, results, strict=True))
     return decoded
 
 
 def _convert(file: _File, decoded: Pixels | None, settings: Settings, converter: int) -> Converted:
-    data, header, can_be_copied = file
+    data, header, can_be_copied, _ = file
     if not data:
         raise BadImage("empty", "The file has no bytes.")
     pixels = None
