@@ -68,7 +68,7 @@ class RecordReader:
             return
         if options.cache:
             self._disk = DiskCache(options.cache, options.cache_size, dataset, split.name)
-        if repeats is not None:
+        if repeats is not None and not self.kernel_reads:
             self._classes_to_keep = _most_repeated(catalog, repeats)
             self._memory = _memory_cache(catalog, REPEATS_CACHE_BYTES, decoded=False)
 

@@ -52,7 +52,7 @@ def native_dataset(engine: Engine, *, step: int, replicas: int, map: Map | None)
 
 
 def _training(engine: Engine, records: Records, step: int) -> tf.data.Dataset:
-    record_bytes = sum(shard.bytes for shard in engine.catalog.shards) // len(engine.split)
+    record_bytes = engine.catalog.mean_record_bytes
     rows = engine.local_batch_size
     window = max(rows, min(_WINDOW_STEPS * rows, _WINDOW_BYTES // record_bytes))
 
