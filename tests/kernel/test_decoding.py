@@ -1,6 +1,7 @@
 """The kernel's JPEG decoder against libjpeg-turbo."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -109,15 +110,19 @@ def test_skipping_work_changes_no_pixel(data, shrink, seed):
 
 
 def test_only_what_a_crop_needs_is_decoded():
-    """Seen by spoiling the coded rows above and below it, which only a whole decode notices."""
-    data = jpeg(scene(160, 160), restart=10)
-    spoilt = bytearray(data)
-    for marker in (b"\xff\xd0", b"\xff\xd7"):
-        at = data.index(marker) + 2
-        spoilt[at : at + 60] = bytes(60)
-    box = (60, 20, 40, 50)
-    assert np.array_equal(draw(bytes(spoilt), box), draw(data, box))
-    assert draw(bytes(spoilt)) is Status.DAMAGED
+    """Seen by spoiling the coded MCUs on all four sides of it, which a wider crop notices."""
+    data = jpeg(scene(160, 160), restart=1)
+    scan_at = read_header(data).scan_at
+    first, *pieces = re.split(b"(\xff[\xd0-\xd9])", data[scan_at:])
+    for mcu in range(1, 100):
+        row, column = divmod(mcu, 10)
+        if not (3 <= row <= 6 and 2 <= column <= 5):
+            pieces[2 * mcu - 1] = b"\0"
+    spoilt = b"".join([data[:scan_at], first, *pieces])
+    box = (52, 36, 56, 56)
+    assert np.array_equal(draw(spoilt, box), draw(data, box))
+    for wider in [(44, 36, 64, 56), (52, 28, 56, 64), (52, 36, 64, 56), (52, 36, 56, 64)]:
+        assert draw(spoilt, wider) is Status.DAMAGED
 
 
 @settings(max_examples=200)

@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from shardkit.kernel import compiler
+from tests.kernel.fuzz import WARNINGS
 from tests.project.installing import copy_checkout, environment, install, quick_compiler
 
-STRICT = ["-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror"]
 # Prints the library's folder and what the edited function returns.
 PROBE = """
 import sys
@@ -110,6 +110,6 @@ def test_several_processes_may_compile_at_once(editable):
     ids=["linux-aarch64", "darwin-arm64"],
 )
 def test_the_c_compiles_for_arm_without_a_warning(target, offset, machine, tmp_path):
-    library = compiler.compile_library(tmp_path, target, flags=STRICT).read_bytes()
+    library = compiler.compile_library(tmp_path, target, flags=WARNINGS).read_bytes()
     assert library.startswith(machine, offset)  # in the ELF or Mach-O header
     assert b"sk_render" in library
