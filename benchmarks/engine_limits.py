@@ -55,9 +55,9 @@ def load_for(uri: str, seconds: float, batch: int = BATCH) -> tuple[float, float
         return 1e6 * elapsed / images, elapsed
 
 
-def lock_row(name: str, dataset: Path, batch: int = BATCH) -> Row:
+def lock_micros(dataset: Path, batch: int) -> float | None:
     """The share of moments at which py-spy finds the lock held, of an image's time."""
-    call = f"print('took', *load_for({str(dataset)!r}, 8, {batch}))"
+    call = f"print('took', *load_for({str(dataset)!r}, 6, {batch}))"
     with tempfile.NamedTemporaryFile("r") as stacks:
         spy = [str(Path(sys.executable).with_name("py-spy")), "record", "--gil", "--nonblocking"]
         spy += [f"--rate={_SAMPLES_A_SECOND}", "--format=raw", f"--output={stacks.name}", "--"]
@@ -66,11 +66,31 @@ def lock_row(name: str, dataset: Path, batch: int = BATCH) -> Row:
         loading = [line for line in stacks if _LOADING.search(line) and "importlib" not in line]
         held = sum(int(line.split()[-1]) for line in loading)
     if not (held and (took := re.search(r"took (\S+) (\S+)", said.stdout))):
+        return None
+    return float(took[1]) * held / (_SAMPLES_A_SECOND * float(took[2]))
+
+
+def lock_row(name: str, dataset: Path, batch: int = BATCH) -> Row:
+    """The median of three runs: a thread that loses its core with the lock held spoils one."""
+    runs = sorted(filter(None, (lock_micros(dataset, batch) for _ in range(3))))
+    if not runs:
         return row(f"Interpreter lock, {name}", "not measured: py-spy could not attach")
-    micros = float(took[1]) * held / (_SAMPLES_A_SECOND * float(took[2]))
+    micros = float(np.median(runs))
     ceiling = f"at most {round(1e6 / micros, -3):,.0f} a second a process"
-    measured = f"{micros:.1f} µs an image: {ceiling}"
+    measured = f"{micros:.1f} µs an image ({runs[0]:.1f} to {runs[-1]:.1f}): {ceiling}"
     return row(f"Interpreter lock, {name}", measured, "under 3 µs", micros < 3)
+
+
+def lock_rows(datasets: dict[str, Path], scratch: Path) -> list[Row]:
+    """Rounds are planned together only within an epoch, so very short epochs cost more."""
+    longer = {name: repeated(path, scratch / name, 10) for name, path in datasets.items()}
+    usual = next(iter(datasets))
+    steps = len(open_dataset(datasets[usual]).splits["train"]) // BATCH
+    return [
+        *(lock_row(name, path) for name, path in longer.items()),
+        lock_row(f"{usual}, batches of 1,024", longer[usual], 1024),
+        lock_row(f"{usual}, epochs of {steps} steps", datasets[usual]),
+    ]
 
 
 def processes_rows(dataset: Path) -> list[Row]:
@@ -240,16 +260,14 @@ def main() -> None:
         kinds = {"256 px JPEG": "jpeg256", "800 px JPEG": "jpeg800", "raw": "raw256"}
         datasets = {name: shardkit_dataset(photos(2000), kind) for name, kind in kinds.items()}
     (usual_name, usual), *_ = datasets.items()
-    rows = [lock_row(name, dataset) for name, dataset in datasets.items()]
-    rows.append(lock_row(f"{usual_name}, batches of 1,024", usual, 1024))
-    rows += processes_rows(usual)
-    rows += [monitor_row(usual), *(quality_row(name, path) for name, path in datasets.items())]
     with tempfile.TemporaryDirectory() as scratch:
+        rows = lock_rows(datasets, Path(scratch)) + processes_rows(usual)
+        rows += [monitor_row(usual), *(quality_row(name, path) for name, path in datasets.items())]
         rows += memory_rows(usual, Path(scratch)) + balance_rows(usual, Path(scratch))
     print(
         f"Random resized crops to {SIDE} in batches of {BATCH}, from {usual_name} unless a row "
-        "says otherwise. The lock is sampled by py-spy on one worker; contention "
-        "lowers a ceiling. "
+        "says otherwise. The lock is sampled by py-spy on one worker, over ten times the records; "
+        "contention lowers a ceiling. "
         "PSNR is against Pillow's antialiased bicubic resize of a whole decode. Larger datasets "
         "list the same shards many times. Reads are those from a bucket, and count a first epoch "
         "and what it reads ahead.\n"

@@ -20,7 +20,7 @@ from shardkit.pipelines import Folder, Settings, build
 
 _LATENCY_SECONDS = 0.05
 _PACE = 0.7
-_EPOCHS = 3
+_EPOCHS = 10
 _TRAINER_RUNS = 3
 _BATCH = 128
 _OPENING_STEPS = 16  # until then too little has been read ahead to cover a stall
@@ -52,7 +52,7 @@ def build_rows(gcs: Any, folder: Path) -> list[list[str]]:
 def train(uri: str | Path, step_seconds: float) -> tuple[float, float, float]:
     """The images a second of a trainer that sleeps through each step, and its share of waiting.
 
-    The clock starts with the first batch. The third figure is the share after the opening steps.
+    The clock starts with the first batch. The third figure is the opening steps' seconds of it.
     """
     loader = NumpyLoader(uri, "train", global_batch_size=_BATCH, image_size=224, training=True)
     with contextlib.closing(loader):
@@ -65,9 +65,7 @@ def train(uri: str | Path, step_seconds: float) -> tuple[float, float, float]:
             next(batches)
             waits.append(time.perf_counter() - asked)
         seconds = time.perf_counter() - began
-    later = waits[_OPENING_STEPS:]
-    later_share = sum(later) / (sum(later) + len(later) * step_seconds)
-    return steps * _BATCH / seconds, sum(waits) / seconds, later_share
+    return steps * _BATCH / seconds, sum(waits) / seconds, sum(waits[:_OPENING_STEPS])
 
 
 def trainer_rows(gcs: Any, dataset: Path) -> list[list[str]]:
@@ -83,14 +81,14 @@ def trainer_rows(gcs: Any, dataset: Path) -> list[list[str]]:
     for name, place in healthy.items():
         top_rate, *_ = train(place, 0)
         runs = [train(uri, _BATCH / (_PACE * top_rate))[1:] for _ in range(_TRAINER_RUNS)]
-        (least, waiting, most), (_, later, _) = (
+        (least, waiting, most), (_, _, opening) = (
             sorted(shares) for shares in zip(*runs, strict=True)
         )
         rows.append(
             [
                 f"Trainer's wait at 70% of the top rate from {name} ({top_rate:,.0f} a second)",
                 f"{waiting:.2%} ({least:.2%} to {most:.2%}); "
-                f"{later:.2%} after step {_OPENING_STEPS}",
+                f"at worst {1000 * opening:.0f} ms in the first {_OPENING_STEPS} steps",
                 "under 1%",
                 "met" if waiting < 0.01 else "missed",
             ]
