@@ -8,7 +8,9 @@ from shardkit.loaders.doctor.findings import Changes, Run, Storage, Trial, Workl
 from shardkit.units import format_bytes
 
 CACHE_FOLDER = "~/.cache/shardkit"
-_WORTH_THE_DISK = 1.5  # times the rate, for a cache or for raw pixels
+# Times the rate. The kernel decodes a JPEG in little more than the time to read its raw pixels.
+_WORTH_THE_DISK: dict[Cause, float] = {"storage": 1.5, "cpu": 1.2}
+_FROM_MEMORY_SECONDS = 1e-4  # a probe that was answered this soon never met the disk
 
 
 class Remedy(NamedTuple):
@@ -45,11 +47,11 @@ def try_remedies(
         tried.add(cause)
         trial = _changed(changes, cause, present.setup)
         result = run(trial)
-        if not trial.cache:  # the miniature is local, but the rebuilt dataset may not be
+        # The miniature is in memory, but the rebuilt dataset may not be.
+        if not trial.cache and storage.latency_seconds > _FROM_MEMORY_SECONDS:
             most = max(storage.bytes_per_second / result.record_bytes, present.images_per_second)
             result = result._replace(images_per_second=min(result.images_per_second, most))
-        enough = _WORTH_THE_DISK * present.images_per_second
-        if cause not in ("storage", "cpu") or result.images_per_second > enough:
+        if result.images_per_second >= _WORTH_THE_DISK.get(cause, 0) * present.images_per_second:
             kept.append(Trial(cause, trial, result))
             present, changes = result, trial
     return tuple(kept)

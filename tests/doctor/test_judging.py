@@ -13,6 +13,7 @@ from shardkit.loaders.doctor.tpus import find_tpu
 from shardkit.loaders.doctor.verdict import judge
 
 HOST = {"cpus": 8, "workers": 8, "side": 256, "reads": 1e9, "bandwidth": 1e12, "remote": False}
+HOST |= {"latency": 0.01, "raw_gain": 4}
 
 
 def diagnose(workload=None, *, versions=None, kernel="avx2", has_time=True, **differences):
@@ -22,12 +23,12 @@ def diagnose(workload=None, *, versions=None, kernel="avx2", has_time=True, **di
     def run(changes, reads=1e9):
         workers, side = changes.workers or host["workers"], changes.short_side or host["side"]
         raw = changes.encoding == "raw"
-        decoded = workers * 1000 * (256 / side) ** 2 * (4 if raw else 1)
+        decoded = workers * 1000 * (256 / side) ** 2 * (host["raw_gain"] if raw else 1)
         setup = Setup(workers, host["cpus"], side, 256, "raw" if raw else "jpeg", None)
         return Run(min(decoded, reads), 250_000 if raw else 30_000, reads < decoded / 2, setup)
 
     workload = workload or Workload()
-    loader, storage = run(Changes(), host["reads"]), Storage(0.01, host["bandwidth"])
+    loader, storage = run(Changes(), host["reads"]), Storage(host["latency"], host["bandwidth"])
     trials = try_remedies(
         loader, workload, storage=storage, remote=host["remote"], run=run, has_time=lambda: has_time
     )
@@ -99,6 +100,17 @@ def test_raw_pixels_are_advised_only_if_storage_can_carry_them():
     diagnosis = diagnose(workload, bandwidth=1e9)
     assert (diagnosis.verdict, diagnosis.bottleneck, diagnosis.remedies) == ("missed", "cpu", [])
     assert "100 CPUs" in diagnosis.notes[0]
+
+
+def test_a_probe_of_the_page_cache_sets_no_limit_and_the_advice_states_the_need():
+    (remedy,) = diagnose(Workload(target_rate=100_000), bandwidth=1e9, latency=2e-5).remedies
+    assert remedy.predicted_images_per_second == 32_000
+    assert "fit in memory, or come from storage at 8.0 GB/s" in remedy.advice
+
+
+@pytest.mark.parametrize(("gain", "expected"), [(1.1, []), (1.25, [("cpu", 10_000)])])
+def test_raw_pixels_are_advised_for_a_fifth_more(gain, expected):
+    assert steps(diagnose(Workload(target_rate=100_000), raw_gain=gain)) == expected
 
 
 def test_a_pods_target_is_shared_between_its_hosts_and_idle_time_is_priced():
