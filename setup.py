@@ -1,5 +1,6 @@
 """Packaging. `pipelines/` and `loaders/` install under `shardkit`, to avoid name clashes."""
 
+import os
 import runpy
 import shutil
 from pathlib import Path
@@ -15,15 +16,12 @@ FOLDERS = {"shardkit": "shardkit", "shardkit.pipelines": "pipelines", "shardkit.
 
 def packages() -> list[str]:
     """Every package under the three folders, not following the symlinks that editors use."""
-    found = []
-    for package, folder in FOLDERS.items():
-        found.append(package)
-        found += [
-            f"{package}.{marker.parent.name}"
-            for marker in sorted((ROOT / folder).glob("*/__init__.py"))
-            if not marker.parent.is_symlink() and f"{package}.{marker.parent.name}" not in FOLDERS
-        ]
-    return found
+    return [
+        ".".join([package, *Path(place).relative_to(ROOT / folder).parts])
+        for package, folder in FOLDERS.items()
+        for place, _, names in sorted(os.walk(ROOT / folder))
+        if "__init__.py" in names
+    ]
 
 
 class BuildWithKernel(build_py):

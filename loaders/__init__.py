@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 from shardkit.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from shardkit.loaders.gather import Predictions, gather_predictions
-    from shardkit.loaders.keras_callbacks import StatsLogger, StepCounter
-    from shardkit.loaders.normalization import normalize
-    from shardkit.loaders.numpy_loader import NumpyLoader
-    from shardkit.loaders.options import LoaderOptions
-    from shardkit.loaders.tf_loader import TFLoader
-    from shardkit.loaders.torch_loader import TorchLoader
-    from shardkit.loaders.xla_loader import XLALoader
+    from .gather import Predictions, gather_predictions
+    from .keras_callbacks import StatsLogger, StepCounter
+    from .normalization import normalize
+    from .numpy_loader import NumpyLoader
+    from .options import LoaderOptions
+    from .tf_loader import TFLoader
+    from .torch_loader import TorchLoader
+    from .xla_loader import XLALoader
 
 __all__ = [
     "LoaderOptions",

@@ -9,14 +9,15 @@ import numpy as np
 from shardkit import hashing
 from shardkit.errors import UsageError
 from shardkit.images.stored import Pixels
-from shardkit.loaders.buffers import Batch, aligned_steps
-from shardkit.loaders.options import Transform
-from shardkit.loaders.ranges import ByteRange, Ranges, merge_ranges
-from shardkit.loaders.schedule import Integers, Round
-from shardkit.loaders.workers import Pending, Workers
+
+from .buffers import Batch, aligned_steps
+from .options import Transform
+from .ranges import ByteRange, Ranges, merge_ranges
+from .schedule import Integers, Round
+from .workers import Pending, Workers
 
 if TYPE_CHECKING:
-    from shardkit.loaders.engine import Engine
+    from .engine import Engine
 
 
 class Work:

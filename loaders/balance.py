@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from shardkit import hashing
 from shardkit.errors import UsageError
-from shardkit.loaders.schedule import Integers, shuffled
+
+from .schedule import Integers, shuffled
 
 
 class ClassBalance:

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.dataset import Dataset
-from shardkit.loaders.engine import Engine
-from shardkit.loaders.options import whole
-from shardkit.loaders.stream import Stream
 from shardkit.split import Split
+
+from .engine import Engine
+from .options import whole
+from .stream import Stream
 
 BatchT = TypeVar("BatchT")
 

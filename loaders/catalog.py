@@ -10,9 +10,10 @@ from shardkit import tfrecord
 from shardkit.dataset import Dataset
 from shardkit.errors import CorruptShardError, UsageError
 from shardkit.index import META
-from shardkit.loaders.sharing import shared
 from shardkit.settings import FOLD_COLUMN
 from shardkit.threads import map_in_order
+
+from .sharing import shared
 
 BATCH_KEYS = ("image", "label", "index", "mask")
 _COLUMNS = ("shard", "offset", "length", "image_bytes", "height", "width", "label")

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit import hashing
-from shardkit.loaders.options import Options
-from shardkit.loaders.schedule import Integers
 from shardkit.settings import Crop
+
+from .options import Options
+from .schedule import Integers
 
 _TRIES = 10  # at a random crop that fits, as in Inception's and torchvision's
 

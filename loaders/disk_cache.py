@@ -15,8 +15,9 @@ from pathlib import Path
 from shardkit import hashing
 from shardkit.dataset import Dataset
 from shardkit.errors import StorageError
-from shardkit.loaders.ranges import ByteRange
 from shardkit.manifest import Shard
+
+from .ranges import ByteRange
 
 logger = logging.getLogger("shardkit.loaders")
 

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from shardkit.images.stored import decode_stored, undecodable
 from shardkit.kernel.binding import CROP, IMAGE, Drawing, Encoding, Status, address_of
-from shardkit.loaders.catalog import Catalog
-from shardkit.loaders.crops import Placement
-from shardkit.loaders.reader import RecordReader
-from shardkit.loaders.schedule import Integers
+
+from .catalog import Catalog
+from .crops import Placement
+from .reader import RecordReader
+from .schedule import Integers
 
 _ENCODINGS = {"jpeg": Encoding.JPEG, "raw": Encoding.PIXELS, "png": Encoding.OTHER}
 _SHORTEST_SHRUNK_SIDE = 8  # below this, a size does not tell Pillow which scale is meant

@@ -16,24 +16,19 @@ from shardkit.cpus import usable_cpus
 from shardkit.dataset import open_dataset
 from shardkit.errors import UsageError
 from shardkit.kernel import library
-from shardkit.loaders.advice import Setup
-from shardkit.loaders.balance import ClassBalance, weight_of_each_class
-from shardkit.loaders.buffers import ArraySpec
-from shardkit.loaders.catalog import open_catalog
-from shardkit.loaders.crops import Cropping
-from shardkit.loaders.drawing import Painter
-from shardkit.loaders.monitor import Monitor
-from shardkit.loaders.options import Options, whole
-from shardkit.loaders.reader import RecordReader
-from shardkit.loaders.schedule import (
-    BlockShuffle,
-    Sampler,
-    Schedule,
-    block_records,
-    local_batch_size,
-)
-from shardkit.loaders.state import State, check_same_run, decode_state, encode_state
-from shardkit.loaders.stream import Stream
+
+from .advice import Setup
+from .balance import ClassBalance, weight_of_each_class
+from .buffers import ArraySpec
+from .catalog import open_catalog
+from .crops import Cropping
+from .drawing import Painter
+from .monitor import Monitor
+from .options import Options, whole
+from .reader import RecordReader
+from .schedule import BlockShuffle, Sampler, Schedule, block_records, local_batch_size
+from .state import State, check_same_run, decode_state, encode_state
+from .stream import Stream
 
 _MOST_WORKERS = 64  # beyond this, threads of one process only queue for the interpreter's lock
 _WELL_ABOVE = 1.5

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.errors import UsageError
-from shardkit.loaders.engine import Engine
+
+from .engine import Engine
 
 
 class Gathering(Protocol):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 # First, for its plain error where TensorFlow is not installed.
-from shardkit.loaders.tf_loader import TFLoader  # isort: split
+from .tf_loader import TFLoader  # isort: split
 
 import keras
 import tensorflow as tf

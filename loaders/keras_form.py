@@ -6,8 +6,9 @@ from typing import Any
 import tensorflow as tf
 
 from shardkit.errors import UsageError
-from shardkit.loaders.schedule import Schedule
-from shardkit.loaders.tf_feed import Map
+
+from .schedule import Schedule
+from .tf_feed import Map
 
 
 def keras_form(schedule: Schedule, map: Map | None) -> Map:

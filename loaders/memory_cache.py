@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from shardkit.kernel.binding import PictureCache, address_of
-from shardkit.loaders.schedule import Integers
+
+from .schedule import Integers
 
 _OVERHEAD_BYTES = 64  # of the Python object around an image
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")

@@ -5,7 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
-from shardkit.loaders.advice import Bottleneck, Setup, find_bottleneck
+from .advice import Bottleneck, Setup, find_bottleneck
 
 logger = logging.getLogger("shardkit.loaders")
 

@@ -4,11 +4,11 @@ import os
 from collections.abc import Generator
 from typing import Unpack
 
-from shardkit.loaders.base import Loader
-from shardkit.loaders.buffers import Batch
-from shardkit.loaders.engine import Engine
-from shardkit.loaders.options import LoaderOptions, Options
-from shardkit.loaders.stream import Stream
+from .base import Loader
+from .buffers import Batch
+from .engine import Engine
+from .options import LoaderOptions, Options
+from .stream import Stream
 
 
 class NumpyLoader(Loader[Batch]):

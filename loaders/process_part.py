@@ -14,7 +14,8 @@ import numpy as np
 
 from shardkit.errors import CorruptDatasetError, ShardkitError
 from shardkit.images.stored import Pixels
-from shardkit.loaders.options import Options
+
+from .options import Options
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +42,7 @@ def map_batch(descriptor: int, offset: int, shape: tuple[int, ...]) -> Pixels:
 
 def _serve(part: Part, link: Connection, descriptor: int) -> None:
     """Answer each offset with the batch's other keys and the monitor's news."""
-    from shardkit.loaders.engine import Engine
+    from .engine import Engine
 
     engine = Engine(
         part.uri,

@@ -20,12 +20,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.errors import MissingDependencyError, ShardkitError, UsageError
-from shardkit.loaders.buffers import ArraySpec, Batch, Recycler, aligned
-from shardkit.loaders.options import MEMORY
-from shardkit.loaders.process_part import Part, map_batch
+
+from .buffers import ArraySpec, Batch, Recycler, aligned
+from .options import MEMORY
+from .process_part import Part, map_batch
 
 if TYPE_CHECKING:
-    from shardkit.loaders.engine import Engine
+    from .engine import Engine
 
 _BATCHES_ASKED_FOR = 2  # each process prefetches more on its own
 

@@ -10,16 +10,17 @@ from numpy.typing import NDArray
 from shardkit import tfrecord
 from shardkit.errors import ShardkitError
 from shardkit.kernel.binding import PictureCache, Rows, address_of, first_bad_record, read_ahead
-from shardkit.loaders import page_cache
-from shardkit.loaders.catalog import Catalog
-from shardkit.loaders.disk_cache import DiskCache
-from shardkit.loaders.memory_cache import MemoryCache, usable_memory_bytes
-from shardkit.loaders.monitor import Monitor
-from shardkit.loaders.options import MEMORY, Options
-from shardkit.loaders.ranges import ByteRange, Ranges
-from shardkit.loaders.schedule import Integers
-from shardkit.loaders.shard_file import ShardFile
-from shardkit.loaders.sharing import shared
+
+from . import page_cache
+from .catalog import Catalog
+from .disk_cache import DiskCache
+from .memory_cache import MemoryCache, usable_memory_bytes
+from .monitor import Monitor
+from .options import MEMORY, Options
+from .ranges import ByteRange, Ranges
+from .schedule import Integers
+from .shard_file import ShardFile
+from .sharing import shared
 
 REPEATS_CACHE_BYTES = 512 * 2**20
 LARGE_RECORD_BYTES = 4 * 2**10

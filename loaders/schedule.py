@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from shardkit import hashing
 from shardkit.errors import UsageError
-from shardkit.loaders.options import whole
+
+from .options import whole
 
 Integers = NDArray[np.int64]
 

@@ -5,7 +5,8 @@ import threading
 from shardkit import storage, tfrecord
 from shardkit.errors import CorruptShardError, NotFoundError
 from shardkit.kernel.binding import first_bad_record
-from shardkit.loaders.schedule import Integers
+
+from .schedule import Integers
 
 
 class ShardFile:

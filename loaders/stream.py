@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Self
 
 from shardkit import storage
 from shardkit.kernel.binding import LANES
-from shardkit.loaders.assembly import Work
-from shardkit.loaders.buffers import Batch, Recycler
-from shardkit.loaders.processes import ProcessPipeline
-from shardkit.loaders.schedule import ROUND_STEPS
-from shardkit.loaders.workers import Pending, Workers
+
+from .assembly import Work
+from .buffers import Batch, Recycler
+from .processes import ProcessPipeline
+from .schedule import ROUND_STEPS
+from .workers import Pending, Workers
 
 if TYPE_CHECKING:
-    from shardkit.loaders.engine import Engine
+    from .engine import Engine
 
 _REMOTE_READERS = 32
 _LOCAL_READERS = 4

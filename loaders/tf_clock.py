@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from shardkit.loaders.monitor import Monitor
+from .monitor import Monitor
 
 Element = TypeVar("Element")
 

@@ -16,9 +16,10 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from shardkit.cpus import usable_cpus
-from shardkit.loaders.buffers import ArraySpec, Batch, aligned
-from shardkit.loaders.engine import Engine
-from shardkit.loaders.tf_clock import Clock
+
+from .buffers import ArraySpec, Batch, aligned
+from .engine import Engine
+from .tf_clock import Clock
 
 Map = Callable[[dict[str, Any]], Any]
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from shardkit.loaders.crops import Cropping
-from shardkit.loaders.engine import Engine
+from .crops import Cropping
+from .engine import Engine
 
 _TRIES = 10  # at a random crop that fits
 _BILINEAR_LIMIT = 2  # shrinking by more than this, plain bilinear resizing skips pixels

@@ -18,14 +18,15 @@ except ModuleNotFoundError as error:
         f"TFLoader needs TensorFlow ({error}). Install it with: pip install 'shardkit[tf]'"
     ) from error
 
-from shardkit.loaders import tf_native
-from shardkit.loaders.engine import Engine
-from shardkit.loaders.keras_form import keras_form, keras_takes_distributed_datasets
-from shardkit.loaders.options import LoaderOptions, Options, whole
-from shardkit.loaders.schedule import local_batch_size
-from shardkit.loaders.tf_clock import Clock, Element
-from shardkit.loaders.tf_feed import NEEDS_NATIVE, Feeds, Map, fed_dataset
 from shardkit.split import Split
+
+from . import tf_native
+from .engine import Engine
+from .keras_form import keras_form, keras_takes_distributed_datasets
+from .options import LoaderOptions, Options, whole
+from .schedule import local_batch_size
+from .tf_clock import Clock, Element
+from .tf_feed import NEEDS_NATIVE, Feeds, Map, fed_dataset
 
 
 class TFLoader:

@@ -8,11 +8,12 @@ import tensorflow as tf
 from shardkit import example
 from shardkit.errors import UsageError
 from shardkit.index import META
-from shardkit.loaders.engine import Engine
-from shardkit.loaders.options import Options
-from shardkit.loaders.tf_feed import Map
-from shardkit.loaders.tf_images import Decoder, Job, plan_jobs
-from shardkit.loaders.tf_records import Records
+
+from .engine import Engine
+from .options import Options
+from .tf_feed import Map
+from .tf_images import Decoder, Job, plan_jobs
+from .tf_records import Records
 
 Rows = tuple[Job, dict[str, Any]]  # images to decode, and every other key of their batch
 

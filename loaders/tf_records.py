@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from shardkit import hashing
 from shardkit.index import META
-from shardkit.loaders.engine import Engine
 from shardkit.settings import FOLD_COLUMN
+
+from .engine import Engine
 
 _OPEN_SHARDS = 16
 

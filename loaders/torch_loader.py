@@ -11,13 +11,14 @@ import torch.distributed as dist
 from numpy.typing import NDArray
 
 from shardkit.errors import UsageError
-from shardkit.loaders import torch_ranks
-from shardkit.loaders.base import Loader
-from shardkit.loaders.engine import Engine
-from shardkit.loaders.monitor import Monitor
-from shardkit.loaders.options import LoaderOptions, Options, whole
-from shardkit.loaders.stream import Stream
-from shardkit.loaders.torch_tensors import TorchBatch, to_array, to_tensors
+
+from . import torch_ranks
+from .base import Loader
+from .engine import Engine
+from .monitor import Monitor
+from .options import LoaderOptions, Options, whole
+from .stream import Stream
+from .torch_tensors import TorchBatch, to_array, to_tensors
 
 
 class TorchLoader(Loader[TorchBatch]):

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from shardkit.loaders.buffers import Batch
+from .buffers import Batch
 
 TorchBatch = dict[str, torch.Tensor]
 

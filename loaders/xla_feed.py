@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch_xla.distributed.parallel_loader import MpDeviceLoader
 
-from shardkit.loaders.stream import Stream
-from shardkit.loaders.torch_tensors import TorchBatch, to_tensors
-from shardkit.loaders.xla_zero_copy import can_share_memory, sharing_images
+from .stream import Stream
+from .torch_tensors import TorchBatch, to_tensors
+from .xla_zero_copy import can_share_memory, sharing_images
 
 Report = Callable[[float], None]
 

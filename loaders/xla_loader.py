@@ -12,14 +12,15 @@ import torch_xla.runtime as xr
 from numpy.typing import NDArray
 
 from shardkit.errors import UsageError
-from shardkit.loaders.base import Loader
-from shardkit.loaders.engine import Engine
-from shardkit.loaders.options import LoaderOptions, Options
-from shardkit.loaders.stream import Stream
-from shardkit.loaders.torch_tensors import TorchBatch
-from shardkit.loaders.xla_feed import on_device
-from shardkit.loaders.xla_metrics import Compiles, Executions
-from shardkit.loaders.xla_replicas import Axis, Launched, Spmd, devices_present
+
+from .base import Loader
+from .engine import Engine
+from .options import LoaderOptions, Options
+from .stream import Stream
+from .torch_tensors import TorchBatch
+from .xla_feed import on_device
+from .xla_metrics import Compiles, Executions
+from .xla_replicas import Axis, Launched, Spmd, devices_present
 
 
 class XLALoader(Loader[TorchBatch]):

@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 from torch_xla._internal import tpu
 
 from shardkit.errors import UsageError
-from shardkit.loaders.buffers import ArraySpec
-from shardkit.loaders.sharing import shared
-from shardkit.loaders.torch_tensors import to_array
+
+from .buffers import ArraySpec
+from .sharing import shared
+from .torch_tensors import to_array
 
 Axis = str | int
 

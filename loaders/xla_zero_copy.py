@@ -8,7 +8,7 @@ import torch_xla.runtime as xr
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from torch_xla.utils.dlpack import from_dlpack
 
-from shardkit.loaders.torch_tensors import TorchBatch
+from .torch_tensors import TorchBatch
 
 Send = Callable[[list[TorchBatch], torch.device], list[TorchBatch]]
 

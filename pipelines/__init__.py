@@ -5,21 +5,21 @@ from typing import TYPE_CHECKING
 from shardkit.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from shardkit.pipelines.builder import build, submit
-    from shardkit.pipelines.planner import Plan, plan
-    from shardkit.pipelines.result import BuildResult
-    from shardkit.pipelines.runners.dask_cluster import DaskRunner
-    from shardkit.pipelines.runners.dataflow import DataflowRunner
-    from shardkit.pipelines.runners.dataflow_job import DataflowJob
-    from shardkit.pipelines.runners.following import wait
-    from shardkit.pipelines.runners.local import LocalRunner
-    from shardkit.pipelines.sources.base import Entry, Listing, Source
-    from shardkit.pipelines.sources.folder import Folder
-    from shardkit.pipelines.sources.landmarks import Landmarks
-    from shardkit.pipelines.sources.rsna import RSNA
-    from shardkit.pipelines.sources.table import Table
-    from shardkit.pipelines.sources.tfrecords import TFRecords
-    from shardkit.pipelines.transforms import WriteShards
+    from .builder import build, submit
+    from .planner import Plan, plan
+    from .result import BuildResult
+    from .runners.dask_cluster import DaskRunner
+    from .runners.dataflow import DataflowRunner
+    from .runners.dataflow_job import DataflowJob
+    from .runners.following import wait
+    from .runners.local import LocalRunner
+    from .sources.base import Entry, Listing, Source
+    from .sources.folder import Folder
+    from .sources.landmarks import Landmarks
+    from .sources.rsna import RSNA
+    from .sources.table import Table
+    from .sources.tfrecords import TFRecords
+    from .transforms import WriteShards
 
 from shardkit.settings import Settings
 

@@ -15,9 +15,10 @@ from shardkit.index import index_schema
 from shardkit.kernel.checksums import crc32c
 from shardkit.manifest import Accounting, Balance, Manifest, Shard, SplitManifest, StoredFile
 from shardkit.parquet import encode_table, read_table
-from shardkit.pipelines.selection import ledger
-from shardkit.pipelines.stored_plan import Generation
 from shardkit.planning.balance import class_spread, deviation
+
+from .selection import ledger
+from .stored_plan import Generation
 
 Written = tuple[Shard, pa.Table]  # a shard, and its receipt's rows that became records
 

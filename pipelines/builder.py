@@ -8,19 +8,20 @@ from typing import TYPE_CHECKING
 from shardkit import layout, storage
 from shardkit.dataset import open_dataset
 from shardkit.errors import StorageError, UsageError
-from shardkit.pipelines.planner import plan_work
-from shardkit.pipelines.result import BuildResult
-from shardkit.pipelines.runners.base import Runner
-from shardkit.pipelines.runners.local import LocalRunner
-from shardkit.pipelines.sources.base import Source
-from shardkit.pipelines.work import Work
 from shardkit.progress import Reporter
 from shardkit.settings import Settings
 from shardkit.units import plural
 
+from .planner import plan_work
+from .result import BuildResult
+from .runners.base import Runner
+from .runners.local import LocalRunner
+from .sources.base import Source
+from .work import Work
+
 if TYPE_CHECKING:
-    from shardkit.pipelines.runners.dataflow import DataflowRunner
-    from shardkit.pipelines.runners.dataflow_job import DataflowJob
+    from .runners.dataflow import DataflowRunner
+    from .runners.dataflow_job import DataflowJob
 
 
 def build(
@@ -69,7 +70,7 @@ def submit(
 
     If no shard is left to write there is no job, and the dataset is published already.
     """
-    from shardkit.pipelines.runners.dataflow import DataflowRunner
+    from .runners.dataflow import DataflowRunner
 
     if not isinstance(runner, DataflowRunner):
         raise UsageError(f"Only a DataflowRunner can go on without its launcher, not {runner!r}.")

@@ -13,14 +13,15 @@ from shardkit.hashing import stream
 from shardkit.images.convert import CONVERTER, codec_versions
 from shardkit.manifest import ColumnKind
 from shardkit.parquet import encode_table
-from shardkit.pipelines.preflight import estimate_bytes
-from shardkit.pipelines.selection import Selection
-from shardkit.pipelines.sources.base import Source
-from shardkit.pipelines.stored_plan import Generation, Task, plan_uri, read_generation
 from shardkit.planning.deal import deal, shard_count
 from shardkit.planning.ranks import Ints
 from shardkit.settings import FOLD_COLUMN, MAX_SHARDS
 from shardkit.threads import map_in_order
+
+from .preflight import estimate_bytes
+from .selection import Selection
+from .sources.base import Source
+from .stored_plan import Generation, Task, plan_uri, read_generation
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Self
 
 from shardkit.errors import ShardkitError
-from shardkit.pipelines.failures import describe, recover
+
+from .failures import describe, recover
 
 _STOP = "stop"
 _INTERVAL_SECONDS = 0.2

@@ -11,12 +11,13 @@ from shardkit import layout, storage
 from shardkit.errors import CorruptDatasetError, NotFoundError
 from shardkit.images.faults import BadImage
 from shardkit.parquet import read_table
-from shardkit.pipelines.receipts import read_receipt
-from shardkit.pipelines.records import Row, content_digest, read_row
-from shardkit.pipelines.rows import Rows, row_keys
-from shardkit.pipelines.sources.base import Source
-from shardkit.pipelines.stored_plan import LEDGER_SCHEMA, Generation
 from shardkit.threads import map_in_order
+
+from .receipts import read_receipt
+from .records import Row, content_digest, read_row
+from .rows import Rows, row_keys
+from .sources.base import Source
+from .stored_plan import LEDGER_SCHEMA, Generation
 
 _READERS = 16
 _REMEMBERED = pa.schema(

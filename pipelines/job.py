@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from shardkit.errors import ConflictError
-from shardkit.pipelines.sources.base import Source
-from shardkit.pipelines.stored_plan import Generation, read_generation
 from shardkit.storage import gcs_settings
+
+from .sources.base import Source
+from .stored_plan import Generation, read_generation
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

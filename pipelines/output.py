@@ -9,8 +9,9 @@ from shardkit import layout, storage
 from shardkit.dataset import open_dataset
 from shardkit.errors import ConflictError, CorruptDatasetError, NotFoundError
 from shardkit.export import exported_files
-from shardkit.pipelines.stored_plan import PLAN, read_generation
 from shardkit.threads import map_in_order
+
+from .stored_plan import PLAN, read_generation
 
 _INTERNAL_FILE = re.compile(rf"{layout.INTERNAL}/v(\d+)/(.+)")
 

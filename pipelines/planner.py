@@ -6,17 +6,18 @@ from typing import Any
 from shardkit import layout, storage
 from shardkit.errors import ConflictError, CorruptDatasetError, UsageError
 from shardkit.images.convert import CONVERTER, codec_versions
-from shardkit.pipelines.draft import make_draft
-from shardkit.pipelines.history import first_rewritten, read_history
-from shardkit.pipelines.output import own_files
-from shardkit.pipelines.preflight import check_disk, check_enough_rows
-from shardkit.pipelines.rows import Rows, list_rows
-from shardkit.pipelines.selection import select
-from shardkit.pipelines.sources.base import Source
-from shardkit.pipelines.stored_plan import Generation, is_published, read_generations
-from shardkit.pipelines.work import Work
 from shardkit.settings import Settings
 from shardkit.units import plural
+
+from .draft import make_draft
+from .history import first_rewritten, read_history
+from .output import own_files
+from .preflight import check_disk, check_enough_rows
+from .rows import Rows, list_rows
+from .selection import select
+from .sources.base import Source
+from .stored_plan import Generation, is_published, read_generations
+from .work import Work
 
 
 class Plan:

@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from shardkit import storage
 from shardkit.errors import StorageError, TooManyRejectsError
-from shardkit.pipelines.selection import Selection
-from shardkit.pipelines.shard_task import convert_rows
-from shardkit.pipelines.sources.base import Source
 from shardkit.units import format_bytes, plural
+
+from .selection import Selection
+from .shard_task import convert_rows
+from .sources.base import Source
 
 _TRIED_A_SPLIT = 32
 _HOPELESS = 0.5  # with fewer bad rows than this, converting the rest is still worth doing

@@ -16,17 +16,18 @@ from shardkit.errors import (
 )
 from shardkit.manifest import Manifest, Shard, encode_manifest
 from shardkit.parquet import read_table
-from shardkit.pipelines.assemble import assemble, rejects_of
-from shardkit.pipelines.job import Job
-from shardkit.pipelines.preflight import summarize_rejects
-from shardkit.pipelines.receipts import read_receipt
-from shardkit.pipelines.result import BuildResult
-from shardkit.pipelines.resume import is_whole
-from shardkit.pipelines.stored_plan import Generation, Task, is_published
 from shardkit.rejects import Reject
 from shardkit.report import render_report
 from shardkit.spreadsheet import encode_csv
 from shardkit.threads import map_in_order
+
+from .assemble import assemble, rejects_of
+from .job import Job
+from .preflight import summarize_rejects
+from .receipts import read_receipt
+from .result import BuildResult
+from .resume import is_whole
+from .stored_plan import Generation, Task, is_published
 
 
 def publish(job: Job) -> BuildResult:

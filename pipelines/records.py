@@ -10,8 +10,9 @@ from shardkit.errors import MissingDependencyError, NotFoundError, SourceError
 from shardkit.images.convert import Converted, convert_each
 from shardkit.images.faults import BadImage
 from shardkit.index import META
-from shardkit.pipelines.sources.base import Entry, Source
 from shardkit.settings import Settings
+
+from .sources.base import Entry, Source
 
 Row = Mapping[str, Any]
 Fetched = tuple[Row, bytes | BadImage]

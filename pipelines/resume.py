@@ -9,11 +9,12 @@ from shardkit import storage
 from shardkit.errors import CorruptDatasetError, NotFoundError, SourceError
 from shardkit.manifest import StoredFile
 from shardkit.parquet import encode_table, read_table
-from shardkit.pipelines.history import positions_in
-from shardkit.pipelines.receipts import read_receipt
-from shardkit.pipelines.rows import Rows
-from shardkit.pipelines.stored_plan import Generation, Task
 from shardkit.threads import map_in_order
+
+from .history import positions_in
+from .receipts import read_receipt
+from .rows import Rows
+from .stored_plan import Generation, Task
 
 _TASKS_A_LOOKUP = 512
 

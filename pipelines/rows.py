@@ -16,7 +16,8 @@ from shardkit.images.faults import MAX_FILE_BYTES
 from shardkit.index import COLUMN_TYPES, META
 from shardkit.layout import SPLIT_NAME, TRAIN
 from shardkit.manifest import ColumnKind
-from shardkit.pipelines.sources.base import LISTING_SCHEMA, Entry, Listing, Source
+
+from .sources.base import LISTING_SCHEMA, Entry, Listing, Source
 
 MAX_ROWS = 20_000_000
 _ROWS_A_CHUNK = 100_000

@@ -11,13 +11,14 @@ from shardkit.errors import UsageError
 from shardkit.hashing import stream
 from shardkit.index import META
 from shardkit.layout import TRAIN, VALIDATION
-from shardkit.pipelines.history import History, positions_in
-from shardkit.pipelines.rows import Rows
-from shardkit.pipelines.stored_plan import LEDGER_SCHEMA
 from shardkit.planning.classes import number_classes
 from shardkit.planning.holdout import Mask, assign_folds, hold_out, hold_out_groups
 from shardkit.planning.ranks import Ints
 from shardkit.settings import FOLD_COLUMN, Settings
+
+from .history import History, positions_in
+from .rows import Rows
+from .stored_plan import LEDGER_SCHEMA
 
 
 @dataclass(frozen=True, kw_only=True)

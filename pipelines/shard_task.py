@@ -16,14 +16,15 @@ from shardkit.images.convert import CONVERTER
 from shardkit.kernel.binding import LANES
 from shardkit.manifest import Shard
 from shardkit.parquet import read_table
-from shardkit.pipelines.heartbeat import Heartbeat
-from shardkit.pipelines.job import Job
-from shardkit.pipelines.receipts import OUTCOME_TYPES, write_receipt
-from shardkit.pipelines.records import Fetched, Outcome, Row, fetch, make_records
-from shardkit.pipelines.sources.base import Source
-from shardkit.pipelines.stored_plan import Generation, Task
 from shardkit.settings import Settings
 from shardkit.threads import map_in_order
+
+from .heartbeat import Heartbeat
+from .job import Job
+from .receipts import OUTCOME_TYPES, write_receipt
+from .records import Fetched, Outcome, Row, fetch, make_records
+from .sources.base import Source
+from .stored_plan import Generation, Task
 
 _WINDOW_BYTES = 64 * 2**20  # of files and records in flight for one task
 _WINDOW_BYTES_A_THREAD = 24 * 2**20  # so that large files, such as mammograms, fill a large host

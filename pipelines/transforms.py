@@ -7,11 +7,12 @@ from typing import Any
 import apache_beam as beam
 
 from shardkit.errors import UsageError
-from shardkit.pipelines.job import Job, tasks_in_lane
-from shardkit.pipelines.planner import Plan
-from shardkit.pipelines.publish import publish
-from shardkit.pipelines.result import BuildResult
-from shardkit.pipelines.shard_task import write_shard
+
+from .job import Job, tasks_in_lane
+from .planner import Plan
+from .publish import publish
+from .result import BuildResult
+from .shard_task import write_shard
 
 # Runners that ignore Reshuffle spread only the elements they start with, so start with many.
 _MOST_LANES = 512

@@ -6,15 +6,16 @@ from typing import Any
 import pyarrow as pa
 
 from shardkit import layout, storage
-from shardkit.pipelines import resume
-from shardkit.pipelines.draft import Draft
-from shardkit.pipelines.job import Job
-from shardkit.pipelines.output import delete_files
-from shardkit.pipelines.rows import Rows
-from shardkit.pipelines.sources.base import Source
-from shardkit.pipelines.stored_plan import Generation, Task
 from shardkit.settings import Settings
 from shardkit.storage.local import sweep_partials
+
+from . import resume
+from .draft import Draft
+from .job import Job
+from .output import delete_files
+from .rows import Rows
+from .sources.base import Source
+from .stored_plan import Generation, Task
 
 
 class Work:

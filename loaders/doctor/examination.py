@@ -12,13 +12,14 @@ from shardkit import storage
 from shardkit.cpus import usable_cpus
 from shardkit.dataset import Dataset
 from shardkit.kernel import library
-from shardkit.loaders.catalog import Catalog, open_catalog
-from shardkit.loaders.doctor.findings import Changes, Findings, Run, Workload
-from shardkit.loaders.doctor.miniature import Miniature
-from shardkit.loaders.doctor.probes import installed_versions, probe_storage, run_loader
-from shardkit.loaders.doctor.remedies import try_remedies
-from shardkit.loaders.engine import Engine
-from shardkit.loaders.options import Options
+
+from ..catalog import Catalog, open_catalog
+from ..engine import Engine
+from ..options import Options
+from .findings import Changes, Findings, Run, Workload
+from .miniature import Miniature
+from .probes import installed_versions, probe_storage, run_loader
+from .remedies import try_remedies
 
 # Shares of the time. There are at most four trials.
 _STORAGE, _LOADER, _ONE_CORE, _TRIAL = 0.1, 0.25, 0.075, 0.125

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-from shardkit.loaders.doctor.findings import Findings, Workload
-from shardkit.loaders.doctor.tpus import Tpu
 from shardkit.units import format_bytes
+
+from .findings import Findings, Workload
+from .tpus import Tpu
 
 Basis = Literal["measured", "published", "given", "estimated"]
 

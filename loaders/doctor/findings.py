@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from shardkit.errors import UsageError
-from shardkit.loaders.advice import Cause, Setup
-from shardkit.loaders.doctor.tpus import Tpu
-from shardkit.loaders.schedule import local_batch_size
 from shardkit.settings import Encoding
+
+from ..advice import Cause, Setup
+from ..schedule import local_batch_size
+from .tpus import Tpu
 
 _ROWS_A_DEVICE = 128
 

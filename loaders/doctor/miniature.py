@@ -14,12 +14,13 @@ from shardkit.cpus import usable_cpus
 from shardkit.images.entry_points import add_entry_points
 from shardkit.images.stored import Pixels, Shape, decode_stored
 from shardkit.kernel.whole_images import resize
-from shardkit.loaders.catalog import Catalog
-from shardkit.loaders.shard_file import ShardFile
 from shardkit.manifest import Shard, SplitManifest, StoredFile, encode_manifest
 from shardkit.parquet import encode_table
 from shardkit.settings import Encoding
 from shardkit.threads import map_in_order
+
+from ..catalog import Catalog
+from ..shard_file import ShardFile
 
 _MOST_IMAGES = 192
 _MOST_PIXELS = 100_000_000

@@ -11,12 +11,13 @@ from importlib import metadata
 import numpy as np
 
 from shardkit import hashing, storage
-from shardkit.loaders.catalog import Catalog
-from shardkit.loaders.doctor.findings import Run, Storage
-from shardkit.loaders.engine import Engine
-from shardkit.loaders.ranges import RANGE_BYTES
-from shardkit.loaders.schedule import ROUND_STEPS
 from shardkit.threads import map_in_order
+
+from ..catalog import Catalog
+from ..engine import Engine
+from ..ranges import RANGE_BYTES
+from ..schedule import ROUND_STEPS
+from .findings import Run, Storage
 
 _SMALL_READS = 9
 _SMALL_READ_BYTES = 1024

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from shardkit.loaders.advice import Cause, Setup, find_bottleneck
-from shardkit.loaders.doctor.findings import Changes, Run, Storage, Trial, Workload
 from shardkit.units import format_bytes
+
+from ..advice import Cause, Setup, find_bottleneck
+from .findings import Changes, Run, Storage, Trial, Workload
 
 CACHE_FOLDER = "~/.cache/shardkit"
 # Times the rate. The kernel decodes a JPEG in little more than the time to read its raw pixels.

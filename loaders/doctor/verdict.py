@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from shardkit.loaders.advice import Cause
-from shardkit.loaders.doctor.figures import Figure, figures, rate
-from shardkit.loaders.doctor.findings import Findings, Workload
-from shardkit.loaders.doctor.remedies import Remedy, prescribe
 from shardkit.units import plural
+
+from ..advice import Cause
+from .figures import Figure, figures, rate
+from .findings import Findings, Workload
+from .remedies import Remedy, prescribe
 
 Verdict = Literal["met", "missed", "healthy", "slow"]  # the last two where there is no target
 

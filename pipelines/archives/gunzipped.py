@@ -21,8 +21,9 @@ import xxhash
 
 from shardkit import storage
 from shardkit.errors import StorageError
-from shardkit.pipelines.archives.members import damaged
 from shardkit.storage.reader import RangeReader
+
+from .members import damaged
 
 _READ_BYTES = 8 * 2**20
 _IN_USE = "in-use"

@@ -12,9 +12,10 @@ import xxhash
 
 from shardkit import __version__, storage
 from shardkit.errors import SourceError, StorageError
-from shardkit.pipelines.archives.members import damaged
-from shardkit.pipelines.archives.tars import BLOCK, header_size, index_tar
-from shardkit.pipelines.archives.zips import index_zip
+
+from .members import damaged
+from .tars import BLOCK, header_size, index_tar
+from .zips import index_zip
 
 ARCHIVE_NAME = r"(?i)\.(zip|tar)$"
 COMPRESSED_TAR_NAME = r"(?i)\.(tar\.(gz|bz2|xz|zst)|tgz|tbz2?|txz)$"

@@ -1,9 +1,10 @@
 """Reading one member by range. Its name only ever appears in messages."""
 
 from shardkit.errors import NotFoundError, SourceError
-from shardkit.pipelines.archives.members import BROKEN_LINK, SEPARATOR, TAR, Handle
-from shardkit.pipelines.archives.tars import read_tar_member
-from shardkit.pipelines.archives.zips import read_zip_member
+
+from .members import BROKEN_LINK, SEPARATOR, TAR, Handle
+from .tars import read_tar_member
+from .zips import read_zip_member
 
 
 def read_member(location: str, packed_handle: bytes, size: int) -> bytes:

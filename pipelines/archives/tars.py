@@ -14,17 +14,10 @@ import pyarrow as pa
 
 from shardkit import storage
 from shardkit.errors import SourceError, StorageError
-from shardkit.pipelines.archives.members import (
-    BROKEN_LINK,
-    TAR,
-    Handle,
-    Member,
-    damaged,
-    decode_name,
-    member_table,
-)
 from shardkit.storage.base import is_hidden
 from shardkit.storage.reader import RangeReader
+
+from .members import BROKEN_LINK, TAR, Handle, Member, damaged, decode_name, member_table
 
 BLOCK = 512
 _ZEROS = bytes(BLOCK)

@@ -16,8 +16,9 @@ import pyarrow as pa
 
 from shardkit import storage
 from shardkit.errors import SourceError
-from shardkit.pipelines.archives.members import Handle, Member, damaged, decode_name, member_table
 from shardkit.storage.reader import RangeReader
+
+from .members import Handle, Member, damaged, decode_name, member_table
 
 _END = struct.Struct("<4sH4xHIIH")
 _LOCATOR_64 = struct.Struct("<4s4xQ4x")

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from shardkit.errors import ShardkitError, UsageError
-from shardkit.pipelines.failures import recover
-from shardkit.pipelines.sources.base import Source
-from shardkit.pipelines.work import Work
 from shardkit.progress import Reporter
+
+from ..failures import recover
+from ..sources.base import Source
+from ..work import Work
 
 
 @dataclass(frozen=True, kw_only=True)

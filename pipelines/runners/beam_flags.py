@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardkit.errors import UsageError
-from shardkit.pipelines.runners.base import plain_failures
+
+from .base import plain_failures
 
 
 def parse_beam_flags(flags: Sequence[str]) -> Any:

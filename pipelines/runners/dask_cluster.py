@@ -14,14 +14,15 @@ from shardkit.cpus import usable_cpus
 from shardkit.errors import MissingDependencyError, ShardkitError, UsageError
 from shardkit.images.convert import codec_versions
 from shardkit.kernel import compiler, library
-from shardkit.pipelines.runners.base import Runner, muted, plain_failures
-from shardkit.pipelines.runners.beam_flags import parse_beam_flags
-from shardkit.pipelines.runners.following import watch_receipts
-from shardkit.pipelines.sources.base import Source
-from shardkit.pipelines.stored_plan import plan_uri
-from shardkit.pipelines.work import Work
 from shardkit.progress import Reporter
 from shardkit.storage.local import sweep_partials
+
+from ..sources.base import Source
+from ..stored_plan import plan_uri
+from ..work import Work
+from .base import Runner, muted, plain_failures
+from .beam_flags import parse_beam_flags
+from .following import watch_receipts
 
 _THREADS_A_TASK = 2  # a worker usually has a task for each core; this covers the waits between
 _CONNECT_SECONDS = 10
@@ -77,7 +78,7 @@ class DaskRunner(Runner):
         import apache_beam as beam
         from apache_beam.runners.dask import dask_runner
 
-        from shardkit.pipelines.transforms import run_job
+        from ..transforms import run_job
 
         options = parse_beam_flags(self.beam_options)
         dask = options.view_as(dask_runner.DaskOptions)

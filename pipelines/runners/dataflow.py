@@ -16,28 +16,18 @@ from shardkit.errors import (
     ShardkitError,
     UsageError,
 )
-from shardkit.pipelines.publish import publish
-from shardkit.pipelines.runners.base import Runner, plain_failures
-from shardkit.pipelines.runners.beam_flags import notes_on_unknown_flags
-from shardkit.pipelines.runners.dataflow_job import (
-    DataflowJob,
-    JobMonitor,
-    UnknownStateError,
-    gist,
-    record_job,
-    recorded_job,
-)
-from shardkit.pipelines.runners.following import follow, is_finished
-from shardkit.pipelines.runners.sizing import size_pool
-from shardkit.pipelines.runners.worker_package import (
-    kernel_for_workers,
-    worker_requirements,
-    write_wheel,
-)
-from shardkit.pipelines.sources.base import Source
-from shardkit.pipelines.stored_plan import read_generations
-from shardkit.pipelines.work import Work
 from shardkit.progress import Reporter
+
+from ..publish import publish
+from ..sources.base import Source
+from ..stored_plan import read_generations
+from ..work import Work
+from .base import Runner, plain_failures
+from .beam_flags import notes_on_unknown_flags
+from .dataflow_job import DataflowJob, JobMonitor, UnknownStateError, gist, record_job, recorded_job
+from .following import follow, is_finished
+from .sizing import size_pool
+from .worker_package import kernel_for_workers, worker_requirements, write_wheel
 
 # Dataflow runs one task on each vCPU; a second thread converts while the first waits on a read.
 _THREADS_A_TASK = 2
@@ -66,7 +56,7 @@ class DataflowRunner(Runner):
                     "gs:// address (`gcloud storage cp -r` uploads a folder), or --runner local."
                 )
         _require_extra()
-        from shardkit.pipelines.runners.dataflow_options import validate
+        from .dataflow_options import validate
 
         options = self._options(output)
         with plain_failures():
@@ -114,13 +104,13 @@ class DataflowRunner(Runner):
         return job
 
     def _options(self, output: str, *flags: str, version: int = 1) -> Any:
-        from shardkit.pipelines.runners.dataflow_options import job_options
+        from .dataflow_options import job_options
 
         place = [f"--project={self.project or ''}", f"--region={self.region or ''}"]
         return job_options([*place, *self.beam_options, *flags], output, version)
 
     def _sized_options(self, work: Work, *flags: str) -> tuple[Any, str]:
-        from shardkit.pipelines.runners.dataflow_options import set_workers
+        from .dataflow_options import set_workers
 
         options = self._options(work.output, *flags, version=work.generations[-1].version)
         return options, set_workers(options, size_pool(work.to_write), self.workers)
@@ -175,7 +165,7 @@ def _send(work: Work, options: Any) -> Any:
     from apache_beam.options.pipeline_options import SetupOptions
     from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyExistsError
 
-    from shardkit.pipelines.transforms import run_job
+    from ..transforms import run_job
 
     with tempfile.TemporaryDirectory(prefix="shardkit-") as folder, plain_failures():
         setup = options.view_as(SetupOptions)

@@ -9,7 +9,8 @@ from msgspec import Meta, Struct
 
 from shardkit import layout, storage
 from shardkit.errors import NotFoundError, ShardkitError
-from shardkit.pipelines.failures import recover
+
+from ..failures import recover
 
 _RECORD = "dataflow-job.json"
 _ENDED = frozenset({"DONE", "FAILED", "CANCELLED", "UPDATED", "DRAINED"})

@@ -13,8 +13,9 @@ from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner
 
 from shardkit import layout, storage
 from shardkit.errors import UsageError
-from shardkit.pipelines.runners.beam_flags import parse_beam_flags
-from shardkit.pipelines.runners.sizing import Pool
+
+from .beam_flags import parse_beam_flags
+from .sizing import Pool
 
 _PROJECT_ID = r"([a-z0-9.-]+:)?[a-z][a-z0-9-]*[a-z0-9]"
 _REGION = r"[a-z]+(-[a-z]+)+\d+"

@@ -9,16 +9,12 @@ from collections.abc import Sequence
 from shardkit import storage
 from shardkit.dataset import open_dataset
 from shardkit.errors import NotFoundError, ShardkitError
-from shardkit.pipelines.result import BuildResult
-from shardkit.pipelines.runners.dataflow_job import (
-    JobMonitor,
-    UnknownStateError,
-    gist,
-    recorded_job,
-)
-from shardkit.pipelines.stored_plan import Generation, read_generations
 from shardkit.progress import Reporter
 from shardkit.threads import map_in_order
+
+from ..result import BuildResult
+from ..stored_plan import Generation, read_generations
+from .dataflow_job import JobMonitor, UnknownStateError, gist, recorded_job
 
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 10.0

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from shardkit import storage
 from shardkit.cpus import usable_cpus
 from shardkit.errors import UsageError
-from shardkit.pipelines import heartbeat
-from shardkit.pipelines.runners.base import Runner, plain_failures
-from shardkit.pipelines.work import Work
 from shardkit.progress import Reporter
+
+from .. import heartbeat
+from ..work import Work
+from .base import Runner, plain_failures
 
 # Codecs release the GIL but the steps between them do not, so large hosts need several processes.
 _THREADS_A_PROCESS = 12
@@ -42,7 +43,7 @@ class LocalRunner(Runner):
         import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions
 
-        from shardkit.pipelines.transforms import run_job
+        from ..transforms import run_job
 
         cores = self.workers or usable_cpus()
         wanted = self.processes or math.ceil(cores / _THREADS_A_PROCESS)

@@ -8,8 +8,9 @@ from pathlib import Path
 from PIL import ExifTags, Image
 
 from shardkit.cpus import usable_cpus
-from shardkit.pipelines.samples.scenes import CLASSES, draw_scene
 from shardkit.threads import map_in_order
+
+from .scenes import CLASSES, draw_scene
 
 _LARGEST_CLASS = 520
 _TEST_IMAGES = 100

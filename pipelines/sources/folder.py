@@ -7,15 +7,16 @@ import pyarrow.compute as pc
 
 from shardkit.errors import SourceError
 from shardkit.layout import TRAIN, split_order
-from shardkit.pipelines.archives.index import ARCHIVE_NAME
-from shardkit.pipelines.sources import names
-from shardkit.pipelines.sources.base import Listing
-from shardkit.pipelines.sources.rooted import TreeSource
-from shardkit.pipelines.sources.tree import Tree, list_tree
-from shardkit.pipelines.tables.columns import USUAL_NAMES, Columns
-from shardkit.pipelines.tables.labelling import Labeller
-from shardkit.pipelines.tables.sheet import Sheet
 from shardkit.units import plural
+
+from ..archives.index import ARCHIVE_NAME
+from ..tables.columns import USUAL_NAMES, Columns
+from ..tables.labelling import Labeller
+from ..tables.sheet import Sheet
+from . import names
+from .base import Listing
+from .rooted import TreeSource
+from .tree import Tree, list_tree
 
 
 class Folder(TreeSource):

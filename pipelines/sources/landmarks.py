@@ -9,15 +9,16 @@ import pyarrow.compute as pc
 
 from shardkit import storage
 from shardkit.layout import TEST, TRAIN
-from shardkit.pipelines.sources import names
-from shardkit.pipelines.sources.base import Listing
-from shardkit.pipelines.sources.rooted import TreeSource, no_train_csv, sheet_at, sheet_in
-from shardkit.pipelines.sources.tree import Tree, list_tree
-from shardkit.pipelines.tables.cells import tidy
-from shardkit.pipelines.tables.join import Joiner
-from shardkit.pipelines.tables.matching import Match, locate
-from shardkit.pipelines.tables.sheet import Sheet
 from shardkit.planning.ranks import Ints
+
+from ..tables.cells import tidy
+from ..tables.join import Joiner
+from ..tables.matching import Match, locate
+from ..tables.sheet import Sheet
+from . import names
+from .base import Listing
+from .rooted import TreeSource, no_train_csv, sheet_at, sheet_in
+from .tree import Tree, list_tree
 
 _ID, _LABEL, _IDS = "id", "landmark_id", "images"
 _INDEX = "index"  # the retrieval task's images, which have no part in recognition

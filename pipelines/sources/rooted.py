@@ -7,9 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 from shardkit import storage
 from shardkit.errors import SourceError, UsageError
 from shardkit.layout import SPLIT_NAME, TRAIN, split_order
-from shardkit.pipelines.sources.base import Entry, Source
-from shardkit.pipelines.sources.tree import Tree, list_tree, read_file, split_address
-from shardkit.pipelines.tables.sheet import Sheet, read_sheet
+
+from ..tables.sheet import Sheet, read_sheet
+from .base import Entry, Source
+from .tree import Tree, list_tree, read_file, split_address
 
 Location = str | os.PathLike[str]
 Locations = Location | Mapping[str, Location]

@@ -7,13 +7,14 @@ from typing import Any
 import pyarrow.compute as pc
 
 from shardkit.layout import TEST, TRAIN, VALIDATION
-from shardkit.pipelines.sources import names
-from shardkit.pipelines.sources.base import Listing
-from shardkit.pipelines.sources.rooted import TreeSource, no_train_csv, sheet_in
-from shardkit.pipelines.sources.tree import Tree, list_tree
-from shardkit.pipelines.tables.join import Joiner
-from shardkit.pipelines.tables.matching import Route, follow
-from shardkit.pipelines.tables.sheet import Sheet
+
+from ..tables.join import Joiner
+from ..tables.matching import Route, follow
+from ..tables.sheet import Sheet
+from . import names
+from .base import Listing
+from .rooted import TreeSource, no_train_csv, sheet_in
+from .tree import Tree, list_tree
 
 _PATIENT, _ID, _LABEL = "patient_id", "image_id", "cancer"
 

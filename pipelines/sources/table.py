@@ -8,13 +8,14 @@ import pyarrow.compute as pc
 
 from shardkit.errors import UsageError
 from shardkit.layout import TRAIN, split_order
-from shardkit.pipelines.sources import names
-from shardkit.pipelines.sources.base import Listing
-from shardkit.pipelines.sources.rooted import Locations, TreeSource, sheet_in
-from shardkit.pipelines.sources.tree import Tree, list_tree
-from shardkit.pipelines.tables.columns import USUAL_NAMES, Columns
-from shardkit.pipelines.tables.labelling import Labeller
-from shardkit.pipelines.tables.sheet import Sheet
+
+from ..tables.columns import USUAL_NAMES, Columns
+from ..tables.labelling import Labeller
+from ..tables.sheet import Sheet
+from . import names
+from .base import Listing
+from .rooted import Locations, TreeSource, sheet_in
+from .tree import Tree, list_tree
 
 _LIKELY_TABLE = r"(?i)(^|/)(train(ing)?([_-]?(labels|metadata))?|labels|metadata)\.[^/]+$"
 

@@ -15,13 +15,14 @@ from shardkit.errors import NotFoundError, SourceError, UsageError
 from shardkit.example import decode_example
 from shardkit.index import META
 from shardkit.kernel.checksums import crc32c
-from shardkit.pipelines.archives.gunzipped import open_stream, read_gunzipped
-from shardkit.pipelines.sources.base import LISTING_SCHEMA, Entry, Listing
-from shardkit.pipelines.sources.example_keys import Keys, image_of, label_of, single
-from shardkit.pipelines.sources.names import split_in
-from shardkit.pipelines.sources.rooted import Locations, RootedSource
-from shardkit.pipelines.sources.tree import list_files
 from shardkit.threads import map_in_order
+
+from ..archives.gunzipped import open_stream, read_gunzipped
+from .base import LISTING_SCHEMA, Entry, Listing
+from .example_keys import Keys, image_of, label_of, single
+from .names import split_in
+from .rooted import Locations, RootedSource
+from .tree import list_files
 
 _RECORDS_NAME = re.compile(r"(?i)(\.(tfrec\w*|records?|tfr)|-\d+-of-\d+)(\.gz|\.gzip)?$")
 _HANDLE = struct.Struct("<QI?q")  # offset, length, gzipped, the file's stamp; then the image's key

@@ -12,13 +12,14 @@ import pyarrow.compute as pc
 
 from shardkit import layout, storage
 from shardkit.errors import SourceError
-from shardkit.pipelines.archives.index import ARCHIVE_NAME, COMPRESSED_TAR_NAME, index_archive
-from shardkit.pipelines.archives.members import SEPARATOR
-from shardkit.pipelines.archives.reading import read_member
-from shardkit.pipelines.sources import names
 from shardkit.storage.base import is_hidden, listing
 from shardkit.threads import map_in_order
 from shardkit.units import plural
+
+from ..archives.index import ARCHIVE_NAME, COMPRESSED_TAR_NAME, index_archive
+from ..archives.members import SEPARATOR
+from ..archives.reading import read_member
+from . import names
 
 _ARCHIVES_AT_ONCE = 8
 _FILES = pa.schema(

@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit.errors import SourceError, UsageError
-from shardkit.pipelines.sources import names
-from shardkit.pipelines.tables import cells
-from shardkit.pipelines.tables.matching import evenly_spaced
-from shardkit.pipelines.tables.sheet import Sheet
+
+from ..sources import names
+from . import cells
+from .matching import evenly_spaced
+from .sheet import Sheet
 
 # As `name_key` spells them, the likeliest first.
 _ID_NAMES = ("id", "imageid", "imgid", "idcode")

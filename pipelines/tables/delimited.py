@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from shardkit.errors import SourceError
-from shardkit.pipelines.sources.names import IMAGE_NAME
-from shardkit.pipelines.tables.cells import name_key
+
+from ..sources.names import IMAGE_NAME
+from .cells import name_key
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",

@@ -11,13 +11,14 @@ import pyarrow.compute as pc
 from shardkit.errors import SourceError, UsageError
 from shardkit.index import META
 from shardkit.layout import SPLIT_NAME, TRAIN
-from shardkit.pipelines.sources.base import Listing
-from shardkit.pipelines.sources.names import SPLIT_WORDS
-from shardkit.pipelines.sources.tree import Tree
-from shardkit.pipelines.tables.matching import Match
-from shardkit.pipelines.tables.sheet import Sheet
 from shardkit.planning.ranks import Ints
 from shardkit.units import plural
+
+from ..sources.base import Listing
+from ..sources.names import SPLIT_WORDS
+from ..sources.tree import Tree
+from .matching import Match
+from .sheet import Sheet
 
 
 class Joiner:

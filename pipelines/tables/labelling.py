@@ -9,14 +9,15 @@ import pyarrow.compute as pc
 
 from shardkit.errors import SourceError
 from shardkit.layout import TRAIN
-from shardkit.pipelines.sources import names
-from shardkit.pipelines.sources.tree import Tree
-from shardkit.pipelines.tables import cells, columns
-from shardkit.pipelines.tables.columns import Columns
-from shardkit.pipelines.tables.join import Joiner, rows_by_split
-from shardkit.pipelines.tables.matching import ANYWHERE, Match, Route, follow, infer_route
-from shardkit.pipelines.tables.sheet import Sheet
 from shardkit.units import plural
+
+from ..sources import names
+from ..sources.tree import Tree
+from . import cells, columns
+from .columns import Columns
+from .join import Joiner, rows_by_split
+from .matching import ANYWHERE, Match, Route, follow, infer_route
+from .sheet import Sheet
 
 _SPLIT_COLUMNS = ("split", "set", "subset", "partition")
 

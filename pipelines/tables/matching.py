@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit.errors import SourceError
-from shardkit.pipelines.sources import names
-from shardkit.pipelines.sources.tree import Tree
 from shardkit.planning.ranks import Ints
+
+from ..sources import names
+from ..sources.tree import Tree
 
 ANYWHERE = "**/"  # at the start of a template: in any folder
 _SAMPLED_ROWS = 1_000

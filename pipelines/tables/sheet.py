@@ -19,9 +19,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardkit.errors import SourceError, UsageError
-from shardkit.pipelines.tables import cells, delimited
-from shardkit.pipelines.tables.cells import name_key
 from shardkit.planning.ranks import Ints
+
+from . import cells, delimited
+from .cells import name_key
 
 _TOTAL = r"(Grand )?(Totals?|TOTALS?):?"
 _EXCEL_97 = b"\xd0\xcf\x11\xe0"

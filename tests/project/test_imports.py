@@ -3,6 +3,7 @@ import doctest
 import importlib
 import subprocess
 import sys
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
@@ -22,15 +23,15 @@ MODULES = {
 FRAMEWORKS = ("apache_beam", "tensorflow", "keras", "torch", "torch_xla")
 
 
-def imports(path):
+def imports(module, path):
     """Every name that a file imports, anywhere in it."""
     names = set()
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             names |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} must import by the long name"
-            names |= {f"{node.module}.{alias.name}" for alias in node.names}
+            base = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            names |= {f"{base}.{alias.name}" for alias in node.names}
     return names
 
 
@@ -65,7 +66,7 @@ def test_imports_run_from_pipelines_and_loaders_to_the_core_and_never_across():
     assert not [
         (module, name)
         for module, path in MODULES.items()
-        for name in imports(path)
+        for name in imports(module, path)
         for banned in (*forbidden_for(module), "loaders", "pipelines")
         if f"{name}.".startswith(f"{banned}.")
     ]
