@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.build_suite import build_once
 from benchmarks.markdown import table
 from benchmarks.photos import photos
-from shardkit.units import format_bytes
+from shardkit.support.units import format_bytes
 
 _MOST_BYTES = 10**9
 _MOST_GROWTH = 0.2

@@ -9,11 +9,11 @@ from PIL import Image
 from benchmarks import process
 from benchmarks.cache import cached
 from benchmarks.contenders.work import QUALITY, SHORT_SIDE, labelled
-from shardkit.cpus import usable_cpus
 from shardkit.images.convert import CONVERTER, convert
 from shardkit.images.stored import Pixels
 from shardkit.settings import Settings
-from shardkit.threads import map_in_order
+from shardkit.support.cpus import usable_cpus
+from shardkit.support.threads import map_in_order
 
 _FLAGS = {
     "jpeg256": [f"--short-side={SHORT_SIDE}", f"--quality={QUALITY}"],

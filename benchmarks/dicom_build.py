@@ -18,8 +18,8 @@ from benchmarks import datasets, process
 from benchmarks.cache import CACHE, cached
 from benchmarks.markdown import table
 from shardkit import open_dataset
-from shardkit.cpus import usable_cpus
 from shardkit.pipelines.samples.rsna import mammogram
+from shardkit.support.cpus import usable_cpus
 
 _LEAST_RATIO = 1.7
 _HEIGHT, _WIDTH = 4096, 3328

@@ -24,13 +24,14 @@ from benchmarks.cache import REPOSITORY
 from benchmarks.contenders.window import take
 from benchmarks.contenders.work import BATCH, SIDE
 from benchmarks.markdown import table
-from shardkit import layout, open_dataset
+from shardkit import open_dataset
+from shardkit.format import layout
+from shardkit.format.manifest import encode_manifest
+from shardkit.format.parquet import encode_table
 from shardkit.loaders import NumpyLoader, page_cache
 from shardkit.loaders.engine import Engine
 from shardkit.loaders.monitor import Monitor
 from shardkit.loaders.options import Options
-from shardkit.manifest import encode_manifest
-from shardkit.parquet import encode_table
 
 Row = list[str]
 

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 from crc32c import crc32c
 from PIL import Image
 
-from shardkit import example, tfrecord
-from shardkit.manifest import Shard
+from shardkit.format import example, tfrecord
+from shardkit.format.manifest import Shard
 from shardkit.pipelines import Entry, Listing, Source
 from shardkit.pipelines.receipts import OUTCOME_TYPES, write_receipt
 from shardkit.pipelines.stored_plan import read_generations

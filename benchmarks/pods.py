@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.markdown import table
 from shardkit.loaders.ranges import merge_ranges
 from shardkit.loaders.schedule import BlockShuffle, Integers, Schedule, block_records
-from shardkit.units import format_bytes
+from shardkit.support.units import format_bytes
 
 RECORDS = 1_580_470
 RECORD_BYTES = 31_000

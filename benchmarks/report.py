@@ -7,7 +7,7 @@ from benchmarks.markdown import escape, table
 from benchmarks.results import Entry, Result, fastest
 from benchmarks.suites import SUITES
 from shardkit.errors import UsageError
-from shardkit.units import format_bytes
+from shardkit.support.units import format_bytes
 
 BEGIN = "<!-- results: written by `python -m benchmarks --publish` -->"
 END = "<!-- end of results -->"

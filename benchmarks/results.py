@@ -12,7 +12,7 @@ import msgspec
 import psutil
 
 from benchmarks.cache import REPOSITORY
-from shardkit.cpus import usable_cpus
+from shardkit.support.cpus import usable_cpus
 
 LEFT_OUT = "Left out by --only."
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from shardkit import hashing
 from shardkit.errors import UsageError
 from shardkit.images.stored import Pixels
+from shardkit.support import hashing
 
 from .buffers import Batch, aligned_steps
 from .options import Transform

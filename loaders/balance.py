@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit import hashing
 from shardkit.errors import UsageError
+from shardkit.support import hashing
 
 from .schedule import Integers, shuffled
 

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardkit import tfrecord
 from shardkit.dataset import Dataset
 from shardkit.errors import CorruptShardError, UsageError
-from shardkit.index import META
+from shardkit.format import tfrecord
+from shardkit.format.index import META
 from shardkit.settings import FOLD_COLUMN
-from shardkit.threads import map_in_order
+from shardkit.support.threads import map_in_order
 
 from .sharing import shared
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit import hashing
 from shardkit.settings import Crop
+from shardkit.support import hashing
 
 from .options import Options
 from .schedule import Integers

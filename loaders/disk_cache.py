@@ -12,10 +12,10 @@ import os
 import shutil
 from pathlib import Path
 
-from shardkit import hashing
 from shardkit.dataset import Dataset
 from shardkit.errors import StorageError
-from shardkit.manifest import Shard
+from shardkit.format.manifest import Shard
+from shardkit.support import hashing
 
 from .ranges import ByteRange
 

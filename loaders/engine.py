@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.cpus import usable_cpus
 from shardkit.dataset import open_dataset
 from shardkit.errors import UsageError
 from shardkit.kernel import library
+from shardkit.support.cpus import usable_cpus
 
 from .advice import Setup
 from .balance import ClassBalance, weight_of_each_class

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from shardkit.errors import UsageError
 from shardkit.images.stored import Pixels
 from shardkit.settings import Crop
-from shardkit.units import parse_bytes
+from shardkit.support.units import parse_bytes
 
 Transform = Callable[[Pixels, np.random.Generator], Pixels]
 

@@ -7,8 +7,8 @@ import time
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit import tfrecord
 from shardkit.errors import ShardkitError
+from shardkit.format import tfrecord
 from shardkit.kernel.binding import PictureCache, Rows, address_of, first_bad_record, read_ahead
 
 from . import page_cache

@@ -11,8 +11,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit import hashing
 from shardkit.errors import UsageError
+from shardkit.support import hashing
 
 from .options import whole
 

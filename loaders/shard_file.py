@@ -2,8 +2,9 @@
 
 import threading
 
-from shardkit import storage, tfrecord
+from shardkit import storage
 from shardkit.errors import CorruptShardError, NotFoundError
+from shardkit.format import tfrecord
 from shardkit.kernel.binding import first_bad_record
 
 from .schedule import Integers

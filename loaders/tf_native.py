@@ -5,9 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from shardkit import example
 from shardkit.errors import UsageError
-from shardkit.index import META
+from shardkit.format import example
+from shardkit.format.index import META
 
 from .engine import Engine
 from .options import Options

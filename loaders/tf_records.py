@@ -7,9 +7,9 @@ send to other hosts. Elements are (position in the split, serialised record).
 import numpy as np
 import tensorflow as tf
 
-from shardkit import hashing
-from shardkit.index import META
+from shardkit.format.index import META
 from shardkit.settings import FOLD_COLUMN
+from shardkit.support import hashing
 
 from .engine import Engine
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from shardkit.lazy import lazy_exports
+from shardkit.support.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from .builder import build, submit

@@ -8,13 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from shardkit import layout, storage
-from shardkit.duplicates import INDEX_COLUMNS, find_duplicates
+from shardkit import storage
 from shardkit.errors import CorruptDatasetError
-from shardkit.index import index_schema
+from shardkit.format import layout
+from shardkit.format.duplicates import INDEX_COLUMNS, find_duplicates
+from shardkit.format.index import index_schema
+from shardkit.format.manifest import Accounting, Balance, Manifest, Shard, SplitManifest, StoredFile
+from shardkit.format.parquet import encode_table, read_table
 from shardkit.kernel.checksums import crc32c
-from shardkit.manifest import Accounting, Balance, Manifest, Shard, SplitManifest, StoredFile
-from shardkit.parquet import encode_table, read_table
 from shardkit.planning.balance import class_spread, deviation
 
 from .selection import ledger

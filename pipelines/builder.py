@@ -5,12 +5,13 @@ import os
 import time
 from typing import TYPE_CHECKING
 
-from shardkit import layout, storage
+from shardkit import storage
 from shardkit.dataset import open_dataset
 from shardkit.errors import StorageError, UsageError
-from shardkit.progress import Reporter
+from shardkit.format import layout
 from shardkit.settings import Settings
-from shardkit.units import plural
+from shardkit.support.progress import Reporter
+from shardkit.support.units import plural
 
 from .planner import plan_work
 from .result import BuildResult

@@ -7,16 +7,17 @@ import msgspec
 import pyarrow as pa
 import xxhash
 
-from shardkit import layout, storage
+from shardkit import storage
 from shardkit.errors import ConflictError, SourceError
-from shardkit.hashing import stream
+from shardkit.format import layout
+from shardkit.format.manifest import ColumnKind
+from shardkit.format.parquet import encode_table
 from shardkit.images.convert import CONVERTER, codec_versions
-from shardkit.manifest import ColumnKind
-from shardkit.parquet import encode_table
 from shardkit.planning.deal import deal, shard_count
 from shardkit.planning.ranks import Ints
 from shardkit.settings import FOLD_COLUMN, MAX_SHARDS
-from shardkit.threads import map_in_order
+from shardkit.support.hashing import stream
+from shardkit.support.threads import map_in_order
 
 from .preflight import estimate_bytes
 from .selection import Selection

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardkit import layout, storage
+from shardkit import storage
 from shardkit.errors import CorruptDatasetError, NotFoundError
+from shardkit.format import layout
+from shardkit.format.parquet import read_table
 from shardkit.images.faults import BadImage
-from shardkit.parquet import read_table
-from shardkit.threads import map_in_order
+from shardkit.support.threads import map_in_order
 
 from .receipts import read_receipt
 from .records import Row, content_digest, read_row

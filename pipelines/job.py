@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from shardkit.errors import ConflictError
-from shardkit.storage import gcs_settings
+from shardkit.storage.gcs import settings as gcs_settings
 
 from .sources.base import Source
 from .stored_plan import Generation, read_generation

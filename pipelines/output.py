@@ -5,11 +5,12 @@ import os
 import re
 from collections.abc import Sequence
 
-from shardkit import layout, storage
+from shardkit import storage
 from shardkit.dataset import open_dataset
 from shardkit.errors import ConflictError, CorruptDatasetError, NotFoundError
 from shardkit.export import exported_files
-from shardkit.threads import map_in_order
+from shardkit.format import layout
+from shardkit.support.threads import map_in_order
 
 from .stored_plan import PLAN, read_generation
 

@@ -3,11 +3,12 @@
 import os
 from typing import Any
 
-from shardkit import layout, storage
+from shardkit import storage
 from shardkit.errors import ConflictError, CorruptDatasetError, UsageError
+from shardkit.format import layout
 from shardkit.images.convert import CONVERTER, codec_versions
 from shardkit.settings import Settings
-from shardkit.units import plural
+from shardkit.support.units import plural
 
 from .draft import make_draft
 from .history import first_rewritten, read_history

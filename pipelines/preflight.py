@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardkit import storage
 from shardkit.errors import StorageError, TooManyRejectsError
-from shardkit.units import format_bytes, plural
+from shardkit.support.units import format_bytes, plural
 
 from .selection import Selection
 from .shard_task import convert_rows

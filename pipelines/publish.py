@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
-from shardkit import layout, storage
+from shardkit import storage
 from shardkit.dataset import Dataset, open_dataset
 from shardkit.errors import (
     ConflictError,
@@ -14,12 +14,13 @@ from shardkit.errors import (
     NotFoundError,
     TooManyRejectsError,
 )
-from shardkit.manifest import Manifest, Shard, encode_manifest
-from shardkit.parquet import read_table
-from shardkit.rejects import Reject
+from shardkit.format import layout
+from shardkit.format.manifest import Manifest, Shard, encode_manifest
+from shardkit.format.parquet import read_table
+from shardkit.format.rejects import Reject
 from shardkit.report import render_report
-from shardkit.spreadsheet import encode_csv
-from shardkit.threads import map_in_order
+from shardkit.support.spreadsheet import encode_csv
+from shardkit.support.threads import map_in_order
 
 from .assemble import assemble, rejects_of
 from .job import Job

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from shardkit import storage
 from shardkit.errors import ConflictError, CorruptDatasetError
-from shardkit.manifest import Shard
-from shardkit.parquet import encode_table, read_table
+from shardkit.format.manifest import Shard
+from shardkit.format.parquet import encode_table, read_table
 
 _SHARD_KEY = b"shardkit.shard"
 

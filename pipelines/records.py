@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from shardkit import example, tfrecord
 from shardkit.errors import MissingDependencyError, NotFoundError, SourceError
+from shardkit.format import example, tfrecord
+from shardkit.format.index import META
 from shardkit.images.convert import Converted, convert_each
 from shardkit.images.faults import BadImage
-from shardkit.index import META
 from shardkit.settings import Settings
 
 from .sources.base import Entry, Source

@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from shardkit import storage
 from shardkit.errors import CorruptDatasetError, NotFoundError, SourceError
-from shardkit.manifest import StoredFile
-from shardkit.parquet import encode_table, read_table
-from shardkit.threads import map_in_order
+from shardkit.format.manifest import StoredFile
+from shardkit.format.parquet import encode_table, read_table
+from shardkit.support.threads import map_in_order
 
 from .history import positions_in
 from .receipts import read_receipt

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 import xxhash
 
 from shardkit.errors import SourceError, UsageError
+from shardkit.format.index import COLUMN_TYPES, META
+from shardkit.format.layout import SPLIT_NAME, TRAIN
+from shardkit.format.manifest import ColumnKind
 from shardkit.images.faults import MAX_FILE_BYTES
-from shardkit.index import COLUMN_TYPES, META
-from shardkit.layout import SPLIT_NAME, TRAIN
-from shardkit.manifest import ColumnKind
 
 from .sources.base import LISTING_SCHEMA, Entry, Listing, Source
 

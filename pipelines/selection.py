@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit.errors import UsageError
-from shardkit.hashing import stream
-from shardkit.index import META
-from shardkit.layout import TRAIN, VALIDATION
+from shardkit.format.index import META
+from shardkit.format.layout import TRAIN, VALIDATION
 from shardkit.planning.classes import number_classes
 from shardkit.planning.holdout import Mask, assign_folds, hold_out, hold_out_groups
 from shardkit.planning.ranks import Ints
 from shardkit.settings import FOLD_COLUMN, Settings
+from shardkit.support.hashing import stream
 
 from .history import History, positions_in
 from .rows import Rows

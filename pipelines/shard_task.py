@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit import storage
-from shardkit.cpus import usable_cpus
+from shardkit.format.manifest import Shard
+from shardkit.format.parquet import read_table
 from shardkit.images.convert import CONVERTER
 from shardkit.kernel.binding import LANES
-from shardkit.manifest import Shard
-from shardkit.parquet import read_table
 from shardkit.settings import Settings
-from shardkit.threads import map_in_order
+from shardkit.support.cpus import usable_cpus
+from shardkit.support.threads import map_in_order
 
 from .heartbeat import Heartbeat
 from .job import Job

@@ -6,11 +6,19 @@ import msgspec
 import pyarrow as pa
 from msgspec import Struct
 
-from shardkit import layout, storage
+from shardkit import storage
 from shardkit.errors import CorruptDatasetError, NotFoundError, UnsupportedFormatError
+from shardkit.format import layout
+from shardkit.format.manifest import (
+    FORMAT_VERSION,
+    ColumnKind,
+    Count,
+    RelativePath,
+    SplitName,
+    Version,
+)
+from shardkit.format.rejects import REJECTS_SCHEMA
 from shardkit.images.convert import CONVERTER
-from shardkit.manifest import FORMAT_VERSION, ColumnKind, Count, RelativePath, SplitName, Version
-from shardkit.rejects import REJECTS_SCHEMA
 from shardkit.settings import Settings
 
 PLAN = "plan.json"

@@ -5,7 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardkit import layout, storage
+from shardkit import storage
+from shardkit.format import layout
 from shardkit.settings import Settings
 from shardkit.storage.local import sweep_partials
 

@@ -18,11 +18,11 @@ from shardkit.errors import (
     UnsupportedFormatError,
     UsageError,
 )
-from shardkit.lazy import lazy_exports
+from shardkit.support.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from shardkit.dataset import Dataset, open_dataset
-    from shardkit.rejects import Reject
+    from shardkit.format.rejects import Reject
     from shardkit.settings import Settings
     from shardkit.split import Record, Split
 

@@ -6,11 +6,12 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from shardkit import layout, storage
+from shardkit import storage
 from shardkit.errors import CorruptDatasetError, NotFoundError, UsageError
-from shardkit.manifest import Manifest, decode_manifest
-from shardkit.parquet import read_table
-from shardkit.rejects import Reject
+from shardkit.format import layout
+from shardkit.format.manifest import Manifest, decode_manifest
+from shardkit.format.parquet import read_table
+from shardkit.format.rejects import Reject
 from shardkit.split import Split
 
 

@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from shardkit import example, storage, tfrecord
+from shardkit import storage
 from shardkit.errors import CorruptDatasetError, CorruptShardError, NotFoundError, UsageError
+from shardkit.format import example, tfrecord
+from shardkit.format.index import META, index_schema
+from shardkit.format.manifest import Manifest
+from shardkit.format.parquet import read_table
 from shardkit.images.stored import Pixels, decode_stored
-from shardkit.index import META, index_schema
-from shardkit.manifest import Manifest
-from shardkit.parquet import read_table
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -7,14 +7,15 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardkit import example, storage, tfrecord
-from shardkit.cpus import usable_cpus
+from shardkit import storage
 from shardkit.dataset import Dataset
 from shardkit.errors import CorruptDatasetError, CorruptShardError, NotFoundError
+from shardkit.format import example, tfrecord
+from shardkit.format.manifest import Shard, StoredFile
 from shardkit.kernel.checksums import crc32c
-from shardkit.manifest import Shard, StoredFile
 from shardkit.storage.reader import RangeReader
-from shardkit.threads import map_in_order
+from shardkit.support.cpus import usable_cpus
+from shardkit.support.threads import map_in_order
 
 _READ_BYTES = 16 * 2**20
 _MOST_WORKERS = 16

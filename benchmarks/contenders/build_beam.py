@@ -5,7 +5,9 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 from benchmarks.contenders.build_pillow import convert
 from benchmarks.contenders.work import labelled
-from shardkit.example import encode_example  # tf.train.Example would cost each worker an import
+from shardkit.format.example import (
+    encode_example,  # tf.train.Example would cost each worker an import
+)
 
 
 def build(photos: str, output: str, workers: int, *, mode: str = "multi_threading") -> None:

@@ -9,9 +9,9 @@ from collections.abc import Callable
 import numpy as np
 
 from shardkit import storage
-from shardkit.cpus import usable_cpus
 from shardkit.dataset import Dataset
 from shardkit.kernel import library
+from shardkit.support.cpus import usable_cpus
 
 from ..catalog import Catalog, open_catalog
 from ..engine import Engine

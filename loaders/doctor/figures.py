@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-from shardkit.units import format_bytes
+from shardkit.support.units import format_bytes
 
 from .findings import Findings, Workload
 from .tpus import Tpu

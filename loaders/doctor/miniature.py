@@ -9,15 +9,16 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from shardkit import layout, storage, tfrecord
-from shardkit.cpus import usable_cpus
+from shardkit import storage
+from shardkit.format import layout, tfrecord
+from shardkit.format.manifest import Shard, SplitManifest, StoredFile, encode_manifest
+from shardkit.format.parquet import encode_table
 from shardkit.images.entry_points import add_entry_points
 from shardkit.images.stored import Pixels, Shape, decode_stored
 from shardkit.kernel.whole_images import resize
-from shardkit.manifest import Shard, SplitManifest, StoredFile, encode_manifest
-from shardkit.parquet import encode_table
 from shardkit.settings import Encoding
-from shardkit.threads import map_in_order
+from shardkit.support.cpus import usable_cpus
+from shardkit.support.threads import map_in_order
 
 from ..catalog import Catalog
 from ..shard_file import ShardFile

@@ -10,8 +10,9 @@ from importlib import metadata
 
 import numpy as np
 
-from shardkit import hashing, storage
-from shardkit.threads import map_in_order
+from shardkit import storage
+from shardkit.support import hashing
+from shardkit.support.threads import map_in_order
 
 from ..catalog import Catalog
 from ..engine import Engine

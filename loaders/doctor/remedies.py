@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from shardkit.units import format_bytes
+from shardkit.support.units import format_bytes
 
 from ..advice import Cause, Setup, find_bottleneck
 from .findings import Changes, Run, Storage, Trial, Workload

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from shardkit.units import plural
+from shardkit.support.units import plural
 
 from ..advice import Cause
 from .figures import Figure, figures, rate

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from shardkit.errors import ShardkitError, UsageError
-from shardkit.progress import Reporter
+from shardkit.support.progress import Reporter
 
 from ..failures import recover
 from ..sources.base import Source

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardkit import __version__, storage
-from shardkit.cpus import usable_cpus
 from shardkit.errors import MissingDependencyError, ShardkitError, UsageError
 from shardkit.images.convert import codec_versions
 from shardkit.kernel import compiler, library
-from shardkit.progress import Reporter
 from shardkit.storage.local import sweep_partials
+from shardkit.support.cpus import usable_cpus
+from shardkit.support.progress import Reporter
 
 from ..sources.base import Source
 from ..stored_plan import plan_uri

@@ -16,7 +16,7 @@ from shardkit.errors import (
     ShardkitError,
     UsageError,
 )
-from shardkit.progress import Reporter
+from shardkit.support.progress import Reporter
 
 from ..publish import publish
 from ..sources.base import Source
@@ -139,7 +139,8 @@ def _require_extra() -> None:
 
 def _check_access(options: dict[str, Any]) -> None:
     """Try what Beam's staging will need, since Beam retries a refusal for minutes."""
-    from shardkit.storage import gcs_client, gcs_objects
+    from shardkit.storage.gcs import client as gcs_client
+    from shardkit.storage.gcs import objects as gcs_objects
 
     if not options["no_auth"] and gcs_client.connection().anonymous:
         raise UsageError(

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from shardkit import layout, storage
+from shardkit import storage
 from shardkit.errors import NotFoundError, ShardkitError
+from shardkit.format import layout
 
 from ..failures import recover
 
@@ -102,7 +103,7 @@ class JobMonitor:
         from google.auth.credentials import AnonymousCredentials
         from google.cloud import dataflow_v1beta3 as api
 
-        from shardkit.storage.gcs_client import find_credentials
+        from shardkit.storage.gcs.client import find_credentials
 
         unencrypted = (self._endpoint or "").startswith("http://")
         credentials = AnonymousCredentials() if unencrypted else find_credentials()

@@ -11,8 +11,9 @@ from apache_beam.options import pipeline_options
 from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
 from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner
 
-from shardkit import layout, storage
+from shardkit import storage
 from shardkit.errors import UsageError
+from shardkit.format import layout
 
 from .beam_flags import parse_beam_flags
 from .sizing import Pool

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from shardkit import storage
 from shardkit.dataset import open_dataset
 from shardkit.errors import NotFoundError, ShardkitError
-from shardkit.progress import Reporter
-from shardkit.threads import map_in_order
+from shardkit.support.progress import Reporter
+from shardkit.support.threads import map_in_order
 
 from ..result import BuildResult
 from ..stored_plan import Generation, read_generations

@@ -6,9 +6,9 @@ import tempfile
 from dataclasses import dataclass
 
 from shardkit import storage
-from shardkit.cpus import usable_cpus
 from shardkit.errors import UsageError
-from shardkit.progress import Reporter
+from shardkit.support.cpus import usable_cpus
+from shardkit.support.progress import Reporter
 
 from .. import heartbeat
 from ..work import Work

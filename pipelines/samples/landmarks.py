@@ -7,8 +7,8 @@ from pathlib import Path
 
 from PIL import ExifTags, Image
 
-from shardkit.cpus import usable_cpus
-from shardkit.threads import map_in_order
+from shardkit.support.cpus import usable_cpus
+from shardkit.support.threads import map_in_order
 
 from .scenes import CLASSES, draw_scene
 

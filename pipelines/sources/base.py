@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardkit import storage
-from shardkit.layout import TRAIN
+from shardkit.format.layout import TRAIN
 
 LISTING_SCHEMA = pa.schema(
     {

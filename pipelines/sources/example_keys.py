@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from shardkit import example
 from shardkit.errors import SourceError, UsageError
+from shardkit.format import example
 
 Features = Mapping[str, example.Values]
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import pyarrow.compute as pc
 
 from shardkit.errors import SourceError
-from shardkit.layout import TRAIN, split_order
-from shardkit.units import plural
+from shardkit.format.layout import TRAIN, split_order
+from shardkit.support.units import plural
 
 from ..archives.index import ARCHIVE_NAME
 from ..tables.columns import USUAL_NAMES, Columns

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit import storage
-from shardkit.layout import TEST, TRAIN
+from shardkit.format.layout import TEST, TRAIN
 from shardkit.planning.ranks import Ints
 
 from ..tables.cells import tidy

@@ -6,7 +6,7 @@ import unicodedata
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardkit.layout import TEST, TRAIN, VALIDATION
+from shardkit.format.layout import TEST, TRAIN, VALIDATION
 
 IMAGE_NAME = r"(?i)\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|hei[cf]|jxl|jp2|p[pgb]m|dcm|dicom)$"
 TABLE_NAME = r"(?i)\.((csv|tsv|jsonl|ndjson)(\.gz)?|parquet)$"

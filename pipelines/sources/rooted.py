@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from shardkit import storage
 from shardkit.errors import SourceError, UsageError
-from shardkit.layout import SPLIT_NAME, TRAIN, split_order
+from shardkit.format.layout import SPLIT_NAME, TRAIN, split_order
 
 from ..tables.sheet import Sheet, read_sheet
 from .base import Entry, Source

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from shardkit.layout import TEST, TRAIN, VALIDATION
+from shardkit.format.layout import TEST, TRAIN, VALIDATION
 
 from ..tables.join import Joiner
 from ..tables.matching import Route, follow

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pyarrow.compute as pc
 
 from shardkit.errors import UsageError
-from shardkit.layout import TRAIN, split_order
+from shardkit.format.layout import TRAIN, split_order
 
 from ..tables.columns import USUAL_NAMES, Columns
 from ..tables.labelling import Labeller

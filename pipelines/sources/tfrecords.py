@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardkit import layout, storage, tfrecord
+from shardkit import storage
 from shardkit.errors import NotFoundError, SourceError, UsageError
-from shardkit.example import decode_example
-from shardkit.index import META
+from shardkit.format import layout, tfrecord
+from shardkit.format.example import decode_example
+from shardkit.format.index import META
 from shardkit.kernel.checksums import crc32c
-from shardkit.threads import map_in_order
+from shardkit.support.threads import map_in_order
 
 from ..archives.gunzipped import open_stream, read_gunzipped
 from .base import LISTING_SCHEMA, Entry, Listing

@@ -10,11 +10,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardkit import layout, storage
+from shardkit import storage
 from shardkit.errors import SourceError
+from shardkit.format import layout
 from shardkit.storage.base import is_hidden, listing
-from shardkit.threads import map_in_order
-from shardkit.units import plural
+from shardkit.support.threads import map_in_order
+from shardkit.support.units import plural
 
 from ..archives.index import ARCHIVE_NAME, COMPRESSED_TAR_NAME, index_archive
 from ..archives.members import SEPARATOR

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit.errors import SourceError, UsageError
-from shardkit.index import META
-from shardkit.layout import SPLIT_NAME, TRAIN
+from shardkit.format.index import META
+from shardkit.format.layout import SPLIT_NAME, TRAIN
 from shardkit.planning.ranks import Ints
-from shardkit.units import plural
+from shardkit.support.units import plural
 
 from ..sources.base import Listing
 from ..sources.names import SPLIT_WORDS

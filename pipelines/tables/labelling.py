@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit.errors import SourceError
-from shardkit.layout import TRAIN
-from shardkit.units import plural
+from shardkit.format.layout import TRAIN
+from shardkit.support.units import plural
 
 from ..sources import names
 from ..sources.tree import Tree

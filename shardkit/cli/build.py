@@ -86,7 +86,7 @@ def _build(kind: str, flags: Flags, usual_output: str, preset: dict[str, Any]) -
     from shardkit.cli import summaries
     from shardkit.pipelines.builder import build, plan_for, submit
     from shardkit.pipelines.planner import usual_settings
-    from shardkit.progress import Reporter
+    from shardkit.support.progress import Reporter
 
     source, runner = sources.make_source(kind, flags), make_runner(flags)
     output = storage.normalize(usual_output if flags["output"] is None else flags["output"])

@@ -9,7 +9,7 @@ from shardkit.cli.flags import version_option
 from shardkit.cli.runner_options import billing_option
 from shardkit.errors import UsageError
 from shardkit.settings import Crop
-from shardkit.units import plural
+from shardkit.support.units import plural
 
 _MOST_PIXELS = 2**28
 

@@ -2,10 +2,11 @@
 
 import click
 
-from shardkit import layout, storage
+from shardkit import storage
 from shardkit.cli.flags import version_option
 from shardkit.cli.runner_options import billing_option
 from shardkit.errors import StorageError, UsageError
+from shardkit.format import layout
 
 
 @click.command()

@@ -7,7 +7,7 @@ import click
 
 from shardkit.cli.flags import Flags, group
 from shardkit.errors import UsageError
-from shardkit.storage.gcs_settings import BILLING_PROJECT
+from shardkit.storage.gcs.settings import BILLING_PROJECT
 
 if TYPE_CHECKING:
     from shardkit.pipelines.runners.base import Runner

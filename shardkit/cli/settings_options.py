@@ -10,7 +10,7 @@ from shardkit import storage
 from shardkit.cli.flags import Flags, group
 from shardkit.errors import NotFoundError, UsageError
 from shardkit.settings import Crop, Encoding, Settings
-from shardkit.units import parse_bytes
+from shardkit.support.units import parse_bytes
 
 settings_options = group(
     click.option("--short-side", type=int, metavar="N", help="Shrink to this shorter side."),

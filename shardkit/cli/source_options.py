@@ -9,7 +9,7 @@ import click
 
 from shardkit.cli.flags import Flags, group
 from shardkit.errors import UsageError
-from shardkit.layout import SPLIT_NAME, TRAIN
+from shardkit.format.layout import SPLIT_NAME, TRAIN
 
 if TYPE_CHECKING:
     from shardkit.pipelines.sources.base import Source

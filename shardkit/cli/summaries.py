@@ -12,9 +12,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from shardkit import layout, storage
+from shardkit import storage
 from shardkit.dataset import Dataset, open_dataset
-from shardkit.units import format_bytes, plural
+from shardkit.format import layout
+from shardkit.support.units import format_bytes, plural
 
 if TYPE_CHECKING:
     from shardkit.pipelines.result import BuildResult

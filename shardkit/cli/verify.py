@@ -5,7 +5,7 @@ import click
 from shardkit.cli.flags import json_option, print_json, version_option
 from shardkit.cli.runner_options import billing_option
 from shardkit.errors import CorruptDatasetError
-from shardkit.units import plural
+from shardkit.support.units import plural
 
 
 @click.command()
@@ -16,7 +16,7 @@ from shardkit.units import plural
 def verify(output: str, version: int | None, as_json: bool) -> None:
     """Check every CRC, count, index entry and checksum."""
     from shardkit.dataset import open_dataset
-    from shardkit.progress import Reporter
+    from shardkit.support.progress import Reporter
     from shardkit.verify import verify
 
     dataset = open_dataset(output, version=version)

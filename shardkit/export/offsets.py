@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from shardkit.dataset import Dataset
-from shardkit.manifest import Shard
+from shardkit.format.manifest import Shard
 
 FOLDER = "index"
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from shardkit import example
 from shardkit.dataset import Dataset
-from shardkit.index import META
-from shardkit.manifest import Manifest, Shard
+from shardkit.format import example
+from shardkit.format.index import META
+from shardkit.format.manifest import Manifest, Shard
 
 INFO = "dataset_info.json"
 FEATURES = "features.json"

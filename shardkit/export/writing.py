@@ -11,7 +11,7 @@ from shardkit import storage
 from shardkit.dataset import Dataset
 from shardkit.errors import ConflictError, NotFoundError
 from shardkit.export import offsets, tfds
-from shardkit.threads import map_in_order
+from shardkit.support.threads import map_in_order
 
 LISTING = "shardkit-export.json"
 _TFDS_FILES = (tfds.INFO, tfds.FEATURES, tfds.LABELS)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from shardkit.hashing import mix, stream
 from shardkit.planning.ranks import Ints, rank_in_run
 from shardkit.settings import MAX_SHARDS
+from shardkit.support.hashing import mix, stream
 
 _TOLERANCE = 0.002  # of the mean bytes; a fifth of what is promised
 _SHARD_MULTIPLE = 8

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.hashing import mix, stream
 from shardkit.planning.ranks import Ints, rank_in_run
+from shardkit.support.hashing import mix, stream
 
 Mask = NDArray[np.bool_]
 

@@ -10,7 +10,7 @@ from shardkit.images.encode import encode
 from shardkit.images.geometry import target_size
 from shardkit.kernel.whole_images import resize
 from shardkit.split import Split
-from shardkit.threads import map_in_order
+from shardkit.support.threads import map_in_order
 
 THUMBNAILS = 24
 _SIDE = 200

@@ -10,8 +10,8 @@ from shardkit.dataset import Dataset
 from shardkit.report import sections
 from shardkit.report.contact_sheet import contact_sheet
 from shardkit.split import Split
-from shardkit.threads import map_in_order
-from shardkit.units import format_bytes, plural
+from shardkit.support.threads import map_in_order
+from shardkit.support.units import format_bytes, plural
 
 _LONGEST_TEXT = 200
 _COLUMNS = ("label", "height", "width", "image_bytes")

@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 
 from shardkit import storage
 from shardkit.dataset import Dataset
-from shardkit.manifest import SplitManifest
-from shardkit.parquet import read_table
+from shardkit.format.manifest import SplitManifest
+from shardkit.format.parquet import read_table
 from shardkit.report.charts import Chart, count, histogram, series
 from shardkit.split import Split
-from shardkit.units import format_bytes
+from shardkit.support.units import format_bytes
 
 _CLASSES_NAMED = 5  # at each end of the tail
 _REJECTS_A_REASON = 3

@@ -8,9 +8,9 @@ import os
 import re
 from typing import TYPE_CHECKING
 
-from shardkit.cpus import usable_cpus
 from shardkit.errors import UsageError
 from shardkit.storage.base import Backend, FileInfo, Upload
+from shardkit.support.cpus import usable_cpus
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -110,7 +110,7 @@ def delete(uri: str) -> None:
 
 def _backend(uri: str) -> Backend:
     if is_remote(uri):
-        from shardkit.storage.gcs import GCS
+        from shardkit.storage.gcs.backend import GCS
 
         return GCS
     from shardkit.storage.local import LOCAL

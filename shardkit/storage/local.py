@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from shardkit.errors import NotFoundError, StorageError
 from shardkit.kernel.checksums import crc32c
 from shardkit.storage.base import FileInfo, Upload, already_written, is_hidden, listing
-from shardkit.threads import map_in_order
+from shardkit.support.threads import map_in_order
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardkit import storage
-from shardkit.storage import gcs_listing
+from shardkit.storage.gcs import listing as gcs_listing
 
 IDS = [hashlib.md5(bytes(n)).hexdigest()[:16] for n in range(3000)]
 SHAPES = {

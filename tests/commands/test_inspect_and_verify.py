@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 import pytest
 from crc32c import crc32c
 
-from shardkit.parquet import encode_table, read_table
+from shardkit.format.parquet import encode_table, read_table
 from tests.support.commands import shardkit
 
 

@@ -2,7 +2,7 @@ import crc32c as reference
 import numpy as np
 import pytest
 
-from shardkit import tfrecord
+from shardkit.format import tfrecord
 from shardkit.kernel.binding import first_bad_record
 from shardkit.kernel.checksums import crc32c
 from tests.support.kernel import code_path

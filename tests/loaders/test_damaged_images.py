@@ -7,10 +7,11 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 
-from shardkit import CorruptShardError, open_dataset, tfrecord
+from shardkit import CorruptShardError, open_dataset
+from shardkit.format import tfrecord
+from shardkit.format.parquet import encode_table
 from shardkit.images.converter_1 import encode_jpeg
 from shardkit.images.entry_points import add_entry_points
-from shardkit.parquet import encode_table
 from tests.support.datasets import encoded
 from tests.support.kernel import jpeg, scene
 from tests.support.loading import Files, build_files, loader

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from shardkit import ShardkitError, tfrecord
+from shardkit import ShardkitError
 from shardkit.errors import CorruptShardError, SourceError
-from shardkit.example import decode_example, encode_example
-from shardkit.manifest import decode_manifest
+from shardkit.format import tfrecord
+from shardkit.format.example import decode_example, encode_example
+from shardkit.format.manifest import decode_manifest
 from shardkit.pipelines.archives.index import index_archive
 from shardkit.pipelines.archives.reading import read_member
 from tests.support.sources import saved, tarred, zipped

@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from shardkit import storage
 from shardkit.dataset import Dataset
-from shardkit.manifest import StoredFile
-from shardkit.parquet import encode_table
+from shardkit.format.manifest import StoredFile
+from shardkit.format.parquet import encode_table
 
 
 def inflate(dataset, *, records, classes, shards):

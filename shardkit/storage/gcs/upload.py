@@ -8,9 +8,9 @@ from google.api_core.exceptions import BadRequest
 from shardkit.errors import StorageError
 from shardkit.kernel.checksums import crc32c
 from shardkit.storage.base import Upload, already_written
-from shardkit.storage.gcs_client import TIMEOUT_SECONDS, Connection, connection
-from shardkit.storage.gcs_objects import describe, encode_crc
-from shardkit.storage.gcs_retry import DamagedInTransitError, NameTakenError, retried
+from shardkit.storage.gcs.client import TIMEOUT_SECONDS, Connection, connection
+from shardkit.storage.gcs.objects import describe, encode_crc
+from shardkit.storage.gcs.retry import DamagedInTransitError, NameTakenError, retried
 
 CHUNK_BYTES = 8 * 2**20  # the protocol wants a multiple of 256 KiB
 _INCOMPLETE = 308

@@ -10,9 +10,9 @@ from google.api_core.exceptions import RequestRangeNotSatisfiable
 
 from shardkit.errors import NotFoundError, StorageError
 from shardkit.kernel.checksums import crc32c
-from shardkit.storage.gcs_client import TIMEOUT_SECONDS, Connection
-from shardkit.storage.gcs_retry import DamagedInTransitError, raced
-from shardkit.storage.racing import Attempt
+from shardkit.storage.gcs.client import TIMEOUT_SECONDS, Connection
+from shardkit.storage.gcs.racing import Attempt
+from shardkit.storage.gcs.retry import DamagedInTransitError, raced
 
 _PIECE_BYTES = 2**19
 

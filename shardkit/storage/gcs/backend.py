@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from shardkit.errors import NotFoundError
 from shardkit.storage.base import FileInfo
-from shardkit.storage.gcs_client import TIMEOUT_SECONDS, split_uri
-from shardkit.storage.gcs_listing import list_objects
-from shardkit.storage.gcs_objects import describe, download
-from shardkit.storage.gcs_retry import retried
-from shardkit.storage.gcs_upload import GcsUpload, put
+from shardkit.storage.gcs.client import TIMEOUT_SECONDS, split_uri
+from shardkit.storage.gcs.listing import list_objects
+from shardkit.storage.gcs.objects import describe, download
+from shardkit.storage.gcs.retry import retried
+from shardkit.storage.gcs.upload import GcsUpload, put
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from shardkit.errors import CorruptDatasetError, UnsupportedFormatError
-from shardkit.layout import SPLIT_NAME
+from shardkit.format.layout import SPLIT_NAME
 from shardkit.settings import Crop, Encoding
 
 FORMAT_VERSION = 1

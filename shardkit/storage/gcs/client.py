@@ -22,8 +22,8 @@ from google.cloud.storage import Client
 
 from shardkit import __version__
 from shardkit.errors import StorageError
-from shardkit.storage.gcs_settings import BILLING_PROJECT, EMULATOR
-from shardkit.storage.racing import Racer
+from shardkit.storage.gcs.racing import Racer
+from shardkit.storage.gcs.settings import BILLING_PROJECT, EMULATOR
 
 TIMEOUT_SECONDS = (10, 30)  # to connect, and between one byte and the next
 _POOL_CONNECTIONS = 256

@@ -14,9 +14,9 @@ from google.api_core.exceptions import GoogleAPICallError
 from google.auth.exceptions import GoogleAuthError, TransportError
 
 from shardkit.errors import NotFoundError, StorageError
-from shardkit.storage.gcs_client import Connection, connection, split_uri
-from shardkit.storage.gcs_settings import BILLING_PROJECT, RETRY_SECONDS, retry_seconds
-from shardkit.storage.racing import Attempt
+from shardkit.storage.gcs.client import Connection, connection, split_uri
+from shardkit.storage.gcs.racing import Attempt
+from shardkit.storage.gcs.settings import BILLING_PROJECT, RETRY_SECONDS, retry_seconds
 
 Result = TypeVar("Result")
 

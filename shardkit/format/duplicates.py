@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardkit.manifest import DuplicateCounts
+from shardkit.format.manifest import DuplicateCounts
 
 INDEX_COLUMNS = ("id", "label", "digest")
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from shardkit.storage.base import is_hidden, listing
-from shardkit.storage.gcs_client import USER_AGENT, Connection, split_uri
-from shardkit.storage.gcs_retry import raced
-from shardkit.storage.racing import Attempt
+from shardkit.storage.gcs.client import USER_AGENT, Connection, split_uri
+from shardkit.storage.gcs.racing import Attempt
+from shardkit.storage.gcs.retry import raced
 
 if TYPE_CHECKING:
     import pyarrow as pa

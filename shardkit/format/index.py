@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
-from shardkit.manifest import ColumnKind
+from shardkit.format.manifest import ColumnKind
 
 META = "meta/"  # before a kept column's name, in records and in the index alike
 

@@ -1,0 +1,1 @@
+"""What a dataset holds: its files, manifest, index and records."""

@@ -1,0 +1,1 @@
+"""Cloud Storage. Importing this package loads no Google library."""
