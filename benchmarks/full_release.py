@@ -15,8 +15,8 @@ from PIL import Image
 from shardkit.format import example, tfrecord
 from shardkit.format.manifest import Shard
 from shardkit.pipelines import Entry, Listing, Source
-from shardkit.pipelines.receipts import OUTCOME_TYPES, write_receipt
-from shardkit.pipelines.stored_plan import read_generations
+from shardkit.pipelines.state.receipts import OUTCOME_TYPES, write_receipt
+from shardkit.pipelines.state.stored_plan import read_generations
 
 SIDE = 256
 _MEAN_FILE_BYTES = 120_000

@@ -89,7 +89,7 @@ def _write(folder: Path) -> None:
 
 
 def _publish(job: Any) -> None:
-    from shardkit.pipelines.publish import publish
+    from shardkit.pipelines.publishing.publish import publish
 
     publish(job)
 

@@ -7,10 +7,10 @@ from shardkit.support.lazy import lazy_exports
 if TYPE_CHECKING:
     from .builder import build, submit
     from .planner import Plan, plan
-    from .result import BuildResult
+    from .publishing.result import BuildResult
     from .runners.dask_cluster import DaskRunner
-    from .runners.dataflow import DataflowRunner
-    from .runners.dataflow_job import DataflowJob
+    from .runners.dataflow.job import DataflowJob
+    from .runners.dataflow.runner import DataflowRunner
     from .runners.following import wait
     from .runners.local import LocalRunner
     from .sources.base import Entry, Listing, Source
@@ -48,10 +48,10 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
-        "BuildResult": "result",
+        "BuildResult": "publishing.result",
         "DaskRunner": "runners.dask_cluster",
-        "DataflowJob": "runners.dataflow_job",
-        "DataflowRunner": "runners.dataflow",
+        "DataflowJob": "runners.dataflow.job",
+        "DataflowRunner": "runners.dataflow.runner",
         "Entry": "sources.base",
         "Folder": "sources.folder",
         "Landmarks": "sources.landmarks",

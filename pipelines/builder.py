@@ -14,15 +14,15 @@ from shardkit.support.progress import Reporter
 from shardkit.support.units import plural
 
 from .planner import plan_work
-from .result import BuildResult
+from .publishing.result import BuildResult
 from .runners.base import Runner
 from .runners.local import LocalRunner
 from .sources.base import Source
 from .work import Work
 
 if TYPE_CHECKING:
-    from .runners.dataflow import DataflowRunner
-    from .runners.dataflow_job import DataflowJob
+    from .runners.dataflow.job import DataflowJob
+    from .runners.dataflow.runner import DataflowRunner
 
 
 def build(
@@ -71,7 +71,7 @@ def submit(
 
     If no shard is left to write there is no job, and the dataset is published already.
     """
-    from .runners.dataflow import DataflowRunner
+    from .runners.dataflow.runner import DataflowRunner
 
     if not isinstance(runner, DataflowRunner):
         raise UsageError(f"Only a DataflowRunner can go on without its launcher, not {runner!r}.")

@@ -13,16 +13,16 @@ from shardkit.format import layout
 from shardkit.format.manifest import ColumnKind
 from shardkit.format.parquet import encode_table
 from shardkit.images.convert import CONVERTER, codec_versions
-from shardkit.planning.deal import deal, shard_count
-from shardkit.planning.ranks import Ints
 from shardkit.settings import FOLD_COLUMN, MAX_SHARDS
 from shardkit.support.hashing import stream
 from shardkit.support.threads import map_in_order
 
-from .preflight import estimate_bytes
-from .selection import Selection
+from .planning.deal import deal, shard_count
+from .planning.ranks import Ints
+from .planning.selection import Selection
 from .sources.base import Source
-from .stored_plan import Generation, Task, plan_uri, read_generation
+from .state.stored_plan import Generation, Task, plan_uri, read_generation
+from .writing.preflight import estimate_bytes
 
 
 @dataclass(frozen=True)

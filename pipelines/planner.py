@@ -11,14 +11,14 @@ from shardkit.settings import Settings
 from shardkit.support.units import plural
 
 from .draft import make_draft
-from .history import first_rewritten, read_history
-from .output import own_files
-from .preflight import check_disk, check_enough_rows
-from .rows import Rows, list_rows
-from .selection import select
+from .planning.rows import Rows, list_rows
+from .planning.selection import select
 from .sources.base import Source
-from .stored_plan import Generation, is_published, read_generations
+from .state.history import first_rewritten, read_history
+from .state.output import own_files
+from .state.stored_plan import Generation, is_published, read_generations
 from .work import Work
+from .writing.preflight import check_disk, check_enough_rows
 
 
 class Plan:

@@ -8,11 +8,11 @@ import apache_beam as beam
 
 from shardkit.errors import UsageError
 
-from .job import Job, tasks_in_lane
 from .planner import Plan
-from .publish import publish
-from .result import BuildResult
-from .shard_task import write_shard
+from .publishing.publish import publish
+from .publishing.result import BuildResult
+from .writing.job import Job, tasks_in_lane
+from .writing.shard_task import write_shard
 
 # Runners that ignore Reshuffle spread only the elements they start with, so start with many.
 _MOST_LANES = 512

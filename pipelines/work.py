@@ -10,13 +10,13 @@ from shardkit.format import layout
 from shardkit.settings import Settings
 from shardkit.storage.local import sweep_partials
 
-from . import resume
 from .draft import Draft
-from .job import Job
-from .output import delete_files
-from .rows import Rows
+from .planning.rows import Rows
 from .sources.base import Source
-from .stored_plan import Generation, Task
+from .state import resume
+from .state.output import delete_files
+from .state.stored_plan import Generation, Task
+from .writing.job import Job
 
 
 class Work:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from shardkit.errors import ShardkitError, UsageError
 from shardkit.support.progress import Reporter
 
-from ..failures import recover
 from ..sources.base import Source
 from ..work import Work
+from ..writing.failures import recover
 
 
 @dataclass(frozen=True, kw_only=True)

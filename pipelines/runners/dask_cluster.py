@@ -18,7 +18,7 @@ from shardkit.support.cpus import usable_cpus
 from shardkit.support.progress import Reporter
 
 from ..sources.base import Source
-from ..stored_plan import plan_uri
+from ..state.stored_plan import plan_uri
 from ..work import Work
 from .base import Runner, muted, plain_failures
 from .beam_flags import parse_beam_flags

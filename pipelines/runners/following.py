@@ -12,9 +12,9 @@ from shardkit.errors import NotFoundError, ShardkitError
 from shardkit.support.progress import Reporter
 from shardkit.support.threads import map_in_order
 
-from ..result import BuildResult
-from ..stored_plan import Generation, read_generations
-from .dataflow_job import JobMonitor, UnknownStateError, gist, recorded_job
+from ..publishing.result import BuildResult
+from ..state.stored_plan import Generation, read_generations
+from .dataflow.job import JobMonitor, UnknownStateError, gist, recorded_job
 
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 10.0

@@ -10,8 +10,8 @@ from shardkit.errors import UsageError
 from shardkit.support.cpus import usable_cpus
 from shardkit.support.progress import Reporter
 
-from .. import heartbeat
 from ..work import Work
+from ..writing import heartbeat
 from .base import Runner, plain_failures
 
 # Codecs release the GIL but the steps between them do not, so large hosts need several processes.

@@ -9,13 +9,13 @@ from shardkit.errors import SourceError
 from shardkit.format.layout import TRAIN, split_order
 from shardkit.support.units import plural
 
-from ..archives.index import ARCHIVE_NAME
-from ..tables.columns import USUAL_NAMES, Columns
-from ..tables.labelling import Labeller
-from ..tables.sheet import Sheet
 from . import names
+from .archives.index import ARCHIVE_NAME
 from .base import Listing
 from .rooted import TreeSource
+from .tables.columns import USUAL_NAMES, Columns
+from .tables.labelling import Labeller
+from .tables.sheet import Sheet
 from .tree import Tree, list_tree
 
 

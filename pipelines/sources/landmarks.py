@@ -9,15 +9,15 @@ import pyarrow.compute as pc
 
 from shardkit import storage
 from shardkit.format.layout import TEST, TRAIN
-from shardkit.planning.ranks import Ints
 
-from ..tables.cells import tidy
-from ..tables.join import Joiner
-from ..tables.matching import Match, locate
-from ..tables.sheet import Sheet
+from ..planning.ranks import Ints
 from . import names
 from .base import Listing
 from .rooted import TreeSource, no_train_csv, sheet_at, sheet_in
+from .tables.cells import tidy
+from .tables.join import Joiner
+from .tables.matching import Match, locate
+from .tables.sheet import Sheet
 from .tree import Tree, list_tree
 
 _ID, _LABEL, _IDS = "id", "landmark_id", "images"

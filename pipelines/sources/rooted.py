@@ -8,8 +8,8 @@ from shardkit import storage
 from shardkit.errors import SourceError, UsageError
 from shardkit.format.layout import SPLIT_NAME, TRAIN, split_order
 
-from ..tables.sheet import Sheet, read_sheet
 from .base import Entry, Source
+from .tables.sheet import Sheet, read_sheet
 from .tree import Tree, list_tree, read_file, split_address
 
 Location = str | os.PathLike[str]

@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 
 from shardkit.format.layout import TEST, TRAIN, VALIDATION
 
-from ..tables.join import Joiner
-from ..tables.matching import Route, follow
-from ..tables.sheet import Sheet
 from . import names
 from .base import Listing
 from .rooted import TreeSource, no_train_csv, sheet_in
+from .tables.join import Joiner
+from .tables.matching import Route, follow
+from .tables.sheet import Sheet
 from .tree import Tree, list_tree
 
 _PATIENT, _ID, _LABEL = "patient_id", "image_id", "cancer"

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 from shardkit.errors import UsageError
 from shardkit.format.layout import TRAIN, split_order
 
-from ..tables.columns import USUAL_NAMES, Columns
-from ..tables.labelling import Labeller
-from ..tables.sheet import Sheet
 from . import names
 from .base import Listing
 from .rooted import Locations, TreeSource, sheet_in
+from .tables.columns import USUAL_NAMES, Columns
+from .tables.labelling import Labeller
+from .tables.sheet import Sheet
 from .tree import Tree, list_tree
 
 _LIKELY_TABLE = r"(?i)(^|/)(train(ing)?([_-]?(labels|metadata))?|labels|metadata)\.[^/]+$"

@@ -18,7 +18,7 @@ from shardkit.format.index import META
 from shardkit.kernel.checksums import crc32c
 from shardkit.support.threads import map_in_order
 
-from ..archives.gunzipped import open_stream, read_gunzipped
+from .archives.gunzipped import open_stream, read_gunzipped
 from .base import LISTING_SCHEMA, Entry, Listing
 from .example_keys import Keys, image_of, label_of, single
 from .names import split_in

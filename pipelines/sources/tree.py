@@ -17,10 +17,10 @@ from shardkit.storage.base import is_hidden, listing
 from shardkit.support.threads import map_in_order
 from shardkit.support.units import plural
 
-from ..archives.index import ARCHIVE_NAME, COMPRESSED_TAR_NAME, index_archive
-from ..archives.members import SEPARATOR
-from ..archives.reading import read_member
 from . import names
+from .archives.index import ARCHIVE_NAME, COMPRESSED_TAR_NAME, index_archive
+from .archives.members import SEPARATOR
+from .archives.reading import read_member
 
 _ARCHIVES_AT_ONCE = 8
 _FILES = pa.schema(

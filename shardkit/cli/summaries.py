@@ -18,7 +18,7 @@ from shardkit.format import layout
 from shardkit.support.units import format_bytes, plural
 
 if TYPE_CHECKING:
-    from shardkit.pipelines.result import BuildResult
+    from shardkit.pipelines.publishing.result import BuildResult
 
 
 def print_plan(plan: Mapping[str, Any]) -> None:

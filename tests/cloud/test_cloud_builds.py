@@ -12,10 +12,10 @@ from shardkit import ConflictError, CorruptShardError, StorageError, open_datase
 from shardkit.cli import main
 from shardkit.loaders import NumpyLoader
 from shardkit.pipelines import Folder, Settings, build
-from shardkit.pipelines.job import tasks_in_lane
 from shardkit.pipelines.planner import plan_work
-from shardkit.pipelines.publish import publish
-from shardkit.pipelines.shard_task import write_shard
+from shardkit.pipelines.publishing.publish import publish
+from shardkit.pipelines.writing.job import tasks_in_lane
+from shardkit.pipelines.writing.shard_task import write_shard
 from tests.support.datasets import class_folders, encoded, picture, snapshot
 
 SETTINGS = Settings(short_side=32, shards=4)

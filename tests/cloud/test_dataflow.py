@@ -17,9 +17,9 @@ from shardkit.kernel import compiler, library
 from shardkit.pipelines import DataflowRunner, Folder, Settings, build, submit, wait
 from shardkit.pipelines.planner import plan_work
 from shardkit.pipelines.runners import following
-from shardkit.pipelines.runners.sizing import size_pool
-from shardkit.pipelines.runners.worker_package import worker_requirements, write_wheel
-from shardkit.pipelines.stored_plan import Task, plan_uri
+from shardkit.pipelines.runners.dataflow.sizing import size_pool
+from shardkit.pipelines.runners.dataflow.worker_package import worker_requirements, write_wheel
+from shardkit.pipelines.state.stored_plan import Task, plan_uri
 from tests.project.installing import install, run
 from tests.support import dataflow_worker
 from tests.support.dataflow import serve_dataflow
@@ -291,7 +291,7 @@ def test_the_staged_package_runs_the_job_in_a_clean_environment(
 
     # An installed wheel, which has no setup.py beside it, ships what the checkout shipped.
     (tmp_path / "again").mkdir()
-    repack = "from shardkit.pipelines.runners.worker_package import *; write_wheel(Path('again'))"
+    repack = "from shardkit.pipelines.runners.dataflow.worker_package import *; write_wheel(Path('again'))"
     run(python, "-c", repack, cwd=tmp_path, compiler=False)
     assert (tmp_path / "again" / name).read_bytes() == wheel
     with zipfile.ZipFile(tmp_path / name) as archive:

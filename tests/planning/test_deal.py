@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardkit.planning.balance import class_spread
-from shardkit.planning.deal import deal, shard_count
+from shardkit.pipelines.planning.balance import class_spread
+from shardkit.pipelines.planning.deal import deal, shard_count
 
 LABELS = {
     "one giant class": lambda rng, n: np.where(rng.random(n) < 0.95, 0, rng.integers(1, 50, n)),

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardkit import SourceError
-from shardkit.planning.classes import number_classes
-from shardkit.planning.holdout import assign_folds, hold_out, hold_out_groups
+from shardkit.pipelines.planning.classes import number_classes
+from shardkit.pipelines.planning.holdout import assign_folds, hold_out, hold_out_groups
 
 class_sizes = st.lists(st.integers(1, 60), min_size=1, max_size=40)
 fractions = st.floats(0.01, 0.95)

@@ -62,7 +62,9 @@ def loaded_by(code):
 
 
 def test_imports_run_from_pipelines_and_loaders_to_the_core_and_never_across():
-    assert {"shardkit.split", "shardkit.loaders.engine", "shardkit.pipelines.job"} < set(MODULES)
+    assert {"shardkit.split", "shardkit.loaders.engine", "shardkit.pipelines.builder"} < set(
+        MODULES
+    )
     assert not [
         (module, name)
         for module, path in MODULES.items()

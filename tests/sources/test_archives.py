@@ -11,7 +11,7 @@ import pytest
 
 from shardkit.errors import SourceError
 from shardkit.pipelines import Folder, Settings, Table, build
-from shardkit.pipelines.archives import index
+from shardkit.pipelines.sources.archives import index
 from tests.support.commands import shardkit
 from tests.support.datasets import snapshot, write_files
 from tests.support.sources import Listed, images, saved, tarred, zipped

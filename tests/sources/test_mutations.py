@@ -16,8 +16,8 @@ from shardkit.errors import CorruptShardError, SourceError
 from shardkit.format import tfrecord
 from shardkit.format.example import decode_example, encode_example
 from shardkit.format.manifest import decode_manifest
-from shardkit.pipelines.archives.index import index_archive
-from shardkit.pipelines.archives.reading import read_member
+from shardkit.pipelines.sources.archives.index import index_archive
+from shardkit.pipelines.sources.archives.reading import read_member
 from tests.support.sources import saved, tarred, zipped
 
 MUTANTS = 300

@@ -5,8 +5,8 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-from shardkit.pipelines.records import read_row
-from shardkit.pipelines.rows import list_rows
+from shardkit.pipelines.planning.rows import list_rows
+from shardkit.pipelines.writing.records import read_row
 from tests.support.datasets import encoded, picture
 
 

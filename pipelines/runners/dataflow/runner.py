@@ -18,14 +18,14 @@ from shardkit.errors import (
 )
 from shardkit.support.progress import Reporter
 
-from ..publish import publish
-from ..sources.base import Source
-from ..stored_plan import read_generations
-from ..work import Work
-from .base import Runner, plain_failures
-from .beam_flags import notes_on_unknown_flags
-from .dataflow_job import DataflowJob, JobMonitor, UnknownStateError, gist, record_job, recorded_job
-from .following import follow, is_finished
+from ...publishing.publish import publish
+from ...sources.base import Source
+from ...state.stored_plan import read_generations
+from ...work import Work
+from ..base import Runner, plain_failures
+from ..beam_flags import notes_on_unknown_flags
+from ..following import follow, is_finished
+from .job import DataflowJob, JobMonitor, UnknownStateError, gist, record_job, recorded_job
 from .sizing import size_pool
 from .worker_package import kernel_for_workers, worker_requirements, write_wheel
 
@@ -56,7 +56,7 @@ class DataflowRunner(Runner):
                     "gs:// address (`gcloud storage cp -r` uploads a folder), or --runner local."
                 )
         _require_extra()
-        from .dataflow_options import validate
+        from .options import validate
 
         options = self._options(output)
         with plain_failures():
@@ -104,13 +104,13 @@ class DataflowRunner(Runner):
         return job
 
     def _options(self, output: str, *flags: str, version: int = 1) -> Any:
-        from .dataflow_options import job_options
+        from .options import job_options
 
         place = [f"--project={self.project or ''}", f"--region={self.region or ''}"]
         return job_options([*place, *self.beam_options, *flags], output, version)
 
     def _sized_options(self, work: Work, *flags: str) -> tuple[Any, str]:
-        from .dataflow_options import set_workers
+        from .options import set_workers
 
         options = self._options(work.output, *flags, version=work.generations[-1].version)
         return options, set_workers(options, size_pool(work.to_write), self.workers)
@@ -166,7 +166,7 @@ def _send(work: Work, options: Any) -> Any:
     from apache_beam.options.pipeline_options import SetupOptions
     from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyExistsError
 
-    from ..transforms import run_job
+    from ...transforms import run_job
 
     with tempfile.TemporaryDirectory(prefix="shardkit-") as folder, plain_failures():
         setup = options.view_as(SetupOptions)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from shardkit.errors import ConflictError
 from shardkit.storage.gcs import settings as gcs_settings
 
-from .sources.base import Source
-from .stored_plan import Generation, read_generation
+from ..sources.base import Source
+from ..state.stored_plan import Generation, read_generation
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

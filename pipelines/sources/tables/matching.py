@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit.errors import SourceError
-from shardkit.planning.ranks import Ints
 
-from ..sources import names
-from ..sources.tree import Tree
+from ...planning.ranks import Ints
+from .. import names
+from ..tree import Tree
 
 ANYWHERE = "**/"  # at the start of a template: in any folder
 _SAMPLED_ROWS = 1_000

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.planning.ranks import Ints, rank_in_run
 from shardkit.support.hashing import mix, stream
+
+from .ranks import Ints, rank_in_run
 
 Mask = NDArray[np.bool_]
 

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from shardkit.errors import SourceError, UsageError
 from shardkit.format.index import META
 from shardkit.format.layout import SPLIT_NAME, TRAIN
-from shardkit.planning.ranks import Ints
 from shardkit.support.units import plural
 
-from ..sources.base import Listing
-from ..sources.names import SPLIT_WORDS
-from ..sources.tree import Tree
+from ...planning.ranks import Ints
+from ..base import Listing
+from ..names import SPLIT_WORDS
+from ..tree import Tree
 from .matching import Match
 from .sheet import Sheet
 

@@ -19,12 +19,12 @@ from shardkit.settings import Settings
 from shardkit.support.cpus import usable_cpus
 from shardkit.support.threads import map_in_order
 
+from ..sources.base import Source
+from ..state.receipts import OUTCOME_TYPES, write_receipt
+from ..state.stored_plan import Generation, Task
 from .heartbeat import Heartbeat
 from .job import Job
-from .receipts import OUTCOME_TYPES, write_receipt
 from .records import Fetched, Outcome, Row, fetch, make_records
-from .sources.base import Source
-from .stored_plan import Generation, Task
 
 _WINDOW_BYTES = 64 * 2**20  # of files and records in flight for one task
 _WINDOW_BYTES_A_THREAD = 24 * 2**20  # so that large files, such as mammograms, fill a large host

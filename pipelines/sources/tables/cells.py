@@ -6,7 +6,7 @@ import unicodedata
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..sources.names import composed
+from ..names import composed
 
 _BLANKS = "\0 \t\r\n\u00a0\u2007\u202f\u3000\u200b\ufeff"
 _FAILED_FORMULAS = pa.array(["#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!"])

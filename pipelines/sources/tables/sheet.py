@@ -19,8 +19,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardkit.errors import SourceError, UsageError
-from shardkit.planning.ranks import Ints
 
+from ...planning.ranks import Ints
 from . import cells, delimited
 from .cells import name_key
 

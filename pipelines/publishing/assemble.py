@@ -16,10 +16,10 @@ from shardkit.format.index import index_schema
 from shardkit.format.manifest import Accounting, Balance, Manifest, Shard, SplitManifest, StoredFile
 from shardkit.format.parquet import encode_table, read_table
 from shardkit.kernel.checksums import crc32c
-from shardkit.planning.balance import class_spread, deviation
 
-from .selection import ledger
-from .stored_plan import Generation
+from ..planning.balance import class_spread, deviation
+from ..planning.selection import ledger
+from ..state.stored_plan import Generation
 
 Written = tuple[Shard, pa.Table]  # a shard, and its receipt's rows that became records
 

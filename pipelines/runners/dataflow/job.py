@@ -11,7 +11,7 @@ from shardkit import storage
 from shardkit.errors import NotFoundError, ShardkitError
 from shardkit.format import layout
 
-from ..failures import recover
+from ...writing.failures import recover
 
 _RECORD = "dataflow-job.json"
 _ENDED = frozenset({"DONE", "FAILED", "CANCELLED", "UPDATED", "DRAINED"})

@@ -12,7 +12,7 @@ from shardkit.images.convert import Converted, convert_each
 from shardkit.images.faults import BadImage
 from shardkit.settings import Settings
 
-from .sources.base import Entry, Source
+from ..sources.base import Entry, Source
 
 Row = Mapping[str, Any]
 Fetched = tuple[Row, bytes | BadImage]

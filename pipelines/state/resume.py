@@ -11,9 +11,9 @@ from shardkit.format.manifest import StoredFile
 from shardkit.format.parquet import encode_table, read_table
 from shardkit.support.threads import map_in_order
 
+from ..planning.rows import Rows
 from .history import positions_in
 from .receipts import read_receipt
-from .rows import Rows
 from .stored_plan import Generation, Task
 
 _TASKS_A_LOOKUP = 512

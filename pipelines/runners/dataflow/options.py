@@ -15,7 +15,7 @@ from shardkit import storage
 from shardkit.errors import UsageError
 from shardkit.format import layout
 
-from .beam_flags import parse_beam_flags
+from ..beam_flags import parse_beam_flags
 from .sizing import Pool
 
 _PROJECT_ID = r"([a-z0-9.-]+:)?[a-z][a-z0-9-]*[a-z0-9]"

@@ -10,15 +10,15 @@ import pyarrow.compute as pc
 from shardkit.errors import UsageError
 from shardkit.format.index import META
 from shardkit.format.layout import TRAIN, VALIDATION
-from shardkit.planning.classes import number_classes
-from shardkit.planning.holdout import Mask, assign_folds, hold_out, hold_out_groups
-from shardkit.planning.ranks import Ints
 from shardkit.settings import FOLD_COLUMN, Settings
 from shardkit.support.hashing import stream
 
-from .history import History, positions_in
+from ..state.history import History, positions_in
+from ..state.stored_plan import LEDGER_SCHEMA
+from .classes import number_classes
+from .holdout import Mask, assign_folds, hold_out, hold_out_groups
+from .ranks import Ints
 from .rows import Rows
-from .stored_plan import LEDGER_SCHEMA
 
 
 @dataclass(frozen=True, kw_only=True)

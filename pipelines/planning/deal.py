@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from shardkit.planning.ranks import Ints, rank_in_run
 from shardkit.settings import MAX_SHARDS
 from shardkit.support.hashing import mix, stream
+
+from .ranks import Ints, rank_in_run
 
 _TOLERANCE = 0.002  # of the mean bytes; a fifth of what is promised
 _SHARD_MULTIPLE = 8

@@ -14,10 +14,10 @@ from shardkit.format.parquet import read_table
 from shardkit.images.faults import BadImage
 from shardkit.support.threads import map_in_order
 
+from ..planning.rows import Rows, row_keys
+from ..sources.base import Source
+from ..writing.records import Row, content_digest, read_row
 from .receipts import read_receipt
-from .records import Row, content_digest, read_row
-from .rows import Rows, row_keys
-from .sources.base import Source
 from .stored_plan import LEDGER_SCHEMA, Generation
 
 _READERS = 16

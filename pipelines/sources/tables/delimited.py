@@ -14,7 +14,7 @@ import pyarrow.csv
 
 from shardkit.errors import SourceError
 
-from ..sources.names import IMAGE_NAME
+from ..names import IMAGE_NAME
 from .cells import name_key
 
 _MARKS = {

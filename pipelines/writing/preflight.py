@@ -11,9 +11,9 @@ from shardkit import storage
 from shardkit.errors import StorageError, TooManyRejectsError
 from shardkit.support.units import format_bytes, plural
 
-from .selection import Selection
+from ..planning.selection import Selection
+from ..sources.base import Source
 from .shard_task import convert_rows
-from .sources.base import Source
 
 _TRIED_A_SPLIT = 32
 _HOPELESS = 0.5  # with fewer bad rows than this, converting the rest is still worth doing

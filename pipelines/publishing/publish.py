@@ -22,13 +22,13 @@ from shardkit.report import render_report
 from shardkit.support.spreadsheet import encode_csv
 from shardkit.support.threads import map_in_order
 
+from ..state.receipts import read_receipt
+from ..state.resume import is_whole
+from ..state.stored_plan import Generation, Task, is_published
+from ..writing.job import Job
+from ..writing.preflight import summarize_rejects
 from .assemble import assemble, rejects_of
-from .job import Job
-from .preflight import summarize_rejects
-from .receipts import read_receipt
 from .result import BuildResult
-from .resume import is_whole
-from .stored_plan import Generation, Task, is_published
 
 
 def publish(job: Job) -> BuildResult:

@@ -17,7 +17,7 @@ from shardkit.format.layout import SPLIT_NAME, TRAIN
 from shardkit.format.manifest import ColumnKind
 from shardkit.images.faults import MAX_FILE_BYTES
 
-from .sources.base import LISTING_SCHEMA, Entry, Listing, Source
+from ..sources.base import LISTING_SCHEMA, Entry, Listing, Source
 
 MAX_ROWS = 20_000_000
 _ROWS_A_CHUNK = 100_000

@@ -11,8 +11,8 @@ from shardkit.errors import SourceError
 from shardkit.format.layout import TRAIN
 from shardkit.support.units import plural
 
-from ..sources import names
-from ..sources.tree import Tree
+from .. import names
+from ..tree import Tree
 from . import cells, columns
 from .columns import Columns
 from .join import Joiner, rows_by_split

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from shardkit.errors import SourceError, UsageError
 
-from ..sources import names
+from .. import names
 from . import cells
 from .matching import evenly_spaced
 from .sheet import Sheet

@@ -1,0 +1,1 @@
+"""What an output holds, and what a build is to do about it."""

@@ -1,0 +1,1 @@
+"""What a worker does: one task makes one shard and its receipt."""
