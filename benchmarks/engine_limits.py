@@ -28,16 +28,17 @@ from shardkit import open_dataset
 from shardkit.format import layout
 from shardkit.format.manifest import encode_manifest
 from shardkit.format.parquet import encode_table
-from shardkit.loaders import NumpyLoader, page_cache
-from shardkit.loaders.engine import Engine
-from shardkit.loaders.monitor import Monitor
+from shardkit.loaders import NumpyLoader
+from shardkit.loaders.engine.runtime import Engine
 from shardkit.loaders.options import Options
+from shardkit.loaders.reading import page_cache
+from shardkit.loaders.stats.monitor import Monitor
 
 Row = list[str]
 
 _OPTIONS: dict[str, Any] = {"global_batch_size": BATCH, "image_size": SIDE, "training": True}
 _SAMPLES_A_SECOND = 1000
-_LOADING = re.compile(r"loaders/(workers|stream)\.py")
+_LOADING = re.compile(r"/(workers|threads|stream)\.py")
 _FULL_LANDMARKS = 4_100_000
 
 

@@ -6,13 +6,13 @@ from shardkit.support.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from .gather import Predictions, gather_predictions
-    from .keras_callbacks import StatsLogger, StepCounter
     from .normalization import normalize
     from .numpy_loader import NumpyLoader
     from .options import LoaderOptions
-    from .tf_loader import TFLoader
-    from .torch_loader import TorchLoader
-    from .xla_loader import XLALoader
+    from .pytorch.loader import TorchLoader
+    from .tf.keras_callbacks import StatsLogger, StepCounter
+    from .tf.loader import TFLoader
+    from .xla.loader import XLALoader
 
 __all__ = [
     "LoaderOptions",
@@ -31,11 +31,11 @@ __getattr__ = lazy_exports(
     {
         "LoaderOptions": "options",
         "NumpyLoader": "numpy_loader",
-        "StatsLogger": "keras_callbacks",
-        "StepCounter": "keras_callbacks",
-        "TFLoader": "tf_loader",
-        "TorchLoader": "torch_loader",
-        "XLALoader": "xla_loader",
+        "StatsLogger": "tf.keras_callbacks",
+        "StepCounter": "tf.keras_callbacks",
+        "TFLoader": "tf.loader",
+        "TorchLoader": "pytorch.loader",
+        "XLALoader": "xla.loader",
         "Predictions": "gather",
         "gather_predictions": "gather",
         "normalize": "normalization",

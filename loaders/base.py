@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from shardkit.dataset import Dataset
 from shardkit.split import Split
 
-from .engine import Engine
+from .engine.runtime import Engine
+from .engine.stream import Stream
 from .options import whole
-from .stream import Stream
 
 BatchT = TypeVar("BatchT")
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from shardkit.errors import UsageError
 
-from .engine import Engine
+from .engine.runtime import Engine
 
 
 class Gathering(Protocol):

@@ -5,10 +5,10 @@ from collections.abc import Generator
 from typing import Unpack
 
 from .base import Loader
-from .buffers import Batch
-from .engine import Engine
+from .engine.buffers import Batch
+from .engine.runtime import Engine
+from .engine.stream import Stream
 from .options import LoaderOptions, Options
-from .stream import Stream
 
 
 class NumpyLoader(Loader[Batch]):

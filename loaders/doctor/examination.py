@@ -13,9 +13,9 @@ from shardkit.dataset import Dataset
 from shardkit.kernel import library
 from shardkit.support.cpus import usable_cpus
 
-from ..catalog import Catalog, open_catalog
-from ..engine import Engine
+from ..engine.runtime import Engine
 from ..options import Options
+from ..reading.catalog import Catalog, open_catalog
 from .findings import Changes, Findings, Run, Workload
 from .miniature import Miniature
 from .probes import installed_versions, probe_storage, run_loader

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from shardkit.errors import UsageError
 from shardkit.settings import Encoding
 
-from ..advice import Cause, Setup
-from ..schedule import local_batch_size
+from ..order.schedule import local_batch_size
+from ..stats.advice import Cause, Setup
 from .tpus import Tpu
 
 _ROWS_A_DEVICE = 128

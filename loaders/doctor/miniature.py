@@ -20,8 +20,8 @@ from shardkit.settings import Encoding
 from shardkit.support.cpus import usable_cpus
 from shardkit.support.threads import map_in_order
 
-from ..catalog import Catalog
-from ..shard_file import ShardFile
+from ..reading.catalog import Catalog
+from ..reading.shard_file import ShardFile
 
 _MOST_IMAGES = 192
 _MOST_PIXELS = 100_000_000

@@ -14,10 +14,10 @@ from shardkit import storage
 from shardkit.support import hashing
 from shardkit.support.threads import map_in_order
 
-from ..catalog import Catalog
-from ..engine import Engine
-from ..ranges import RANGE_BYTES
-from ..schedule import ROUND_STEPS
+from ..engine.runtime import Engine
+from ..order.schedule import ROUND_STEPS
+from ..reading.catalog import Catalog
+from ..reading.ranges import RANGE_BYTES
 from .findings import Run, Storage
 
 _SMALL_READS = 9

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from shardkit.support.units import format_bytes
 
-from ..advice import Cause, Setup, find_bottleneck
+from ..stats.advice import Cause, Setup, find_bottleneck
 from .findings import Changes, Run, Storage, Trial, Workload
 
 CACHE_FOLDER = "~/.cache/shardkit"

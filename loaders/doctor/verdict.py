@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from shardkit.support.units import plural
 
-from ..advice import Cause
+from ..stats.advice import Cause
 from .figures import Figure, figures, rate
 from .findings import Findings, Workload
 from .remedies import Remedy, prescribe

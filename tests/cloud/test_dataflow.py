@@ -295,7 +295,7 @@ def test_the_staged_package_runs_the_job_in_a_clean_environment(
     run(python, "-c", repack, cwd=tmp_path, compiler=False)
     assert (tmp_path / "again" / name).read_bytes() == wheel
     with zipfile.ZipFile(tmp_path / name) as archive:
-        assert "shardkit/loaders/engine.py" in archive.namelist()
+        assert "shardkit/loaders/engine/runtime.py" in archive.namelist()
         (kernel,) = [archive.read(each) for each in archive.namelist() if each.endswith(".so")]
     assert (kernel == library.load().path.read_bytes()) == (launcher == "linux-x86_64")
 

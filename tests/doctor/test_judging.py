@@ -5,12 +5,12 @@ import json
 import pytest
 
 from shardkit import UsageError
-from shardkit.loaders.advice import Setup
 from shardkit.loaders.doctor.findings import Changes, Findings, Run, Storage, Workload
 from shardkit.loaders.doctor.probes import steady_rate
 from shardkit.loaders.doctor.remedies import try_remedies
 from shardkit.loaders.doctor.tpus import find_tpu
 from shardkit.loaders.doctor.verdict import judge
+from shardkit.loaders.stats.advice import Setup
 
 HOST = {"cpus": 8, "workers": 8, "side": 256, "reads": 1e9, "bandwidth": 1e12, "remote": False}
 HOST |= {"latency": 0.01, "raw_gain": 4}

@@ -10,10 +10,11 @@ from importlib import metadata
 import pytest
 
 from shardkit import open_dataset
-from shardkit.loaders import NumpyLoader, engine
-from shardkit.loaders.catalog import open_catalog
+from shardkit.loaders import NumpyLoader
 from shardkit.loaders.doctor.miniature import Miniature
 from shardkit.loaders.doctor.probes import installed_versions
+from shardkit.loaders.engine import runtime as engine
+from shardkit.loaders.reading.catalog import open_catalog
 from tests.support.commands import shardkit
 from tests.support.datasets import build_folders
 

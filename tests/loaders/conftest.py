@@ -1,6 +1,6 @@
 import pytest
 
-from shardkit.loaders import page_cache, reader
+from shardkit.loaders.reading import page_cache, reader
 
 
 @pytest.fixture(params=["in ranges", "one at a time"])

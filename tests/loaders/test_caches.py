@@ -12,7 +12,7 @@ import pytest
 
 from shardkit import StorageError, storage
 from shardkit.kernel.binding import Drawing, PictureCache, address_of
-from shardkit.loaders.memory_cache import MemoryCache
+from shardkit.loaders.reading.memory_cache import MemoryCache
 from tests.support.datasets import encoded, picture
 from tests.support.kernel import draw, jpeg, scene
 from tests.support.loading import Files, assert_same, build_files, loader, take

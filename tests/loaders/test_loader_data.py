@@ -6,7 +6,7 @@ from PIL import Image, ImageOps
 
 import shardkit
 from shardkit import UsageError
-from shardkit.loaders import reader
+from shardkit.loaders.reading import reader
 from tests.support.datasets import encoded, picture
 from tests.support.images import psnr
 from tests.support.loading import (

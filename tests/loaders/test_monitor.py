@@ -7,9 +7,10 @@ import pytest
 from PIL import Image
 
 from shardkit import storage
-from shardkit.loaders import engine, monitor
-from shardkit.loaders.advice import Setup
-from shardkit.loaders.monitor import Monitor
+from shardkit.loaders.engine import runtime as engine
+from shardkit.loaders.stats import monitor
+from shardkit.loaders.stats.advice import Setup
+from shardkit.loaders.stats.monitor import Monitor
 from tests.support.datasets import encoded
 from tests.support.loading import Files, build_files, loader, take
 

@@ -13,9 +13,11 @@ import pytest
 
 import shardkit
 from shardkit import CorruptShardError, UnsupportedFormatError, UsageError, storage
-from shardkit.loaders import LoaderOptions, NumpyLoader, engine, page_cache, reader
-from shardkit.loaders.engine import Engine
+from shardkit.loaders import LoaderOptions, NumpyLoader
+from shardkit.loaders.engine import runtime as engine
+from shardkit.loaders.engine.runtime import Engine
 from shardkit.loaders.options import Options
+from shardkit.loaders.reading import page_cache, reader
 from tests.support.loading import assert_same, column, loader, loader_threads, side_by_side, take
 
 STEPS = 203 // 16

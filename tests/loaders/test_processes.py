@@ -10,7 +10,9 @@ from tests.support.loading import assert_same, loader, take
 
 def decoders():
     children = [child for child in psutil.Process().children() if child.status() != "zombie"]
-    return [child for child in children if "shardkit.loaders.process_part" in child.cmdline()]
+    return [
+        child for child in children if "shardkit.loaders.engine.process_part" in child.cmdline()
+    ]
 
 
 def test_processes_give_the_batches_that_threads_give_and_end_with_the_loader(built):

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardkit import UsageError
-from shardkit.loaders.balance import ClassBalance
-from shardkit.loaders.ranges import RANGE_BYTES, merge_ranges
-from shardkit.loaders.schedule import BlockShuffle, Schedule, block_records
+from shardkit.loaders.order.balance import ClassBalance
+from shardkit.loaders.order.schedule import BlockShuffle, Schedule, block_records
+from shardkit.loaders.reading.ranges import RANGE_BYTES, merge_ranges
 
 WORLD_SIZES = st.sampled_from([1, 2, 3, 8, 32, 256, 2048])
 

@@ -42,11 +42,10 @@ def forbidden_for(module):
         return ("shardkit.loaders", "shardkit.cli", *FRAMEWORKS[1:])
     if not module.startswith("shardkit.loaders"):
         return ("shardkit.loaders", "shardkit.pipelines", "shardkit.cli", *FRAMEWORKS)
-    adapter = module.removeprefix("shardkit.loaders.").split("_")[0]
+    adapter = module.removeprefix("shardkit.loaders.").split(".")[0]
     allowed = {
         "tf": ("tensorflow", "keras"),
-        "keras": ("tensorflow", "keras"),
-        "torch": ("torch",),
+        "pytorch": ("torch",),
         "xla": ("torch", "torch_xla"),
         "normalization": ("tensorflow", "keras", "torch"),  # only that of the tensor it is given
     }.get(adapter, ())
@@ -62,9 +61,11 @@ def loaded_by(code):
 
 
 def test_imports_run_from_pipelines_and_loaders_to_the_core_and_never_across():
-    assert {"shardkit.split", "shardkit.loaders.engine", "shardkit.pipelines.builder"} < set(
-        MODULES
-    )
+    assert {
+        "shardkit.split",
+        "shardkit.loaders.engine.runtime",
+        "shardkit.pipelines.builder",
+    } < set(MODULES)
     assert not [
         (module, name)
         for module, path in MODULES.items()
@@ -84,7 +85,7 @@ def test_planning_and_the_numpy_loader_import_no_framework():
     loaded = loaded_by(
         "from shardkit.loaders import NumpyLoader; from shardkit.pipelines import Folder, plan"
     )
-    assert "shardkit.loaders.engine" in loaded
+    assert "shardkit.loaders.engine.runtime" in loaded
     assert not loaded & set(FRAMEWORKS)
 
 

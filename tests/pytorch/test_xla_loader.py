@@ -271,7 +271,7 @@ def test_images_that_are_held_viewed_or_changed_outlast_later_batches(built, pro
 
 @isolated()
 def test_images_that_the_device_is_done_with_are_released(built):
-    from shardkit.loaders import xla_zero_copy
+    from shardkit.loaders.xla import zero_copy as xla_zero_copy
 
     with xla_loader(built) as batches:
         for _ in range(3):

@@ -6,7 +6,8 @@ from unittest import mock
 
 import pytest
 
-from shardkit.loaders import gather_predictions, monitor, normalize
+from shardkit.loaders import gather_predictions, normalize
+from shardkit.loaders.stats import monitor
 from tests.support.torch_processes import isolated, xla_loader
 
 

@@ -4,9 +4,9 @@ import tensorflow as tf
 from PIL import Image
 
 from shardkit import UsageError, open_dataset
-from shardkit.loaders.crops import Cropping
+from shardkit.loaders.decoding.crops import Cropping
 from shardkit.loaders.options import Options
-from shardkit.loaders.tf_images import plan_jobs
+from shardkit.loaders.tf.images import plan_jobs
 from tests.support.datasets import encoded, picture
 from tests.support.images import psnr
 from tests.support.loading import Files, assert_same, build_files, column, loader

@@ -1,0 +1,1 @@
+"""From bytes to pixels: crops, and calls to the kernel."""

@@ -1,0 +1,1 @@
+"""The read plan, and the threads and processes that carry it out."""

@@ -1,0 +1,160 @@
+"""Making a replica's batches in several processes, each with an interpreter lock of its own.
+
+The order does not depend on the number of replicas, so each process is simply a smaller replica.
+It puts its rows of the image into memory that it shares with the trainer, and sends the rest.
+"""
+
+import contextlib
+import dataclasses
+import mmap
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections import deque
+from multiprocessing.connection import Connection, Pipe
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.errors import MissingDependencyError, ShardkitError, UsageError
+
+from ..options import MEMORY
+from .buffers import ArraySpec, Batch, Recycler, aligned
+from .process_part import Part, map_batch
+
+if TYPE_CHECKING:
+    from .runtime import Engine
+
+_BATCHES_ASKED_FOR = 2  # each process prefetches more on its own
+
+
+class ProcessPipeline:
+    """What `Stream` takes its batches from when the `processes` option is set."""
+
+    def __init__(self, engine: "Engine", step: int) -> None:
+        self.closed = False
+        self._engine = engine
+        self._memory = _SharedImages(engine.spec["image"])
+        self._images = Recycler(engine.spec["image"], make=self._memory.grow, spares=None)
+        self._asked: deque[NDArray[Any]] = deque()
+        self._children: list[tuple[subprocess.Popen[bytes], Connection]] = []
+        for part in _pickled_parts(engine, step):
+            ours, theirs = Pipe()
+            descriptors = (theirs.fileno(), self._memory.file.fileno())
+            with theirs:
+                # Not multiprocessing: forking is unsafe beside a framework's threads, and spawning
+                # would run the training script again. In a session of its own, a child outlives
+                # the SIGTERM that the trainer gets, and so can serve until the checkpoint.
+                child = subprocess.Popen(
+                    [sys.executable, "-W", "ignore", "-m", Part.__module__, *map(str, descriptors)],
+                    stdin=subprocess.DEVNULL,
+                    pass_fds=descriptors,
+                    start_new_session=True,
+                    env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                )
+            self._children.append((child, ours))
+            ours.send_bytes(part)
+
+    def take(self) -> Batch:
+        while not self.closed and len(self._asked) <= _BATCHES_ASKED_FOR:
+            self._asked.append(self._images.take())
+            for _, link in self._children:
+                with contextlib.suppress(OSError):  # a child that has ended says why below
+                    link.send(self._memory.offset_of(self._asked[-1]))
+        parts = [self._receive(*child) for child in self._children]
+        batch = {"image": self._asked.popleft()}
+        for name in parts[0]:
+            batch[name] = aligned(self._engine.spec[name])
+            np.concatenate([part[name] for part in parts], out=batch[name])
+        return batch
+
+    def _receive(self, child: "subprocess.Popen[bytes]", link: Connection) -> Batch:
+        try:
+            answer = StopIteration() if self.closed else link.recv()
+        except (EOFError, OSError):
+            answer = ShardkitError(
+                f"A decoding process ended with status {child.wait()}. If the host ran out of "
+                "memory, lower processes or cache_size."
+            )
+        if isinstance(answer, BaseException):
+            raise StopIteration if self.closed else answer
+        rest: Batch = answer[0]
+        self._engine.monitor.add(**answer[1])
+        return rest
+
+    def close(self) -> None:
+        self.closed = True
+        for child, _ in self._children:
+            child.kill()
+        for child, _ in self._children:
+            child.wait()
+
+
+class _SharedImages:
+    """A nameless file that grows by a batch at a time. /dev/shm is too small in most containers."""
+
+    def __init__(self, spec: ArraySpec) -> None:
+        if hasattr(os, "memfd_create"):
+            self.file = open(os.memfd_create("shardkit"), "r+b")  # noqa: SIM115
+        else:
+            self.file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._stride = -(-spec.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+        self._offsets: dict[int, int] = {}
+
+    def grow(self, spec: ArraySpec) -> NDArray[Any]:
+        offset = len(self._offsets) * self._stride
+        self.file.truncate(offset + self._stride)
+        images = map_batch(self.file.fileno(), offset, spec.shape)
+        self._offsets[images.ctypes.data] = offset
+        return images
+
+    def offset_of(self, images: NDArray[Any]) -> int:
+        return self._offsets[images.ctypes.data]
+
+    def __del__(self) -> None:
+        self.file.close()  # batches that are still held keep their own mappings
+
+
+def _pickled_parts(engine: "Engine", step: int) -> list[bytes]:
+    options, count = engine.options, engine.options.processes
+    own_cache = options.cache == MEMORY and options.cache_size
+    options = dataclasses.replace(
+        options,
+        processes=0,
+        version=engine.dataset.version,
+        workers=-(-engine.workers // count),
+        cache_size=-(-own_cache // count) if own_cache else options.cache_size,
+    )
+    parts = [
+        Part(
+            uri=engine.dataset.uri,
+            fingerprint=engine.dataset.manifest.fingerprint,
+            split=engine.split.name,
+            options=options,
+            step=step,
+            number=number,
+            count=count,
+            rank=engine.rank,
+            world_size=engine.world_size,
+            local_replicas=engine.local_replicas,
+        )
+        for number in range(count)
+    ]
+    if options.transform is None:
+        return [pickle.dumps(part) for part in parts]
+    try:
+        import cloudpickle  # unlike pickle, it carries lambdas and a script's own functions
+
+        return [cloudpickle.dumps(part) for part in parts]
+    except ImportError:
+        raise MissingDependencyError(
+            "processes with a transform need cloudpickle: pip install cloudpickle"
+        ) from None
+    except (pickle.PicklingError, TypeError) as error:
+        raise UsageError(
+            f"transform cannot be sent to other processes ({error}). Define it in a module that "
+            "they can import, or leave processes out."
+        ) from error

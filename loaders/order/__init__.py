@@ -1,0 +1,1 @@
+"""Which record each row of each step holds, and checkpoints. Pure."""

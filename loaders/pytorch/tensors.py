@@ -1,0 +1,28 @@
+"""Between the engine's arrays and torch's tensors, for both torch loaders."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..engine.buffers import Batch
+
+TorchBatch = dict[str, torch.Tensor]
+
+
+def to_tensors(batch: Batch) -> TorchBatch:
+    """The image shares its array's memory. Integers become int64, which torch's losses demand."""
+    return {
+        name: torch.from_numpy(array.astype(np.int64) if array.dtype.kind == "i" else array)
+        for name, array in batch.items()
+    }
+
+
+def to_array(rows: Any) -> NDArray[Any]:
+    """A tensor of any device, on the host. NumPy has no bfloat16, so that becomes float32."""
+    if not isinstance(rows, torch.Tensor):
+        return np.asarray(rows)
+    rows = rows.detach().cpu()
+    array: NDArray[Any] = (rows.float() if rows.dtype == torch.bfloat16 else rows).numpy()
+    return array

@@ -1,0 +1,1 @@
+"""The adapters for tf.data and Keras."""

@@ -1,0 +1,268 @@
+"""Batches as a `tf.data.Dataset`, for Keras and for `tf.distribute`."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any, Self, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.errors import MissingDependencyError, UsageError
+
+try:
+    import tensorflow as tf
+except ModuleNotFoundError as error:
+    raise MissingDependencyError(
+        f"TFLoader needs TensorFlow ({error}). Install it with: pip install 'shardkit[tf]'"
+    ) from error
+
+from shardkit.split import Split
+
+from ..engine.runtime import Engine
+from ..options import LoaderOptions, Options, whole
+from ..order.schedule import local_batch_size
+from . import native as tf_native
+from .clock import Clock, Element
+from .feed import NEEDS_NATIVE, Feeds, Map, fed_dataset
+from .keras_form import keras_form, keras_takes_distributed_datasets
+
+
+class TFLoader:
+    """Makes datasets of dicts of `image` (uint8), `label`, `index` and `mask`, of static shapes.
+
+    In training a dataset is endless, and each of its iterators starts afresh at `start_step`. In
+    evaluation it gives every record once. A fault in the data is raised in the loop as a
+    `tf.errors.OpError` that names the shard.
+
+    Args:
+        uri: The dataset's folder, or its `gs://` address.
+        split: Such as "train".
+        native: Use TensorFlow's operations alone, as TPU pods and the tf.data service need. The
+            training order is then another, and `transform`, `cache` and balancing are refused.
+        options: See `LoaderOptions`.
+    """
+
+    def __init__(
+        self,
+        uri: str | os.PathLike[str],
+        split: str,
+        *,
+        native: bool = False,
+        **options: Unpack[LoaderOptions],
+    ) -> None:
+        checked = Options.of(options)
+        if native:
+            tf_native.check_options(checked)
+        self._native = bool(native)
+        self._engine = Engine(uri, split, checked)
+        self._start_step = self._engine.start_step
+        self._latest_start_step = self._start_step  # of the latest dataset, for StepCounter
+        self._strategy: tf.distribute.Strategy | None = None
+        self._clock = Clock(self._engine.monitor, checked.global_batch_size)
+        self._feeds = Feeds()
+
+    def dataset(
+        self,
+        input_context: tf.distribute.InputContext | None = None,
+        *,
+        map: Map | None = None,
+        start_step: int | None = None,
+    ) -> tf.data.Dataset:
+        """Global batches; or one input pipeline's share of them, a replica's batch at a time.
+
+        Args:
+            input_context: What `strategy.distribute_datasets_from_function` passes.
+            map: Takes each batch and gives what replaces it, using TensorFlow's operations.
+            start_step: Where training begins, in place of the loader's own.
+        """
+        if map is not None and not callable(map):
+            raise UsageError(f"map is {map!r}; give a function of a batch.")
+        step = self._start_step if start_step is None else whole("start_step", start_step)
+        training = self._engine.options.training
+        self._latest_start_step = step = step if training else 0
+        self._strategy = None
+        engine, replicas = self._pipeline(input_context or tf.distribute.InputContext())
+        if self._native:
+            batches = tf_native.native_dataset(engine, step=step, replicas=replicas, map=map)
+        else:
+            self._clock.expect(images=engine.local_batch_size, prefetched=bool(input_context))
+            batches = fed_dataset(
+                engine, step=step, replicas=replicas, map=map, clock=self._clock, feeds=self._feeds
+            )
+        count = tf.data.INFINITE_CARDINALITY if training else len(self) * replicas
+        options = tf.data.Options()
+        # Were a strategy to deal the files between its hosts, their steps would not be equal.
+        options.experimental_distribute.auto_shard_policy = (
+            tf.data.experimental.AutoShardPolicy.DATA
+        )
+        return batches.apply(tf.data.experimental.assert_cardinality(count)).with_options(options)
+
+    def distribute(
+        self,
+        strategy: tf.distribute.Strategy,
+        *,
+        map: Map | None = None,
+        start_step: int | None = None,
+    ) -> tf.distribute.DistributedDataset:
+        """The global batches dealt to a strategy's replicas. Each host makes only its own rows.
+
+        `map` is given one replica's batch at a time.
+        """
+        self._check(strategy)
+        distributed = strategy.distribute_datasets_from_function(
+            partial(self.dataset, map=map, start_step=start_step)
+        )
+        self._strategy = strategy
+        if not self._engine.options.training and hasattr(distributed, "_cardinality"):
+            # TensorFlow counts each replica's batch, and Keras would take that many steps.
+            distributed._cardinality = np.int64(len(self))
+        return distributed
+
+    def for_keras(
+        self,
+        strategy: tf.distribute.Strategy | None = None,
+        *,
+        map: Map | None = None,
+        start_step: int | None = None,
+    ) -> tf.data.Dataset | tf.distribute.DistributedDataset:
+        """Tuples for `fit`, `evaluate` and `predict`: (image, label), and in evaluation weights.
+
+        The weights make the loss and `weighted_metrics` exact despite padding. Keras counts the
+        padding in plain `metrics`, so do not use those.
+
+        Args:
+            strategy: The model's, if it has one.
+            map: Takes a batch and gives (inputs, targets) or (inputs, targets, weights).
+            start_step: Where training begins, in place of the loader's own.
+        """
+        form = keras_form(self._engine.schedule, map)
+        if strategy is not None and not keras_takes_distributed_datasets():
+            self._check(strategy)
+            strategy = None  # Keras then deals out the global batches itself
+        make = self.dataset if strategy is None else partial(self.distribute, strategy)
+        try:
+            return make(map=form, start_step=start_step)
+        except Exception as error:
+            if isinstance(error.__context__, UsageError):  # which AutoGraph has wrapped
+                raise error.__context__ from None
+            raise
+
+    def _check(self, strategy: tf.distribute.Strategy) -> None:
+        if not isinstance(strategy, tf.distribute.Strategy | type(tf.distribute.get_strategy())):
+            raise UsageError(f"strategy is {strategy!r}; give a tf.distribute.Strategy.")
+        if not self._native and _has_remote_workers(strategy):
+            raise UsageError(NEEDS_NATIVE)
+        batch = self._engine.options.global_batch_size
+        local_batch_size(batch, rank=0, world_size=strategy.num_replicas_in_sync)
+
+    def _pipeline(self, context: tf.distribute.InputContext) -> tuple[Engine, int]:
+        """An input pipeline's engine, and how many replicas it feeds."""
+        if not isinstance(context, tf.distribute.InputContext):
+            raise UsageError(
+                f"input_context is {context!r}; give a tf.distribute.InputContext. A strategy "
+                "goes to distribute()."
+            )
+        own, everyone = self._engine, context.num_replicas_in_sync
+        local_batch_size(own.options.global_batch_size, rank=0, world_size=everyone)
+        replicas, extra = divmod(everyone, context.num_input_pipelines)
+        if extra:
+            raise UsageError(
+                f"{everyone} replicas do not divide between {context.num_input_pipelines} input "
+                "pipelines. Give every host the same number of devices."
+            )
+        if context.num_input_pipelines == 1:
+            return own, replicas
+        engine = Engine(
+            own.dataset.uri,
+            own.split.name,
+            dataclasses.replace(own.options, version=own.dataset.version),
+            rank=context.input_pipeline_id,
+            world_size=context.num_input_pipelines,
+        )
+        engine.monitor = own.monitor
+        return engine, replicas
+
+    def __len__(self) -> int:
+        """Steps in an epoch, the same on every replica."""
+        return self._engine.steps_per_epoch
+
+    @property
+    def start_step(self) -> int:
+        """Where the datasets made from now on begin: as the options or a loaded state say."""
+        return self._start_step
+
+    @property
+    def start_epoch(self) -> int:
+        """The epoch that `start_step` lies in, for Keras's `initial_epoch`."""
+        return self._start_step // len(self)
+
+    @property
+    def split(self) -> Split:
+        """The split that a batch's `index` refers to."""
+        return self._engine.split
+
+    def state_dict(self, step: int) -> dict[str, Any]:
+        """The checkpoint of a run that has trained `step` steps in all: plain JSON.
+
+        tf.data reads ahead, so only the trainer knows the step. With Keras, `StepCounter` does.
+        """
+        if tf.is_tensor(step) or hasattr(step, "numpy"):  # such as optimizer.iterations
+            step = step.numpy()[()]  # type: ignore[attr-defined]
+        return self._engine.state(step if self._engine.options.training else 0, native=self._native)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make later datasets go on from a `state_dict`, on any number of replicas.
+
+        A state from another dataset, split, seed, batch size, sampling or `native` is refused.
+        """
+        self._engine, self._start_step = self._engine.restore(state, native=self._native)
+
+    def timed(self, batches: Iterable[Element]) -> Iterator[Element]:
+        """Iterate one of this loader's datasets, and let `stats` see the waits of the loop itself.
+
+        It is needed only where something prefetches after the dataset, as a strategy does.
+        """
+        return self._clock.timed(batches)
+
+    def stats(self) -> dict[str, float]:
+        """This host's rate, waiting and time by stage, as a flat dict for any logger.
+
+        A native graph cannot be looked into: there are only the figures that `timed` or
+        `StatsLogger` saw from outside.
+        """
+        stats = self._engine.monitor.stats()
+        if not self._native:
+            return stats
+        waits = ["wait_fraction", "wait_seconds"] * self._clock.saw_waits
+        return {
+            name: stats[name] for name in ("steps", "images_per_second", "warm_up_seconds", *waits)
+        }
+
+    def _gather(self, rows: Any) -> NDArray[Any]:
+        """One step's rows from every replica, for `gather_predictions`."""
+        if isinstance(self._strategy, tf.distribute.MultiWorkerMirroredStrategy):
+            rows = self._strategy.gather(rows, axis=0)
+        if isinstance(rows, tf.distribute.DistributedValues):
+            return np.concatenate([np.asarray(part) for part in rows.values])
+        return np.asarray(rows)
+
+    def close(self) -> None:
+        """End the threads of every open iterator. A new iterator starts its own."""
+        self._feeds.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _has_remote_workers(strategy: tf.distribute.Strategy) -> bool:
+    if strategy.num_replicas_in_sync == 1 and strategy is tf.distribute.get_strategy():
+        return False  # may be the default strategy, which lists no devices
+    with tf.device(None):  # connect_to_cluster makes a remote device the default
+        here = tf.DeviceSpec.from_string(tf.constant(0).device).job
+    devices = map(tf.DeviceSpec.from_string, strategy.extended.worker_devices)
+    return any(device.job not in (None, here) for device in devices)

@@ -1,0 +1,98 @@
+"""torch_xla's MpDeviceLoader, made to pass errors on, to end its threads and to be timed."""
+
+import atexit
+import ctypes
+import time
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
+
+import torch
+from torch_xla.distributed.parallel_loader import MpDeviceLoader
+
+from ..engine.stream import Stream
+from ..pytorch.tensors import TorchBatch, to_tensors
+from .zero_copy import can_share_memory, sharing_images
+
+Report = Callable[[float], None]
+
+# The stream has prefetched already. MpDeviceLoader's defaults would hold 33 batches more, and
+# send none to the device until it had 8.
+_QUEUES = {"loader_prefetch_size": 1, "device_prefetch_size": 1}
+_DECODERS_PER_COPIER = 3  # copying an image takes about a third as long as decoding it
+
+
+def on_device(
+    stream: Stream,
+    device: torch.device,
+    sharding: object,
+    *,
+    workers: int,
+    sent: Report,
+    waited: Report,
+) -> Generator[TorchBatch, None, None]:
+    """The stream's batches, on the device. Asking for one launches the step that was traced.
+
+    Args:
+        sharding: MpDeviceLoader's `input_sharding`.
+        workers: How many threads decode the stream's images.
+        sent: Is told the seconds that each batch took to hand to the device.
+        waited: Is told the seconds spent waiting for each batch, apart from launching the step.
+    """
+    # MpDeviceLoader ends the epoch quietly when its source raises, so errors go round it.
+    errors: list[BaseException] = []
+    loader = MpDeviceLoader(_tensors(stream, errors), device, input_sharding=sharding, **_QUEUES)
+    batches = iter(loader)
+    threads = loader._parallel_loader
+    send = _on_few_threads(threads.send_cpu_data_to_device, -(-workers // _DECODERS_PER_COPIER))
+    if can_share_memory():
+        send = sharing_images(send)
+    threads.send_cpu_data_to_device = _timed(send, sent)
+    threads.next_item = _timed(threads.next_item, waited)
+
+    def stop() -> None:
+        stream.close()
+        threads.close()
+
+    # A thread that is in the middle of a transfer when the interpreter ends aborts the process.
+    atexit.register(stop)
+    try:
+        yield from batches
+        if errors:
+            raise errors.pop()
+    finally:
+        atexit.unregister(stop)
+        stop()
+        # The wrappers form cycles, in which queued batches would keep their device memory.
+        del threads.send_cpu_data_to_device, threads.next_item
+
+
+def _tensors(stream: Stream, errors: list[BaseException]) -> Iterator[TorchBatch]:
+    try:
+        yield from map(to_tensors, stream)
+    except BaseException as error:
+        errors.append(error)
+
+
+def _on_few_threads(function: Callable[..., Any], count: int) -> Callable[..., Any]:
+    """torch copies a batch on every CPU, and its threads then spin while the decoders need them.
+
+    OpenMP's own limit holds for the calling thread alone; `torch.set_num_threads` would outlast it.
+    """
+    limit = getattr(ctypes.CDLL(torch._C.__file__), "omp_set_num_threads", None)
+
+    def limited(*arguments: Any) -> Any:
+        if limit and torch.get_num_threads() > count:
+            limit(count)
+        return function(*arguments)
+
+    return limited
+
+
+def _timed(function: Callable[..., Any], report: Report) -> Callable[..., Any]:
+    def timed(*arguments: Any) -> Any:
+        began = time.perf_counter()
+        result = function(*arguments)
+        report(time.perf_counter() - began)
+        return result
+
+    return timed

@@ -1,0 +1,138 @@
+"""Batches on XLA devices, under `torch_xla.launch` or SPMD."""
+
+import os
+import warnings
+from collections.abc import Generator, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+import torch
+import torch_xla
+import torch_xla.runtime as xr
+from numpy.typing import NDArray
+
+from shardkit.errors import UsageError
+
+from ..base import Loader
+from ..engine.runtime import Engine
+from ..engine.stream import Stream
+from ..options import LoaderOptions, Options
+from ..pytorch.tensors import TorchBatch
+from .feed import on_device
+from .metrics import Compiles, Executions
+from .replicas import Axis, Launched, Spmd, devices_present
+
+
+class XLALoader(Loader[TorchBatch]):
+    """Yields dicts of `image` (uint8, [rows, height, width, channels]), `label`, `index`, `mask`.
+
+    Inside `torch_xla.launch` it finds its rank and device, and yields that replica's rows. Under
+    SPMD it yields the global batch, sharded by rows. It runs on `MpDeviceLoader`, so do not wrap it
+    in another; like that, it calls `torch_xla.sync()` after every step.
+
+    Args:
+        uri: The dataset's folder, or its `gs://` address.
+        split: Such as "train".
+        mesh: For SPMD. Default: the global mesh, or else all devices along one axis.
+        batch_axis: The axis of the mesh that splits the rows, or several. Default: "data" if
+            there is one, or else the first.
+        options: See `LoaderOptions`.
+    """
+
+    def __init__(
+        self,
+        uri: str | os.PathLike[str],
+        split: str,
+        *,
+        mesh: Any = None,
+        batch_axis: Axis | Sequence[Axis] | None = None,
+        **options: Unpack[LoaderOptions],
+    ) -> None:
+        checked = Options.of(options)
+        replicas: Launched | Spmd
+        if xr.is_spmd():
+            replicas = Spmd(mesh, batch_axis, checked.global_batch_size)
+        elif mesh is None and batch_axis is None:
+            replicas = Launched()
+        else:
+            raise UsageError(
+                "mesh and batch_axis are for SPMD, which is off. Call torch_xla.runtime.use_spmd() "
+                "before making any tensor."
+            )
+        engine = Engine(
+            uri,
+            split,
+            checked,
+            rank=replicas.rank,
+            world_size=replicas.world_size,
+            local_replicas=replicas.local_replicas,
+        )
+        super().__init__(engine)
+        self._replicas = replicas
+        self._device: torch.device = torch_xla.device()
+        self._devices_present = devices_present()
+        self._compiles, self._executions = Compiles(), Executions()
+        self._steps_done = 0
+        self._waits: list[float] = []
+        if replicas.in_use < self._devices_present and replicas.rank == 0:
+            warnings.warn(
+                f"Only {replicas.in_use} of {self._devices_present} XLA devices will be used. Make "
+                "the loader inside torch_xla.launch, or call torch_xla.runtime.use_spmd() first.",
+                stacklevel=2,
+            )
+
+    @property
+    def device(self) -> torch.device:
+        """Where the batches are."""
+        return self._device
+
+    def __iter__(self) -> Generator[TorchBatch, None, None]:
+        self._compiles.skip()
+        for batch in super().__iter__():
+            yield batch
+            del batch
+            self._steps_done += 1
+        # Left pending, the last step would merge with whatever follows into a new graph.
+        torch_xla.sync()
+        self._engine.monitor.add(compile=self._compiles.look(steps_done=self._steps_done))
+
+    def any_replica(self, flag: bool) -> bool:
+        """Whether `flag` is true on any replica, so that all can stop at the same step.
+
+        Every replica must ask at the same point. It waits for the devices: ask every few steps.
+        """
+        torch_xla.sync()
+        return self._replicas.any(bool(flag))
+
+    def stats(self) -> dict[str, float]:
+        """This replica's rate, waiting, time by stage, compiles and devices, as a flat dict."""
+        return super().stats() | {
+            "replicas_in_use": self._replicas.in_use,
+            "devices_present": self._devices_present,
+            "compiles_after_warm_up": self._compiles.after_warm_up,
+        }
+
+    def _wrap(self, stream: Stream) -> Generator[TorchBatch, None, None]:
+        monitor = self._engine.monitor
+        return on_device(
+            stream,
+            self._device,
+            self._replicas.sharding(self._engine.spec),
+            workers=self._engine.workers,
+            sent=lambda seconds: monitor.add(transfer=seconds),
+            waited=self._waits.append,
+        )
+
+    def _took(self, *, waited: float, worked: float, warm_up: bool) -> None:
+        # Asking for a batch also compiles and launches the last step, and may wait for the device
+        # to finish the one before. All that is the trainer's work, not the loader's delay.
+        idle = self._executions.idle_part(self._waits.pop())
+        self._waits.clear()
+        self._engine.monitor.compiled(self._compiles.look(steps_done=self._steps_done))
+        super()._took(waited=idle, worked=worked + waited - idle, warm_up=warm_up)
+
+    def _gather(self, rows: Any) -> NDArray[Any]:
+        # All of a step's outputs come from one graph, rather than from one graph each.
+        torch_xla.sync()
+        tensor = rows if isinstance(rows, torch.Tensor) else torch.from_numpy(np.array(rows))
+        return self._replicas.gather(tensor.detach())

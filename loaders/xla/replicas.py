@@ -1,0 +1,161 @@
+"""How a batch is spread over XLA devices, and how results come back: one class for each mode."""
+
+import math
+import os
+import threading
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch_xla
+import torch_xla.core.xla_model as xm
+import torch_xla.distributed.spmd as xs
+import torch_xla.runtime as xr
+from numpy.typing import NDArray
+from torch_xla._internal import tpu
+
+from shardkit.errors import UsageError
+
+from ..engine.buffers import ArraySpec
+from ..pytorch.tensors import to_array
+from ..reading.sharing import shared
+
+Axis = str | int
+
+
+class Launched:
+    """Each replica runs the program on a device of its own, and reads its own rows.
+
+    A program that was not launched is the only replica.
+    """
+
+    def __init__(self) -> None:
+        self.world_size = self.in_use = int(xr.world_size())
+        self.rank = int(xr.global_ordinal()) if self.world_size > 1 else 0
+        self.local_replicas = min(self.world_size, int(xr.local_device_count()))
+        if self.world_size == 1 and (count := os.environ.get("WORLD_SIZE", "")) not in ("", "1"):
+            raise UsageError(
+                f"WORLD_SIZE is {count}, but torch_xla knows of one replica, so each would read "
+                'every row. Call init_process_group("xla", init_method="xla://") first.'
+            )
+        self._threads = shared((_Threads, self.world_size), lambda: _Threads(self.world_size))
+
+    def sharding(self, spec: Mapping[str, ArraySpec]) -> None:
+        """A replica's batch is whole on its device."""
+
+    def gather(self, rows: torch.Tensor) -> NDArray[Any]:
+        """Every replica's rows, in order of rank."""
+        if self.world_size == 1:
+            return to_array(rows)
+        if xr.device_type() == "CPU":
+            return self._threads.gather(self.rank, to_array(rows))
+        return to_array(xm.all_gather(rows.to(torch_xla.device()), pin_layout=False))
+
+    def any(self, flag: bool) -> bool:
+        """Whether any replica's flag is set."""
+        return bool(self.gather(torch.tensor([flag], dtype=torch.int32)).any())
+
+
+class _Threads:
+    """Replicas on CPU devices are threads, between which an XLA collective aborts the process."""
+
+    def __init__(self, count: int) -> None:
+        self._parts: list[Any] = [None] * count
+        self._barrier = threading.Barrier(count)
+
+    def gather(self, rank: int, rows: NDArray[Any]) -> NDArray[Any]:
+        self._parts[rank] = np.atleast_1d(rows)
+        self._barrier.wait()
+        parts = list(self._parts)
+        self._barrier.wait()
+        return np.concatenate(parts)
+
+
+class Spmd:
+    """One program a host. Tensors have the global shape, and each host reads its devices' rows."""
+
+    local_replicas = 1
+
+    def __init__(self, mesh: Any, axis: Axis | Sequence[Axis] | None, batch_size: int) -> None:
+        mesh = mesh or xs.get_global_mesh() or xs.get_1d_mesh("data")
+        if not isinstance(mesh, xs.Mesh):
+            raise UsageError(f"mesh is {mesh!r}; give a torch_xla.distributed.spmd.Mesh.")
+        self._mesh, self._axes = mesh, _axis_numbers(mesh, axis)
+        self.in_use = int(mesh.size())
+        ways = math.prod(mesh.mesh_shape[number] for number in self._axes)
+        if batch_size % ways:
+            raise UsageError(
+                f"global_batch_size is {batch_size:,}, which the mesh cannot split {ways} ways. "
+                f"Use a multiple of {ways}, such as {-(-batch_size // ways) * ways:,}."
+            )
+        self.rank, self.world_size = int(xr.process_index()), int(xr.process_count())
+        if self.world_size > 1 and ways < self.in_use:
+            # Given a host's part of a batch, torch_xla deals every device different rows, which
+            # would silently break the devices that have to hold the same ones.
+            warnings.warn(
+                f"The batch is split {ways} ways over {self.in_use} devices, so each of the "
+                f"{self.world_size} hosts has to load all of it. If input is slow, name every axis "
+                "of the mesh in batch_axis.",
+                stacklevel=3,
+            )
+            self.rank, self.world_size = 0, 1
+
+    def sharding(self, spec: Mapping[str, ArraySpec]) -> dict[str, Any]:
+        """A spec for every key, since torch_xla quietly replicates a tensor that none fits."""
+        return {name: self._by_rows(len(array.shape)) for name, array in spec.items()}
+
+    def _by_rows(self, dimensions: int) -> Any:
+        rows = self._axes if len(self._axes) > 1 else self._axes[0]
+        partition = (rows, *[None] * (dimensions - 1))
+        spec = xs.ShardingSpec(self._mesh, partition, minibatch=self.world_size > 1)
+        # ShardingSpec takes a vector on a mesh of two axes for a matrix, and the transfer fails.
+        # This is how mark_sharding works the same fields out.
+        fields = self._mesh._get_op_sharding_args(partition)
+        spec._tile_assignment, spec._group_assignment = fields[:2]
+        spec._replication_groups, spec._sharding_type = fields[2:]
+        return spec
+
+    def gather(self, rows: torch.Tensor) -> NDArray[Any]:
+        """The whole of a tensor, however it is sharded."""
+        if rows.device.type != "xla":
+            return to_array(rows)
+        # `cpu()` of a sharded tensor compiles a program at every call; this one is compiled once.
+        # The new axis makes a tensor that has no sharding yet.
+        whole = rows[None]
+        xs.mark_sharding(whole, self._mesh, (None,) * whole.dim())
+        torch_xla.sync()
+        return np.asarray(to_array(whole)[0])
+
+    def any(self, flag: bool) -> bool:
+        """Whether any host's flag is set."""
+        if xr.process_count() == 1:
+            return flag
+        own = torch.full([xr.addressable_runtime_device_count()], flag, dtype=torch.int32)
+        spec = xs.ShardingSpec(xs.get_1d_mesh(), (0,), minibatch=True)
+        (flags,) = xm.send_cpu_data_to_device(own, torch_xla.device(), spec)
+        return bool(self.gather(flags).any())
+
+
+def _axis_numbers(mesh: Any, axis: Axis | Sequence[Axis] | None) -> tuple[int, ...]:
+    names = list(mesh.axis_names or ())
+    numbers: dict[Axis, int] = {number: number for number in range(len(mesh.mesh_shape))}
+    numbers |= {name: number for number, name in enumerate(names)}
+    if axis is None:
+        return (numbers.get("data", 0),)
+    axes = [axis] if isinstance(axis, str | int) else list(axis)
+    if not axes or any(one not in numbers for one in axes):
+        raise UsageError(f"batch_axis is {axis!r}; the mesh has {names or list(numbers)}.")
+    return tuple(dict.fromkeys(numbers[one] for one in axes))
+
+
+def devices_present() -> int:
+    """All the job's devices, or this host's if the runtime was told to open only some of them."""
+    opened = int(xr.global_runtime_device_count())
+    if xr.device_type() != "TPU":
+        return opened
+    # torch_xla's own count of cores asks the metadata service for the TPU's version.
+    devices = xr.global_runtime_device_attributes()
+    cores_a_chip = 1 + max(int(device.get("core_on_chip", 0)) for device in devices)
+    return max(opened, cores_a_chip * int(tpu.num_available_chips()))

@@ -1,0 +1,56 @@
+"""Images on XLA's CPU device without a copy, where an ordinary transfer makes two."""
+
+import weakref
+from collections.abc import Callable
+
+import torch
+import torch_xla.runtime as xr
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
+from torch_xla.utils.dlpack import from_dlpack
+
+from ..pytorch.tensors import TorchBatch
+
+Send = Callable[[list[TorchBatch], torch.device], list[TorchBatch]]
+
+_ALIGNMENT_BYTES = 64  # XLA refuses memory that is aligned to less
+
+# Freeing NumPy's memory takes the GIL, so the last reference must not be one that XLA's threads
+# drop: at exit torch_xla holds the GIL while it waits for them. These outlive any one loader.
+_shared: dict[int, torch.Tensor] = {}
+
+
+def can_share_memory() -> bool:
+    """DLPack can neither shard a tensor nor name any CPU device but the first."""
+    return bool(xr.device_type() == "CPU" and not xr.is_spmd() and xr.world_size() == 1)
+
+
+def sharing_images(send: Send) -> Send:
+    """`send`, but the device reads each image where it was decoded.
+
+    That memory is not reused until XLA has let go of it, and so not while a tensor or a pending
+    step needs it.
+    """
+
+    def send_one(batch: TorchBatch, device: torch.device) -> TorchBatch:
+        image = batch["image"]
+        if device.index or image.data_ptr() % _ALIGNMENT_BYTES or not image.is_contiguous():
+            return send([batch], device)[0]
+        (sent,) = send([{name: batch[name] for name in batch if name != "image"}], device)
+        sent["image"] = _share(image)
+        return {name: sent[name] for name in batch}
+
+    return lambda batches, device: [send_one(batch, device) for batch in batches]
+
+
+def _share(tensor: torch.Tensor) -> torch.Tensor:
+    _release_unused()
+    on_device: torch.Tensor = from_dlpack(to_dlpack(tensor))
+    _shared[id(tensor)] = tensor
+    weakref.finalize(on_device, _release_unused).atexit = False
+    return on_device
+
+
+def _release_unused() -> None:
+    for key, tensor in _shared.copy().items():
+        if tensor._use_count() == 1:  # type: ignore[attr-defined]
+            _shared.pop(key, None)
