@@ -10,7 +10,7 @@ import pytest
 from shardkit import open_dataset
 from tests.support.loading import assert_same, column, loader, side_by_side, take
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 MISSING = "validation-00004-of-00008.tfrecord"
 
 # Another process, so that no Python callback of the client's is within its reach.
@@ -36,7 +36,7 @@ def seen(sample, tmp_path_factory):
     with subprocess.Popen([sys.executable, "-c", SERVERS], **pipes) as servers:
         try:
             arguments = [sample.shards, damaged, folder, *servers.stdout.readline().split()]
-            command = [sys.executable, "-m", "tests.tf.eight_devices", *arguments]
+            command = [sys.executable, "-m", "tests.loaders.tf.eight_devices", *arguments]
             subprocess.run(command, cwd=ROOT, check=True, timeout=400)
         finally:
             servers.kill()

@@ -115,5 +115,5 @@ def test_stats_are_flat_documented_and_have_the_same_keys_from_the_start(built):
     assert stats["steps"] == 15
     idle = {"transfer_seconds", "compile_seconds", "cache_hit_fraction"}
     assert {key for key, value in stats.items() if not value > 0} == idle
-    page = (Path(__file__).parents[2] / "docs/loaders.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/loaders.md").read_text()
     assert [key for key in stats if f"`{key}`" not in page] == []

@@ -12,7 +12,7 @@ from pathlib import Path
 import shardkit
 from tests.support.torch_processes import isolated
 
-EXAMPLE = str(Path(__file__).parents[2] / "examples/train_xla.py")
+EXAMPLE = str(Path(__file__).parents[3] / "examples/train_xla.py")
 STEPS = 27  # in an epoch of the sample
 
 

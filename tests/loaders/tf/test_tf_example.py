@@ -8,7 +8,7 @@ import h5py
 
 from examples.train_keras import make_model
 
-EXAMPLE = Path(__file__).parents[2] / "examples/train_keras.py"
+EXAMPLE = Path(__file__).parents[3] / "examples/train_keras.py"
 
 
 def test_sigterm_saves_a_checkpoint_from_which_the_run_goes_on_to_its_end(built, tmp_path):

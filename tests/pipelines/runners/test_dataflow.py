@@ -25,7 +25,7 @@ from tests.support import dataflow_worker
 from tests.support.dataflow import serve_dataflow
 from tests.support.datasets import class_folders, encoded, picture, snapshot, write_files
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PLACE = ["--project", "my-project", "--region", "us-central1"]
 SETTINGS = Settings(short_side=32, shards=4)
 
