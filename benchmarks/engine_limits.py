@@ -38,7 +38,7 @@ Row = list[str]
 
 _OPTIONS: dict[str, Any] = {"global_batch_size": BATCH, "image_size": SIDE, "training": True}
 _SAMPLES_A_SECOND = 1000
-_LOADING = re.compile(r"/(workers|threads|stream)\.py")
+_LOADING = re.compile(r"/(threads|stream)\.py")
 _FULL_LANDMARKS = 4_100_000
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from shardkit.errors import UsageError
 from shardkit.images.stored import Pixels
 from shardkit.support import hashing
+from shardkit.support.threads import Pending, Workers
 
 from ..options import Transform
 from ..order.schedule import Integers, Round
 from ..reading.ranges import ByteRange, Ranges, merge_ranges
 from .buffers import Batch, aligned_steps
-from .workers import Pending, Workers
 
 if TYPE_CHECKING:
     from .runtime import Engine

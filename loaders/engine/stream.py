@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Self
 
 from shardkit import storage
 from shardkit.kernel.binding import LANES
+from shardkit.support.threads import Pending, Workers
 
 from ..order.schedule import ROUND_STEPS
 from .assembly import Work
 from .buffers import Batch, Recycler
 from .processes import ProcessPipeline
-from .workers import Pending, Workers
 
 if TYPE_CHECKING:
     from .runtime import Engine
@@ -115,9 +115,9 @@ class _Pipeline:
         self._begun = queue.SimpleQueue()
         self.closed = False
         readers = _REMOTE_READERS if remote else max(_LOCAL_READERS, engine.workers // 2)
-        self._readers = Workers(readers, "read")
-        self._decoders = Workers(engine.workers, "decode")
-        self._feeder = Workers(1, "feed")
+        self._readers = Workers(readers, "shardkit-read")
+        self._decoders = Workers(engine.workers, "shardkit-decode")
+        self._feeder = Workers(1, "shardkit-feed")
         self._feeding = self._feeder.submit(self._feed, step)
 
     def take(self) -> Batch:

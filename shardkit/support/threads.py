@@ -1,12 +1,141 @@
-"""Parallel work whose results come back in order, in bounded memory."""
+"""The one thread pool, and parallel work whose results come back in order.
 
+`ThreadPoolExecutor` joins its threads before any exit handler runs, so one request that a bucket
+never answers would keep a finished job alive.
+"""
+
+import contextvars
+import queue
+import sys
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import CancelledError
+from functools import partial
+from typing import Any, Generic, ParamSpec, TypeVar
 
+Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Result = TypeVar("Result", covariant=True)
+
+
+class Pending(Generic[Result]):
+    """A result to come. A `Future` does the same, but holds the GIL several times as long."""
+
+    __slots__ = ("_error", "_unsettled", "_value")
+
+    def __init__(self) -> None:
+        self._value: Any = None
+        self._error: BaseException | None = None
+        self._unsettled = threading.Lock()
+        self._unsettled.acquire()
+
+    def settle(self, value: object, error: BaseException | None) -> None:
+        """Call it once."""
+        self._value, self._error = value, error
+        self._unsettled.release()
+
+    def wait(self) -> None:
+        """Any number of threads may."""
+        with self._unsettled:
+            pass
+
+    def result(self) -> Result:
+        """Wait, and then return what the task did, or raise it."""
+        self.wait()
+        if self._error is not None:
+            raise self._error
+        value: Result = self._value
+        return value
+
+
+class Workers:
+    """Runs tasks in the order given. `stop` fails every unfinished one at once.
+
+    Threads start as they are needed, up to `count`. With `idle_seconds`, spare ones end again.
+    """
+
+    def __init__(self, count: int, name: str, *, idle_seconds: float | None = None) -> None:
+        self._count, self._name, self._idle_seconds = count, name, idle_seconds
+        self._threads: list[threading.Thread] = []
+        self._tasks: queue.SimpleQueue[tuple[Pending[Any], Callable[[], Any]] | None]
+        self._tasks = queue.SimpleQueue()
+        self._unfinished: set[Pending[Any]] = set()
+        self._lock = threading.RLock()  # the collector may call `stop` in a thread that holds it
+        self._stopped = False
+
+    def submit(
+        self, task: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Pending[Result]:
+        """Queue a task, and start another thread if all are busy."""
+        pending: Pending[Result] = Pending()
+        with self._lock:
+            if self._stopped:
+                raise CancelledError
+            self._unfinished.add(pending)
+            self._tasks.put((pending, partial(task, *args, **kwargs)))
+            if len(self._threads) < min(self._count, len(self._unfinished)):
+                thread = threading.Thread(target=self._work, name=self._name, daemon=True)
+                thread.start()
+                self._threads.append(thread)
+        return pending
+
+    def wait(self) -> None:
+        """Return once the tasks given so far have ended, well or badly."""
+        with self._lock:
+            unfinished = list(self._unfinished)
+        for pending in unfinished:
+            pending.wait()
+
+    def stop(self) -> None:
+        """Wake everything that waits for a task with a `CancelledError`, and end the threads."""
+        with self._lock:
+            self._stopped = True
+            unfinished, self._unfinished = self._unfinished, set()
+        for pending in unfinished:
+            pending.settle(None, CancelledError())
+        self._tasks.put(None)
+
+    def join(self, seconds: float | None = None) -> None:
+        """After `stop`, wait for tasks that were under way: this long at most."""
+        began = time.monotonic()
+        for thread in [] if sys.is_finalizing() else self._threads.copy():
+            if thread is not threading.current_thread():
+                thread.join(None if seconds is None else max(0, began + seconds - time.monotonic()))
+
+    def _work(self) -> None:
+        while True:
+            try:
+                task = self._tasks.get(timeout=self._idle_seconds)
+            except queue.Empty:
+                if self._retire():
+                    return
+                continue
+            if task is None:
+                self._tasks.put(None)
+                return
+            if not self._stopped:
+                self._run(*task)
+            del task  # or an idle thread would keep its last batch alive
+
+    def _retire(self) -> bool:
+        """Take this thread out of the pool, unless a task has just been queued for it."""
+        with self._lock:
+            if is_spare := len(self._threads) > len(self._unfinished):
+                self._threads.remove(threading.current_thread())
+        return is_spare
+
+    def _run(self, pending: Pending[Any], task: Callable[[], Any]) -> None:
+        try:
+            outcome: tuple[object, BaseException | None] = task(), None
+        except BaseException as error:
+            outcome = None, error
+        with self._lock:
+            if pending not in self._unfinished:
+                return
+            self._unfinished.remove(pending)
+        pending.settle(*outcome)
 
 
 def map_in_order(
@@ -22,19 +151,25 @@ def map_in_order(
     One item is always allowed, however heavy. Closing the generator cancels what has not begun.
     """
     limit = 2 * workers if budget is None else budget
-    started: deque[tuple[Future[Result], int]] = deque()
+    started: deque[tuple[Pending[Result], int]] = deque()
     held = 0
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="shardkit")
+    pool = Workers(workers, "shardkit-map")
     try:
         for item in items:
             weight = weigh(item)
             while started and held + weight > limit:
-                future, freed = started.popleft()
+                pending, freed = started.popleft()
                 held -= freed
-                yield future.result()
-            started.append((pool.submit(function, item), weight))
+                yield pending.result()
+            started.append((pool.submit(contextvars.copy_context().run, function, item), weight))
             held += weight
         while started:
             yield started.popleft()[0].result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.stop()
+        pool.join()
+
+
+def for_each(function: Callable[[Item], object], items: Iterable[Item], *, workers: int) -> None:
+    """`map_in_order`, for its effects."""
+    deque(map_in_order(function, items, workers=workers), maxlen=0)

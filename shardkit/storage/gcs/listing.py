@@ -6,7 +6,7 @@ pattern comes into view, and the spans are paged side by side.
 """
 
 import os
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+import queue
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -15,6 +15,7 @@ from shardkit.storage.base import is_hidden, listing
 from shardkit.storage.gcs.client import USER_AGENT, Connection, split_uri
 from shardkit.storage.gcs.racing import Attempt
 from shardkit.storage.gcs.retry import raced
+from shardkit.support.threads import Pending, Workers
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -49,20 +50,27 @@ def list_objects(root: str, skip_hidden: bool) -> "pa.Table":
     """The table of `storage.list_files`; an object's stamp is its CRC32C."""
     import pyarrow as pa
 
-    tables = []
-    pool = ThreadPoolExecutor(_WORKERS, thread_name_prefix="shardkit")
+    tables, pool = [], Workers(_WORKERS, "shardkit-list")
+    running: dict[_Span, Pending[tuple[pa.Table, list[_Span], list[_Span]]]] = {}
+    ended: queue.SimpleQueue[_Span] = queue.SimpleQueue()
+
+    def read(span: _Span) -> tuple[pa.Table, list[_Span], list[_Span]]:
+        try:
+            return _read_page(root, span, skip_hidden)
+        finally:
+            ended.put(span)
+
     try:
-        running = {pool.submit(_read_page, root, _Span(), skip_hidden)}
+        running[_Span()] = pool.submit(read, _Span())
         while running:
-            done, running = wait(running, return_when=FIRST_COMPLETED)
-            for future in done:
-                table, rest, pieces = future.result()
-                tables.append(table)
-                # Cuts are guesses and each costs a request, so they are made only for idle threads.
-                spans = pieces if pieces and len(running) < _WORKERS else rest
-                running |= {pool.submit(_read_page, root, span, skip_hidden) for span in spans}
+            table, rest, pieces = running.pop(ended.get()).result()
+            tables.append(table)
+            # Cuts are guesses and each costs a request, so they are made only for idle threads.
+            spans = pieces if pieces and len(running) < _WORKERS else rest
+            running |= {span: pool.submit(read, span) for span in spans}
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.stop()
+        pool.join()
     return pa.concat_tables(tables)
 
 

@@ -1,12 +1,13 @@
 """Racing a request that has gone quiet with a second one, and taking whichever ends first."""
 
-import contextlib
 import queue
-import threading
+import sys
 import time
 from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
+
+from shardkit.support.threads import Workers
 
 Result = TypeVar("Result")
 
@@ -46,7 +47,8 @@ class Racer:
         self.patience_seconds = _FIRST_PATIENCE_SECONDS
         self._silences: deque[float] = deque(maxlen=_REMEMBERED)
         self._wins = 0
-        self._threads = _SpareThreads()
+        # With a limit, a request could queue behind stalled losers.
+        self._threads = Workers(sys.maxsize, "gcs", idle_seconds=_IDLE_SECONDS)
 
     def race(self, request: Callable[[Attempt[Result]], Result]) -> Result:
         """The outcome of the first attempt to end, be it a result or an error."""
@@ -84,7 +86,7 @@ class Racer:
                 attempt.error = error
             ended.put(attempt)
 
-        self._threads.run(run)
+        self._threads.submit(run)
         return attempt
 
     def _seconds_until_another(self, attempts: list[Attempt[Result]]) -> float | None:
@@ -100,31 +102,3 @@ class Racer:
             recent = sorted(self._silences.copy())
             usual = recent[len(recent) * 9 // 10]
             self.patience_seconds = max(_LEAST_PATIENCE_SECONDS, 3 * usual)
-
-
-class _SpareThreads:
-    """Starts each job at once, on an idle thread if there is one: a new one costs half a request.
-
-    An executor would queue jobs behind stalled losers, and wait for those when the process exits.
-    """
-
-    def __init__(self) -> None:
-        self._idle: list[queue.SimpleQueue[Callable[[], None]]] = []
-
-    def run(self, job: Callable[[], None]) -> None:
-        try:
-            inbox = self._idle.pop()
-        except IndexError:
-            inbox = queue.SimpleQueue()
-            threading.Thread(target=self._serve, args=(inbox,), name="gcs", daemon=True).start()
-        inbox.put(job)
-
-    def _serve(self, inbox: "queue.SimpleQueue[Callable[[], None]]") -> None:
-        while True:
-            try:
-                inbox.get(timeout=_IDLE_SECONDS)()
-                self._idle.append(inbox)
-            except queue.Empty:
-                with contextlib.suppress(ValueError):  # just taken, so a job is on its way
-                    self._idle.remove(inbox)
-                    return

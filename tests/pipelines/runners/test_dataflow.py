@@ -291,7 +291,7 @@ def test_the_staged_package_runs_the_job_in_a_clean_environment(
 
     # An installed wheel, which has no setup.py beside it, ships what the checkout shipped.
     (tmp_path / "again").mkdir()
-    repack = "from shardkit.pipelines.runners.dataflow.worker_package import *; write_wheel(Path('again'))"
+    repack = f"from {write_wheel.__module__} import *; write_wheel(Path('again'))"
     run(python, "-c", repack, cwd=tmp_path, compiler=False)
     assert (tmp_path / "again" / name).read_bytes() == wheel
     with zipfile.ZipFile(tmp_path / name) as archive:
