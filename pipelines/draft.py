@@ -49,7 +49,7 @@ class Draft:
         storage.write(generation.work(output, layout.REJECTS_TABLE), rejects)
         try:
             uri = plan_uri(output, generation.version)
-            storage.write(uri, msgspec.json.encode(generation), replace=False)
+            storage.write(uri, msgspec.json.encode(generation), replacing=storage.ABSENT)
         except ConflictError:
             stored = read_generation(output, generation.version)
             if stored is None or stored.fingerprint != generation.fingerprint:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from shardkit import storage
 from shardkit.format import layout
 from shardkit.settings import Settings
-from shardkit.storage.local import sweep_partials
+from shardkit.storage.disk.writing import sweep_partials
 
 from .draft import Draft
 from .planning.rows import Rows

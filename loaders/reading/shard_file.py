@@ -31,7 +31,7 @@ class ShardFile:
 
     def _fetch(self, start: int, length: int) -> bytes:
         try:
-            return storage.read(self.uri, start, length, generation=self.generation())
+            return storage.read(self.uri, start, length, object_generation=self.generation())
         except NotFoundError as error:
             raise CorruptShardError(
                 f"Shard {self.uri} is missing, or was replaced while it was being read. Run the "
@@ -52,5 +52,5 @@ class ShardFile:
                         f"{self._size:,}. A copy may have been cut short; `shardkit verify` lists "
                         "every damaged shard."
                     )
-                self._generation = found.generation
+                self._generation = found.object_generation
             return self._generation

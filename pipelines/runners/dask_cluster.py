@@ -13,7 +13,7 @@ from shardkit import __version__, storage
 from shardkit.errors import MissingDependencyError, ShardkitError, UsageError
 from shardkit.images.convert import codec_versions
 from shardkit.kernel import compiler, library
-from shardkit.storage.local import sweep_partials
+from shardkit.storage.disk.writing import sweep_partials
 from shardkit.support.cpus import usable_cpus
 from shardkit.support.progress import Reporter
 

@@ -29,7 +29,7 @@ def write_receipt(uri: str, shard: Shard, outcomes: pa.Table) -> None:
     """Store a receipt. If an earlier attempt left one, this attempt's shard must match it."""
     data = encode_table(outcomes.replace_schema_metadata({_SHARD_KEY: msgspec.json.encode(shard)}))
     try:
-        storage.write(uri, data, replace=False)
+        storage.write(uri, data, replacing=storage.ABSENT)
     except ConflictError:
         if read_receipt(uri)[0] != shard:
             raise ConflictError(

@@ -1,7 +1,8 @@
 """Files on local disk or Cloud Storage, behind one set of functions.
 
 Every failure is a `StorageError` that names the file; a file that is not there is a
-`NotFoundError`. Writes are atomic: a reader sees the whole file or none.
+`NotFoundError`. Writes are atomic: a reader sees the whole file or none. A write or a deletion can
+be tied to the object generation that its caller saw, and then never hits a newer file.
 """
 
 import os
@@ -9,21 +10,24 @@ import re
 from typing import TYPE_CHECKING
 
 from shardkit.errors import UsageError
-from shardkit.storage.base import Backend, FileInfo, Upload
+from shardkit.storage.base import ABSENT, Backend, FileInfo, Upload
 from shardkit.support.cpus import usable_cpus
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 __all__ = [
+    "ABSENT",
     "FileInfo",
     "Upload",
     "checksum",
+    "copy",
     "delete",
     "is_remote",
     "join",
     "list_files",
     "normalize",
+    "object_generation",
     "read",
     "stat",
     "upload",
@@ -65,8 +69,14 @@ def join(root: str, *names: str) -> str:
 
 
 def stat(uri: str) -> FileInfo | None:
-    """A file's size and generation; None if there is no such file, as for a folder."""
+    """A file's size and object generation; None if there is no such file, as for a folder."""
     return _backend(uri).stat(uri)
+
+
+def object_generation(uri: str) -> int:
+    """That of a file, or `ABSENT`."""
+    found = stat(uri)
+    return found.object_generation if found else ABSENT
 
 
 def checksum(uri: str) -> int:
@@ -75,13 +85,13 @@ def checksum(uri: str) -> int:
 
 
 def read(
-    uri: str, start: int = 0, length: int | None = None, *, generation: int | None = None
+    uri: str, start: int = 0, length: int | None = None, *, object_generation: int | None = None
 ) -> bytes:
     """A file, or `length` bytes of it; fewer only where the file ends.
 
-    With a `generation` from `stat`, a file that has since been replaced is a `NotFoundError`.
+    With an `object_generation`, a file that has since been replaced is a `NotFoundError`.
     """
-    return _backend(uri).read(uri, start, length, generation)
+    return _backend(uri).read(uri, start, length, object_generation)
 
 
 def list_files(root: str, *, skip_hidden: bool = False) -> "pa.Table":
@@ -93,19 +103,31 @@ def list_files(root: str, *, skip_hidden: bool = False) -> "pa.Table":
     return _backend(root).list_files(root, skip_hidden)
 
 
-def upload(uri: str) -> Upload:
-    """Begin a streamed write. Use it in a `with`: what is not committed is thrown away."""
-    return _backend(uri).upload(uri)
+def upload(uri: str, *, replacing: int = ABSENT) -> Upload:
+    """Begin a streamed `write`. Use it in a `with`: what is not committed is thrown away."""
+    return _backend(uri).upload(uri, replacing)
 
 
-def write(uri: str, data: bytes, *, replace: bool = True) -> None:
-    """Write a whole file. Without `replace`, one that holds other bytes is a `ConflictError`."""
-    _backend(uri).write(uri, data, replace)
+def write(uri: str, data: bytes, *, replacing: int | None = None) -> None:
+    """Write a whole file: over whatever is there, or only over the object generation `replacing`.
+
+    If another generation is there, with other bytes, that is a `ConflictError`.
+    """
+    _backend(uri).write(uri, data, replacing)
 
 
-def delete(uri: str) -> None:
-    """Remove a file if it is there."""
-    _backend(uri).delete(uri)
+def copy(source: str, target: str, *, object_generation: int, replacing: int) -> None:
+    """`write` one generation of a file under another name on the same disk or in the same bucket.
+
+    The bytes do not pass through this process, unless the disk has no hard links.
+    """
+    _backend(target).copy(source, target, object_generation, replacing)
+
+
+def delete(uri: str, *, object_generation: int | None = None) -> None:
+    """Remove a file if it is there; with an `object_generation`, only if it is still that one."""
+    if object_generation != ABSENT:
+        _backend(uri).delete(uri, object_generation)
 
 
 def _backend(uri: str) -> Backend:
@@ -113,6 +135,6 @@ def _backend(uri: str) -> Backend:
         from shardkit.storage.gcs.backend import GCS
 
         return GCS
-    from shardkit.storage.local import LOCAL
+    from shardkit.storage.disk.backend import LOCAL
 
     return LOCAL

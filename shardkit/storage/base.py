@@ -10,21 +10,23 @@ from shardkit.kernel.checksums import crc32c
 if TYPE_CHECKING:
     import pyarrow as pa
 
+ABSENT = 0  # the object generation of a file that is not there
 _LITTER = frozenset({"__MACOSX", "Thumbs.db", "desktop.ini", "__pycache__"})
 
 
 class FileInfo(NamedTuple):
-    """`generation` tells a file from another that later takes its name."""
+    """`object_generation` tells a file from another that later takes its name."""
 
     size: int
-    generation: int
+    object_generation: int
 
 
 class Upload(ABC):
-    """A file being streamed. It appears on `commit`, whole, and never replaces another."""
+    """A file being streamed. It appears on `commit`, whole. See `storage.write` for `replacing`."""
 
-    def __init__(self, uri: str) -> None:
+    def __init__(self, uri: str, replacing: int | None) -> None:
         self.uri = uri
+        self.replacing = replacing
         self.size = 0
         self.crc32c = 0
 
@@ -39,7 +41,7 @@ class Upload(ABC):
 
     @abstractmethod
     def commit(self) -> None:
-        """Publish the file. An identical one may be there; another is a `ConflictError`."""
+        """Give the file its name."""
 
     @abstractmethod
     def close(self) -> None:
@@ -57,11 +59,12 @@ class Backend(Protocol):
 
     def stat(self, uri: str) -> FileInfo | None: ...
     def checksum(self, uri: str) -> int: ...
-    def read(self, uri: str, start: int, length: int | None, generation: int | None) -> bytes: ...
+    def read(self, uri: str, start: int, length: int | None, pinned: int | None) -> bytes: ...
     def list_files(self, root: str, skip_hidden: bool) -> "pa.Table": ...
-    def upload(self, uri: str) -> Upload: ...
-    def write(self, uri: str, data: bytes, replace: bool) -> None: ...
-    def delete(self, uri: str) -> None: ...
+    def upload(self, uri: str, replacing: int) -> Upload: ...
+    def write(self, uri: str, data: bytes, replacing: int | None) -> None: ...
+    def copy(self, source: str, target: str, pinned: int, replacing: int) -> None: ...
+    def delete(self, uri: str, pinned: int | None) -> None: ...
 
 
 def is_hidden(name: str) -> bool:
@@ -78,7 +81,7 @@ def listing(paths: Sequence[str], sizes: Sequence[int], stamps: Sequence[int]) -
 
 
 def already_written(uri: str) -> ConflictError:
-    """The error for a create-only write that found other bytes in its place."""
+    """The error for a conditional write that found other bytes in its place."""
     return ConflictError(
         f"{uri} already exists with other contents. Another build may be writing to the same "
         "output; let it finish, or choose another output."

@@ -18,7 +18,7 @@ class RangeReader(io.RawIOBase):
         if info is None:
             raise NotFoundError(f"{uri} does not exist.")
         self.uri = uri
-        self.size, self._generation = info
+        self.size, self.object_generation = info
         self._position = 0
 
     def readable(self) -> bool:
@@ -39,7 +39,9 @@ class RangeReader(io.RawIOBase):
         length = left if size is None or size < 0 else min(size, left)
         if length <= 0:
             return b""
-        data = storage.read(self.uri, self._position, length, generation=self._generation)
+        data = storage.read(
+            self.uri, self._position, length, object_generation=self.object_generation
+        )
         self._position += len(data)
         return data
 

@@ -86,7 +86,7 @@ def test_the_emulator_without_our_front_agrees(gcs, monkeypatch):
 def test_every_operation_outlasts_a_passing_fault(bucket, fault):
     uri = f"{bucket.uri}/file"
     operations = [
-        (lambda: storage.write(uri, DATA, replace=False), None),
+        (lambda: storage.write(uri, DATA, replacing=storage.ABSENT), None),
         (lambda: storage.read(uri), DATA),
         (lambda: storage.read(uri, 3, 50), DATA[3:53]),
         (lambda: storage.stat(uri).size, len(DATA)),
@@ -137,11 +137,11 @@ def test_a_flipped_byte_is_read_again_once(bucket, uri):
 
 
 def test_a_pinned_read_never_sees_a_replacement(bucket, uri):
-    generation = storage.stat(uri).generation
-    assert storage.read(uri, 0, 9, generation=generation) == DATA[:9]
+    generation = storage.stat(uri).object_generation
+    assert storage.read(uri, 0, 9, object_generation=generation) == DATA[:9]
     bucket.put("data.bin", DATA[::-1])
     with pytest.raises(NotFoundError, match="replaced"):
-        storage.read(uri, 9, 9, generation=generation)
+        storage.read(uri, 9, 9, object_generation=generation)
 
 
 def test_403_and_404_are_not_retried_and_name_the_object(bucket, uri, monkeypatch):

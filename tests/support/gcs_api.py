@@ -1,6 +1,6 @@
 """The parts of the JSON API that gcp-storage-emulator lacks, laid over its own router.
 
-Paging and offsets, generations, preconditions, 416, error bodies, access checks, and resumable
+Paging and offsets, generations, preconditions, rewrites, 416, error bodies, access checks, and resumable
 uploads that check their hash, report what they hold and can be cancelled.
 """
 
@@ -36,7 +36,11 @@ class Call:
         match = _PATH.fullmatch(path)
         api, self.bucket, has_objects, name = match.groups() if match else (None,) * 4
         self.name = unquote(name or "") or self.query.get("name") or self.query.get("prefix", "")
-        if "upload_id" in self.query:
+        self.source = None
+        if "/rewriteTo/" in path:
+            source, _, target = name.partition(f"/rewriteTo/b/{self.bucket}/o/")
+            self.kind, self.source, self.name = "write", unquote(source), unquote(target)
+        elif "upload_id" in self.query:
             self.kind = "chunk"
         elif api == "/upload":
             self.kind = "write"
@@ -99,7 +103,21 @@ class Api:
             return refusal(416, "The requested range cannot be satisfied.")
         return None
 
+    def _rewrite(self, call):
+        found = self._storage.objects[call.bucket].get(call.source)
+        if not found:
+            return refusal(404, f"No such object: {call.bucket}/{call.source}")
+        if call.query.get("ifSourceGenerationMatch", found["generation"]) != found["generation"]:
+            return refusal(412, "At least one of the pre-conditions you specified did not hold.")
+        sizes = {"objectSize": found["size"], "totalBytesRewritten": found["size"]}
+        if int(found["size"]) > _QUANTUM and "rewriteToken" not in call.query:
+            return as_json(sizes | {"done": False, "rewriteToken": "more"})
+        self._storage.put(call.bucket, call.name, self._storage.get_file(call.bucket, call.source))
+        return as_json(sizes | {"done": True, "resource": self._find(call)})
+
     def _carry_out(self, call):
+        if call.source:
+            return self._rewrite(call)
         if call.query.get("uploadType") == "resumable":
             key = uuid.uuid4().hex
             self._sessions[key] = SimpleNamespace(call=call, data=bytearray(), outcome=None)

@@ -86,11 +86,11 @@ class Connection:
         bucket, name = split_uri(uri)
         return self._client.bucket(bucket, user_project=self.billing_project).blob(name)
 
-    def media_url(self, uri: str, generation: int | None) -> str:
+    def media_url(self, uri: str, object_generation: int | None) -> str:
         """Where an object's bytes are."""
         bucket, name = split_uri(uri)
         path = f"/download/storage/v1/b/{bucket}/o/{quote(name, safe='')}"
-        return self.url(path, alt="media", generation=generation)
+        return self.url(path, alt="media", generation=object_generation)
 
     def url(self, path: str, **query: str | int | None) -> str:
         """An address in the JSON API, without the parameters that are None."""

@@ -21,7 +21,7 @@ class Description(NamedTuple):
     """What the service knows of an object."""
 
     size: int
-    generation: int
+    object_generation: int
     crc32c: int
 
 
@@ -59,7 +59,7 @@ def check_bucket(uri: str) -> None:
     raced("look up the bucket of", uri, ask)
 
 
-def download(uri: str, start: int, length: int | None, generation: int | None) -> bytes:
+def download(uri: str, start: int, length: int | None, pinned: int | None) -> bytes:
     """Bytes from one answer, so never from two generations. A whole object's CRC32C is checked."""
     if length == 0:
         return b""
@@ -69,7 +69,7 @@ def download(uri: str, start: int, length: int | None, generation: int | None) -
 
     def fetch(link: Connection, attempt: Attempt[bytes]) -> bytes:
         try:
-            response = link.send("GET", link.media_url(uri, generation), headers)
+            response = link.send("GET", link.media_url(uri, pinned), headers)
         except RequestRangeNotSatisfiable:
             return b""
         data = _receive(response, attempt)
@@ -90,7 +90,7 @@ def download(uri: str, start: int, length: int | None, generation: int | None) -
     try:
         return raced("read", uri, fetch)
     except NotFoundError:
-        if generation is None:
+        if pinned is None:
             raise
         raise NotFoundError(f"{uri} was replaced or deleted while it was being read.") from None
 

@@ -28,6 +28,7 @@ _ROLES = {
     "read": "objectViewer",
     "list": "objectViewer",
     "write": "objectUser",
+    "copy": "objectUser",
     "delete": "objectUser",
 }
 _LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
@@ -38,7 +39,7 @@ class DamagedInTransitError(Exception):
 
 
 class NameTakenError(StorageError):
-    """A create-only write found an object in its place."""
+    """A conditional request found another generation than the one that it names."""
 
 
 _NETWORK = (

@@ -5,7 +5,7 @@ import mimetypes
 
 from google.api_core.exceptions import BadRequest
 
-from shardkit.errors import StorageError
+from shardkit.errors import NotFoundError, StorageError
 from shardkit.kernel.checksums import crc32c
 from shardkit.storage.base import Upload, already_written
 from shardkit.storage.gcs.client import TIMEOUT_SECONDS, Connection, connection
@@ -16,7 +16,7 @@ CHUNK_BYTES = 8 * 2**20  # the protocol wants a multiple of 256 KiB
 _INCOMPLETE = 308
 
 
-def put(uri: str, data: bytes, *, replace: bool) -> None:
+def put(uri: str, data: bytes, replacing: int | None) -> None:
     """Write an object in one request."""
     crc = crc32c(data)
 
@@ -28,7 +28,7 @@ def put(uri: str, data: bytes, *, replace: bool) -> None:
             blob.upload_from_string(
                 data,
                 content_type=_content_type(uri),
-                if_generation_match=None if replace else 0,
+                if_generation_match=replacing,
                 checksum=None,
                 timeout=TIMEOUT_SECONDS,
                 retry=None,
@@ -44,6 +44,30 @@ def put(uri: str, data: bytes, *, replace: bool) -> None:
         _require_identical(uri, len(data), crc)
 
 
+def copy(source: str, target: str, pinned: int, replacing: int) -> None:
+    """Have the service copy an object. Within one storage class it answers after one request."""
+    token: str | None = None
+
+    def rewrite(link: Connection) -> str | None:
+        onward: str | None = link.blob(target).rewrite(
+            link.blob(source),
+            token=token,
+            if_generation_match=replacing,
+            if_source_generation_match=pinned,
+            timeout=TIMEOUT_SECONDS,
+            retry=None,
+        )[0]
+        return onward
+
+    try:
+        while token := retried("copy", source, rewrite):
+            pass
+    except NameTakenError:
+        if (original := describe(source)).object_generation != pinned:
+            raise NotFoundError(f"{source} was replaced while it was being read.") from None
+        _require_identical(target, original.size, original.crc32c)
+
+
 class GcsUpload(Upload):
     """A resumable upload that holds one chunk in memory. A smaller file takes a single request.
 
@@ -51,8 +75,8 @@ class GcsUpload(Upload):
     `commit` tells the service the total size, and without that no object appears.
     """
 
-    def __init__(self, uri: str) -> None:
-        super().__init__(uri)
+    def __init__(self, uri: str, replacing: int) -> None:
+        super().__init__(uri, replacing)
         self._unsent = bytearray()
         self._stored_bytes = 0
         self._session: str | None = None
@@ -67,7 +91,7 @@ class GcsUpload(Upload):
 
     def commit(self) -> None:
         if self._session is None and not self._name_taken:
-            put(self.uri, bytes(self._unsent), replace=False)
+            put(self.uri, bytes(self._unsent), self.replacing)
         while self._session is not None:
             self._advance(final=True)
         if self._name_taken:
@@ -102,7 +126,7 @@ class GcsUpload(Upload):
     def _open_session(self, link: Connection) -> str:
         session: str = link.blob(self.uri).create_resumable_upload_session(
             content_type=_content_type(self.uri),
-            if_generation_match=0,
+            if_generation_match=self.replacing,
             checksum=None,
             timeout=TIMEOUT_SECONDS,
             retry=None,
@@ -137,9 +161,11 @@ class GcsUpload(Upload):
 
 def _require_identical(uri: str, size: int, crc: int) -> None:
     # A duplicate task, or our own try whose answer was lost, has left the very same bytes.
-    there = describe(uri)
-    if (there.size, there.crc32c) != (size, crc):
-        raise already_written(uri)
+    with contextlib.suppress(NotFoundError):
+        there = describe(uri)
+        if (there.size, there.crc32c) == (size, crc):
+            return
+    raise already_written(uri)
 
 
 def _content_type(uri: str) -> str:

@@ -6,7 +6,7 @@ import pytest
 import shardkit
 from shardkit import storage
 from shardkit.pipelines import Folder, Settings, build
-from shardkit.storage.local import LocalUpload
+from shardkit.storage.disk.writing import LocalUpload
 from shardkit.verify import verify
 from tests.support.datasets import class_folders, encoded, picture, snapshot, write_files
 from tests.support.memory_source import Drawn
