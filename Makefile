@@ -13,12 +13,13 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 EVERYTHING := dataflow,dask,dicom,tf,xla,bench,dev
 KERNEL := $(wildcard shardkit/kernel/c/*.[ch])
 C_FILES := $(KERNEL) $(wildcard tests/kernel/*.c)
-BUILD_EXTRAS := $(filter dataflow dask,$(RUNNER)) $(if $(filter rsna,$(DATASET)),dicom)
+BUILD_EXTRAS := $(filter dataflow dask,$(value RUNNER)) $(if $(filter rsna,$(value DATASET)),dicom)
 
 # A variable's text as one shell word, whatever it holds; and a flag for it, if it is set.
 quoted = '$(subst ','\'',$(value $1))'
 flag = $(if $(value $2),$1=$(call quoted,$2))
-unexport SRC OUT PROJECT REGION PHOTOS ARGS
+# Exporting a variable would expand it.
+unexport DATASET SRC OUT SIZE RUNNER PROJECT REGION PHOTOS ARGS
 
 .PHONY: help shards train test lint format bench fuzz lock
 .PRECIOUS: $(VENV)/.installed-%

@@ -18,7 +18,8 @@ from shardkit.split import Split
 class UnknownSplitError(UsageError, KeyError):
     """A split that the dataset does not have."""
 
-    __str__ = Exception.__str__  # KeyError would put the message in quotes
+    def __str__(self) -> str:
+        return str(UsageError(*self.args))  # KeyError would put the message in quotes
 
 
 class _Splits(Mapping[str, Split]):

@@ -1,8 +1,13 @@
 """Every expected failure. Messages are one line: the value, the likely cause, the next step."""
 
+from shardkit.support.wording import printable
+
 
 class ShardkitError(Exception):
     """The data or a service failed, or the call was wrong. Never a bug in shardkit."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # messages quote file names and labels
 
 
 class UsageError(ShardkitError, ValueError):

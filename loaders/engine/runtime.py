@@ -16,6 +16,7 @@ from shardkit.dataset import open_dataset
 from shardkit.errors import UsageError
 from shardkit.kernel import library
 from shardkit.support.cpus import usable_cpus
+from shardkit.support.wording import option
 
 from ..decoding.crops import Cropping
 from ..decoding.drawing import Painter
@@ -200,7 +201,7 @@ class Engine:
             warnings.warn(
                 f"image_size is {rows}×{columns}, but the stored images are about {stored_side} px "
                 f"on the short side and will be enlarged {enlargement:.1f} times. Lower "
-                f"image_size, or rebuild with --short-side {needed_side}.",
+                f"image_size, or rebuild with {option('short_side', needed_side)}.",
                 stacklevel=_callers_level(),
             )
         encoding = self.dataset.manifest.encoding

@@ -12,6 +12,7 @@ from shardkit.format import tfrecord
 from shardkit.format.index import META
 from shardkit.settings import FOLD_COLUMN
 from shardkit.support.threads import map_in_order
+from shardkit.support.wording import option
 
 from .sharing import shared
 
@@ -71,7 +72,7 @@ class Catalog:
     def in_folds(self, folds: tuple[int, ...]) -> NDArray[np.int32]:
         """The positions of the records in these folds."""
         if self.dataset.manifest.columns.get(FOLD_COLUMN) != "int":
-            raise UsageError(f"{self.dataset.uri} has no folds. Build it with --folds.")
+            raise UsageError(f"{self.dataset.uri} has no folds. Build it with {option('folds')}.")
         numbers = self.split.array(META + FOLD_COLUMN)
         present = np.unique(numbers[numbers >= 0]).astype(int).tolist()
         if absent := [fold for fold in folds if fold not in present]:
@@ -84,7 +85,10 @@ class Catalog:
         kinds = self.dataset.manifest.columns
         if name not in kinds:
             kept = f"it keeps {', '.join(kinds)}" if kinds else "it keeps none"
-            raise UsageError(f"The dataset has no column {name!r}; {kept}. --keep adds columns.")
+            raise UsageError(
+                f"The dataset has no column {name!r}; {kept}. A build adds columns with "
+                f"{option('keep')}."
+            )
         if name in BATCH_KEYS or kinds[name] == "text":
             fault = "has the name of a batch key" if name in BATCH_KEYS else "is not numeric"
             raise UsageError(

@@ -16,6 +16,7 @@ from shardkit.format.index import COLUMN_TYPES, META
 from shardkit.format.layout import SPLIT_NAME, TRAIN
 from shardkit.format.manifest import ColumnKind
 from shardkit.images.faults import MAX_FILE_BYTES
+from shardkit.support.wording import option
 
 from ..sources.base import LISTING_SCHEMA, Entry, Listing, Source
 
@@ -93,7 +94,7 @@ def _check_count(rows: int) -> None:
     if rows > MAX_ROWS:
         raise SourceError(
             "The source is over the limit of 20 million rows a build. Build it in parts, and "
-            "join them with --append."
+            f"join them with {option('append', True)}."
         )
 
 

@@ -12,6 +12,7 @@ from shardkit.format.index import META
 from shardkit.format.layout import TRAIN, VALIDATION
 from shardkit.settings import FOLD_COLUMN, Settings
 from shardkit.support.hashing import stream
+from shardkit.support.wording import option
 
 from ..state.history import History, positions_in
 from ..state.stored_plan import LEDGER_SCHEMA
@@ -151,7 +152,9 @@ def _check_divisible(splits: dict[str, Ints], settings: Settings, history: Histo
             f"{', '.join(splits)}."
         )
     if settings.validation and VALIDATION in splits:
-        raise UsageError("The source has a validation split already; set --validation 0.")
+        raise UsageError(
+            f"The source has a validation split already; set {option('validation', 0)}."
+        )
 
 
 def _group_names(table: pa.Table, settings: Settings) -> pa.ChunkedArray:

@@ -16,6 +16,7 @@ from shardkit.kernel import compiler, library
 from shardkit.storage.disk.writing import sweep_partials
 from shardkit.support.cpus import usable_cpus
 from shardkit.support.progress import Reporter
+from shardkit.support.wording import option
 
 from ..sources.base import Source
 from ..state.stored_plan import plan_uri
@@ -45,7 +46,9 @@ class DaskRunner(Runner):
         if not (existing := self._existing_cluster()):
             return
         if self.workers:
-            raise UsageError("A running Dask cluster has its own workers; leave out --workers.")
+            raise UsageError(
+                f"A running Dask cluster has its own workers; leave out {option('workers')}."
+            )
         with _connect(existing) as client:
             _check_versions(client)
             for location in source.locations():

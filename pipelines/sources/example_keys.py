@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from shardkit.errors import SourceError, UsageError
 from shardkit.format import example
+from shardkit.support.wording import option, options
 
 Features = Mapping[str, example.Values]
 
@@ -28,12 +29,12 @@ class Keys:
     def settled(self, features: Features, uri: str, *, training: bool) -> "Keys":
         """With every key found, going by one record of a file."""
         # A test split may lack the label that the train split has.
-        needed = {"--image-key": self.image, "--id-column": self.id}
-        needed["--label-column"] = self.label if training else None
-        for flag, key in needed.items():
+        needed = {"image_key": self.image, "id_column": self.id}
+        needed["label_column"] = self.label if training else None
+        for name, key in needed.items():
             if key and key not in features:
                 raise UsageError(
-                    f"{uri} has no key {key!r} for {flag}. It has {_listed(features)}."
+                    f"{uri} has no key {key!r} for {option(name)}. It has {_listed(features)}."
                 )
         # shardkit's own records hold a class number, and beside it the label that it stands for.
         ours = {example.ID, example.LABEL_TEXT} <= features.keys()
@@ -44,9 +45,9 @@ class Keys:
             id=_first(_ID_KEYS, features) if self.id is None else self.id,
         )
 
-    def flags(self) -> str:
-        """As the command line would give them."""
-        return f"--image-key {self.image!r} --label-column {self.label!r} --id-column {self.id!r}"
+    def as_options(self) -> str:
+        """As the caller would give them."""
+        return options({"image_key": self.image, "label_column": self.label, "id_column": self.id})
 
 
 def single(features: Features, key: str | None, where: str) -> int | float | str | None:
@@ -55,7 +56,7 @@ def single(features: Features, key: str | None, where: str) -> int | float | str
     if len(values) > 1:
         raise SourceError(
             f"{where} has {len(values)} values of {key!r}, where one is needed. Choose another "
-            "key, or for no labels give --label-column ''."
+            f"key, or for no labels give {option('label_column', '')}."
         )
     value = values[0] if values else None
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
@@ -82,7 +83,7 @@ def _image_key(features: Features, uri: str) -> str:
     if len(files) != 1:
         raise UsageError(
             f"Cannot tell which key of {uri} holds the image: it has {_listed(features)}. Give "
-            "--image-key."
+            f"{option('image_key')}."
         )
     return files[0]
 

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from shardkit.errors import SourceError
 from shardkit.format.layout import TRAIN, split_order
 from shardkit.support.units import plural
+from shardkit.support.wording import option, split_option
 
 from . import names
 from .archives.index import ARCHIVE_NAME
@@ -40,7 +41,7 @@ class Folder(TreeSource):
         if unknown := sorted(self.labels.keys() - splits.keys()):
             raise SourceError(
                 f"There are labels for the split {unknown[0]!r}, but {self!r} has only "
-                f"{', '.join(splits)}. Give each split as --split NAME=SRC."
+                f"{', '.join(splits)}. Give each split as {split_option()}."
             )
         for split in sorted(splits, key=split_order):
             whole, tree = splits[split]
@@ -85,8 +86,9 @@ def _splits(tree: Tree, labeller: Labeller) -> dict[str, Tree]:
         if (exact and nested) or len(exact) > 1:
             raise SourceError(
                 f"{tree} holds {Sheet.listed(exact)} beside {Sheet.listed(others[:3])}, so its "
-                "folders could be splits or classes. Name each split's folder with --split "
-                "NAME=SRC; if they are all classes, give the whole of it as --split train=SRC."
+                "folders could be splits or classes. Name each split's folder with "
+                f"{split_option()}; if they are all classes, give the whole of it as "
+                f"{split_option(TRAIN)}."
             )
         return {TRAIN: tree}
     splits: dict[str, str] = {}
@@ -94,7 +96,7 @@ def _splits(tree: Tree, labeller: Labeller) -> dict[str, Tree]:
         if splits.setdefault(split, folder) != folder:
             raise SourceError(
                 f"{tree} holds both {splits[split]!r} and {folder!r}, and either could be the "
-                f"{split} split. Name each split's folder with --split NAME=SRC."
+                f"{split} split. Name each split's folder with {split_option()}."
             )
     parts = {split: tree.below(folder) for split, folder in splits.items()}
     if outside := len(tree) - sum(map(len, parts.values())):
@@ -102,7 +104,7 @@ def _splits(tree: Tree, labeller: Labeller) -> dict[str, Tree]:
         where = f", in {Sheet.listed(others)}" if others else ""
         labeller.notes.append(
             f"Left out {plural(outside, 'file')} beside the split folders of {tree}{where}. To "
-            "use a folder, name each split with --split NAME=SRC."
+            f"use a folder, name each split with {split_option()}."
         )
     return parts
 
@@ -118,6 +120,6 @@ def _add_classes(labeller: Labeller, split: str, tree: Tree) -> None:
         tree = inner
     labels = names.first_part(tree.paths)
     if labels.null_count == len(labels):
-        advice = " If its labels are in a file, give it as --labels." if split == TRAIN else ""
+        advice = f" If its labels are in a file, give it as {option('labels')}." * (split == TRAIN)
         labeller.notes.append(f"{tree} has no class folders, so {split} is unlabelled.{advice}")
     labeller.add_files(split, tree, tree.paths, labels)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from shardkit import storage
 from shardkit.errors import SourceError, UsageError
 from shardkit.format.layout import SPLIT_NAME, TRAIN, split_order
+from shardkit.support.wording import either, option
 
 from .base import Entry, Source
 from .tables.sheet import Sheet, read_sheet
@@ -41,9 +42,10 @@ class TreeSource(RootedSource):
         for name, file in _by_split({} if labels is None else labels).items():
             split = name or (next(iter(self.roots)) if len(self.roots) == 1 else None) or TRAIN
             if None not in self.roots and split not in self.roots:
+                by_split = either(flags="--labels NAME=FILE", arguments="labels={'NAME': FILE}")
                 raise UsageError(
                     f"The labels {file} are for the split {split!r}, but the splits are "
-                    f"{', '.join(map(str, self.roots))}. Give them as --labels NAME=FILE."
+                    f"{', '.join(map(str, self.roots))}. Give them as {by_split}."
                 )
             self.labels[split] = (storage.normalize(file), os.fspath(file))
 
@@ -95,7 +97,8 @@ def sheet_in(
 def no_train_csv(tree: Tree) -> SourceError:
     """The error for a Kaggle layout that lacks its label file."""
     return SourceError(
-        f"{tree} has no train.csv. Give the folder that holds it, or the label file as --labels."
+        f"{tree} has no train.csv. Give the folder that holds it, or the label file as "
+        f"{option('labels')}."
     )
 
 

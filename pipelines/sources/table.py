@@ -1,13 +1,13 @@
 """Images with their labels in CSV, TSV, JSON Lines or Parquet."""
 
 import re
-import shlex
 from collections.abc import Sequence
 
 import pyarrow.compute as pc
 
 from shardkit.errors import UsageError
 from shardkit.format.layout import TRAIN, split_order
+from shardkit.support.wording import option, option_name, split_option
 
 from . import names
 from .base import Listing
@@ -51,7 +51,9 @@ class Table(TreeSource):
                 self.roots[name] = root.rpartition("/")[0].removesuffix("!") or "/"
         self.columns = Columns(id=id_column, label=label_column, path=path, split=split_column)
         if split_column and len(self.labels) > 1:
-            raise UsageError("--split-column divides one label file, but there are several.")
+            raise UsageError(
+                f"{option_name('split_column')} divides one label file, but there are several."
+            )
 
     def entries(self, columns: Sequence[str]) -> Listing:
         labeller = Labeller(self.columns, columns)
@@ -63,7 +65,7 @@ class Table(TreeSource):
         def root_of(split: str) -> str:
             if (root := self.roots.get(split, self.roots.get(None))) is None:
                 raise UsageError(
-                    f"The split {split!r} has rows but no images. Add --split {split}=SRC."
+                    f"The split {split!r} has rows but no images. Add {split_option(split)}."
                 )
             return root
 
@@ -94,6 +96,8 @@ def _only_table(tree: Tree, notes: list[str], expected: Sequence[str]) -> Sheet:
     likely = [path for path in tables if re.search(_LIKELY_TABLE, path)] or tables
     if len(likely) != 1:
         found = f"the tables {Sheet.listed(likely)}" if likely else "no table"
-        raise UsageError(f"{tree} holds {found}. Say which file has the labels with --labels.")
-    notes.append(f"Using --labels {shlex.quote(tree.prefix + likely[0])}.")
+        raise UsageError(
+            f"{tree} holds {found}. Say which file has the labels with {option('labels')}."
+        )
+    notes.append(f"Using {option('labels', tree.prefix + likely[0])}.")
     return sheet_in(tree, likely[0], notes, expected)

@@ -17,6 +17,7 @@ from shardkit.format.example import decode_example
 from shardkit.format.index import META
 from shardkit.kernel.checksums import crc32c
 from shardkit.support.threads import map_in_order
+from shardkit.support.wording import option, split_option
 
 from .archives.gunzipped import open_stream, read_gunzipped
 from .base import LISTING_SCHEMA, Entry, Listing
@@ -68,7 +69,7 @@ class TFRecords(RootedSource):
         for file, (table, keys) in zip(files, scans, strict=True):
             if keys:
                 if not parts[file.split] and keys != self.keys:
-                    notes.append(f"Reading the {file.split} records as {keys.flags()}.")
+                    notes.append(f"Reading the {file.split} records as {keys.as_options()}.")
                 parts[file.split].append(table)
         if not parts:
             raise SourceError(f"{files[0].uri} and the files beside it hold no records.")
@@ -153,7 +154,7 @@ class TFRecords(RootedSource):
         if self.keys.id or one.rpartition("/")[0] != other.rpartition("/")[0]:
             raise SourceError(
                 f"{fault}. Give only one copy of the data as the source, or keep every record "
-                "with --id-column ''."
+                f"with {option('id_column', '')}."
             )
         notes.append(f"{fault}, so records are named by file and position instead.")
         return table.set_column(0, "id", places)
@@ -195,7 +196,7 @@ def _record_files(root: str, split: str | None) -> list[_File]:
     if unnamed and len(unnamed) < len(files):
         raise UsageError(
             f"The name of {unnamed[0].uri} does not say which split it is in, though others do. "
-            "Give each split as --split NAME=PATTERN."
+            f"Give each split as {split_option(place='PATTERN')}."
         )
     return [file._replace(split=file.split or layout.TRAIN) for file in files]
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 from shardkit import storage
 from shardkit.errors import StorageError, TooManyRejectsError
 from shardkit.support.units import format_bytes, plural
+from shardkit.support.wording import option, option_name
 
 from ..planning.selection import Selection
 from ..sources.base import Source
@@ -35,13 +36,14 @@ def check_enough_rows(selection: Selection) -> None:
     if not total:
         raise TooManyRejectsError(
             f"All {plural(selection.rows_in, 'row')} were left out, so there is nothing to write. "
-            "Lower --min-class-size."
+            f"Lower {option_name('min_class_size')}."
         )
     if not usable or selection.new_rejects / total > max(_HOPELESS, selection.settings.max_rejects):
+        or_raise = f", or raise {option_name('max_rejects')}"
         raise TooManyRejectsError(
             f"{selection.new_rejects:,} of {plural(total, 'row')} cannot be used "
             f"({summarize_rejects(selection.rejects)}). Check the source's path and layout"
-            f"{', or raise --max-rejects' if usable else ''}."
+            f"{or_raise * bool(usable)}."
         )
 
 
@@ -88,5 +90,5 @@ def check_disk(output: str, needed_bytes: int) -> None:
         raise StorageError(
             f"The shards need about {format_bytes(needed_bytes)} but {folder} has "
             f"{format_bytes(free)} free. Free some space, choose another output, or shrink the "
-            "images with --short-side."
+            f"images with {option('short_side')}."
         )

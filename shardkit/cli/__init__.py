@@ -19,6 +19,7 @@ from shardkit.cli.report import report
 from shardkit.cli.verify import verify
 from shardkit.cli.wait import wait
 from shardkit.errors import ShardkitError, UsageError
+from shardkit.support.wording import called_from
 
 _INTERRUPTED = 130
 
@@ -26,7 +27,8 @@ _INTERRUPTED = 130
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with called_from(command_line=True):
+                return super().invoke(ctx)
         except ShardkitError as error:
             click.echo(f"Error: {error}", err=True)
             sys.exit(2 if isinstance(error, UsageError) else 1)

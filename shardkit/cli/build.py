@@ -8,7 +8,7 @@ import click
 
 from shardkit import storage
 from shardkit.cli import source_options as sources
-from shardkit.cli.flags import Flags, group, json_option, print_json
+from shardkit.cli.flags import Flags, echo, group, json_option, print_json
 from shardkit.cli.runner_options import billing_option, make_runner, runner_options
 from shardkit.cli.settings_options import make_settings, settings_options
 from shardkit.cli.wait import print_detached
@@ -49,7 +49,7 @@ def build(kind: str, or_sample: bool, **flags: Any) -> None:
     if flags["source"] is None and not flags["splits"]:
         flags["source"] = sources.find_on_kaggle(kind)
         if flags["source"]:
-            click.echo(f"Using the Kaggle input {flags['source']}.", err=True)
+            echo(f"Using the Kaggle input {flags['source']}.", err=True)
         elif or_sample and kind in sources.SAMPLES and not storage.is_remote(flags["output"] or ""):
             _build_sample(kind, flags)
             return
@@ -70,13 +70,14 @@ def _build_sample(kind: str, flags: Flags) -> None:
     from shardkit.pipelines.samples import ensure_sample
 
     folder = Path("data", f"{kind}-sample")
-    click.echo(f"No data was given, so this builds a generated sample, in {folder}.", err=True)
+    echo(f"No data was given, so this builds a generated sample, in {folder}.", err=True)
     ensure_sample(kind, folder)
     flags = flags | {"source": str(folder)}
     _build(kind, flags, f"shards/{kind}-sample", {"validation": _SAMPLE_VALIDATION})
-    click.echo(
-        f"\nThis is a sample of drawn images, not the real {kind} data. To build that:\n"
-        f"  make shards DATASET={kind} SRC=/path/to/{kind}\n"
+    echo(
+        "",
+        f"This is a sample of drawn images, not the real {kind} data. To build that:",
+        f"  make shards DATASET={kind} SRC=/path/to/{kind}",
         f"  or: shardkit build {kind} --source /path/to/{kind}",
         err=flags["as_json"],
     )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from shardkit.cli.flags import json_option, print_json, version_option
+from shardkit.cli.flags import echo, json_option, print_json, version_option
 from shardkit.cli.runner_options import billing_option
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def doctor(
         split or next(iter(dataset.splits)),
         workload,
         seconds=seconds,
-        say=lambda line: click.echo(line, err=True),
+        say=lambda line: echo(line, err=True),
     )
     diagnosis = judge(findings, workload)
     if as_json:
@@ -83,7 +83,7 @@ def _print_diagnosis(diagnosis: "Diagnosis") -> None:
         rows += [("", "", ""), (heading, "", "")]
         rows += [(f"  {figure.label}", figure.text, figure.basis) for figure in group]
     print_table(rows[1], rows[2:])
-    click.echo()
+    echo()
     _paragraph("", f"Image kernel: {diagnosis.kernel}.")
     _paragraph("", f"Verdict: {diagnosis.verdict}. {diagnosis.summary}")
     for number, remedy in enumerate(diagnosis.remedies, start=1):
@@ -95,4 +95,4 @@ def _print_diagnosis(diagnosis: "Diagnosis") -> None:
 
 def _paragraph(lead: str, text: str) -> None:
     indent = " " * len(lead)
-    click.echo(textwrap.fill(lead + text, _WIDTH, subsequent_indent=indent, break_on_hyphens=False))
+    echo(*textwrap.wrap(lead + text, _WIDTH, subsequent_indent=indent, break_on_hyphens=False))

@@ -3,7 +3,7 @@
 import click
 
 from shardkit import storage
-from shardkit.cli.flags import json_option, print_json, version_option
+from shardkit.cli.flags import echo, json_option, print_json, version_option
 from shardkit.cli.runner_options import billing_option
 
 
@@ -21,7 +21,7 @@ def export(output: str, to: str | None, version: int | None, as_json: bool) -> N
     dataset = open_dataset(output, version=version)
     result = export(dataset, to=to)
     if not tfds.can_name(dataset.classes):
-        click.echo(
+        echo(
             "A class name is blank, spans lines or has spaces at its ends, so TFDS gets class "
             "numbers only. Each record has its name in image/class/text.",
             err=True,
@@ -30,8 +30,8 @@ def export(output: str, to: str | None, version: int | None, as_json: bool) -> N
         print_json(result._asdict())
         return
     indexes = storage.join(result.folder, offsets.FOLDER)
-    click.echo(
-        f"TensorFlow Datasets: tfds.builder_from_directory({result.folder!r})\n"
-        f"  with split={' or '.join(map(repr, result.tfds_splits.values()))}\n"
-        f"DALI and tfrecord: NAME.tfrecord has {indexes}/NAME.idx"
+    echo(
+        f"TensorFlow Datasets: tfds.builder_from_directory({result.folder!r})",
+        f"  with split={' or '.join(map(repr, result.tfds_splits.values()))}",
+        f"DALI and tfrecord: NAME.tfrecord has {indexes}/NAME.idx",
     )

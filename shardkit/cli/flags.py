@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import click
 
+from shardkit.support.wording import printable
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 Flags = dict[str, Any]
 
@@ -24,6 +26,11 @@ def group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
         return command
 
     return add
+
+
+def echo(*lines: str, err: bool = False) -> None:
+    """Print lines, whatever control characters the names and labels in them hold."""
+    click.echo("\n".join(map(printable, lines)), err=err)
 
 
 def print_json(value: object) -> None:

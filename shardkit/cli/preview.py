@@ -5,7 +5,7 @@ from typing import Any, get_args
 import click
 
 from shardkit import storage
-from shardkit.cli.flags import version_option
+from shardkit.cli.flags import echo, version_option
 from shardkit.cli.runner_options import billing_option
 from shardkit.errors import UsageError
 from shardkit.settings import Crop
@@ -47,4 +47,4 @@ def preview(
         first = next(iter(loader))
     captions = [dataset.classes[label] if label >= 0 else "" for label in first["label"].tolist()]
     storage.write(target, batch_sheet(first["image"], captions))
-    click.echo(f"{target}: {plural(rows, 'image')} of {records.name}")
+    echo(f"{target}: {plural(rows, 'image')} of {records.name}")

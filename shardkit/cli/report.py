@@ -3,7 +3,7 @@
 import click
 
 from shardkit import storage
-from shardkit.cli.flags import version_option
+from shardkit.cli.flags import echo, version_option
 from shardkit.cli.runner_options import billing_option
 from shardkit.errors import StorageError, UsageError
 from shardkit.format import layout
@@ -30,4 +30,4 @@ def report(output: str, to: str | None, version: int | None) -> None:
         storage.write(target, page)
     except StorageError as error:
         raise StorageError(f"{error} --to FILE writes the report elsewhere.") from error
-    click.echo(target)
+    echo(target)

@@ -7,15 +7,16 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import click
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from shardkit import storage
+from shardkit.cli.flags import echo
 from shardkit.dataset import Dataset, open_dataset
 from shardkit.format import layout
 from shardkit.support.units import format_bytes, plural
+from shardkit.support.wording import printable
 
 if TYPE_CHECKING:
     from shardkit.pipelines.publishing.result import BuildResult
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 def print_plan(plan: Mapping[str, Any]) -> None:
     """What `--dry-run` shows."""
-    click.echo(f"Plan for {_short(plan['output'])}: {plural(plan['classes'], 'class')}\n")
+    echo(f"Plan for {_short(plan['output'])}: {plural(plan['classes'], 'class')}", "")
     print_table(
         ("Split", "Images", "Shards", "Source", "Output, about"),
         (
@@ -38,37 +39,39 @@ def print_plan(plan: Mapping[str, Any]) -> None:
         ),
     )
     deleting = f", after deleting {plural(plan['files_to_delete'], 'file')}"
-    click.echo(
-        f"\nRows in: {plan['rows_in']:,}; rejected unread: {plan['rejects']:,}; left out: "
-        f"{_by_reason(plan['left_out'])}.\n"
+    echo(
+        "",
+        f"Rows in: {plan['rows_in']:,}; rejected unread: {plan['rejects']:,}; left out: "
+        f"{_by_reason(plan['left_out'])}.",
         f"It would write {plural(plan['shards_to_write'], 'shard')} and reuse "
-        f"{plan['shards_reused']:,}{deleting * bool(plan['files_to_delete'])}."
+        f"{plan['shards_reused']:,}{deleting * bool(plan['files_to_delete'])}.",
     )
     for line in plan["runner"]:
-        click.echo(line)
+        echo(line)
 
 
 def print_result(result: "BuildResult") -> None:
     """What a build ends with."""
     print_dataset(open_dataset(result.output, version=result.version))
     if result.rows_converted and result.seconds:
-        click.echo(
+        echo(
             f"Speed: {plural(result.rows_converted, 'image')} in {result.seconds:,.1f} s, "
             f"{result.rows_converted / result.seconds:,.0f} a second"
         )
     elif result.shards_written == 0:
-        click.echo("Every shard was whole already.")
-    click.echo(f"\nNext: {command('doctor', result.output)}")
+        echo("Every shard was whole already.")
+    echo("", f"Next: {command('doctor', result.output)}")
 
 
 def print_dataset(dataset: Dataset) -> None:
     """Size, balance, rejects and duplicates."""
     manifest, accounting = dataset.manifest, dataset.manifest.accounting
     version = f", version {dataset.version}" * (dataset.version > 1)
-    click.echo(
+    echo(
         f"{_short(dataset.uri)}{version}: {plural(accounting.records, 'record')}, "
         f"{plural(manifest.class_count, 'class')}, {manifest.encoding} with "
-        f"{plural(manifest.channels, 'channel')}\n"
+        f"{plural(manifest.channels, 'channel')}",
+        "",
     )
     print_table(
         ("Split", "Records", "Shards", "Size", "Record spread", "Class spread", "Bytes off mean"),
@@ -86,17 +89,17 @@ def print_dataset(dataset: Dataset) -> None:
         ),
     )
     listed = f", listed in {_short(storage.join(dataset.uri, layout.REJECTS))}"
-    click.echo(f"\nRejects: {_by_reason(accounting.rejects)}{listed * bool(accounting.rejects)}")
+    echo("", f"Rejects: {_by_reason(accounting.rejects)}{listed * bool(accounting.rejects)}")
     if accounting.left_out:
-        click.echo(f"Left out: {_by_reason(accounting.left_out)}")
+        echo(f"Left out: {_by_reason(accounting.left_out)}")
     if (twins := manifest.duplicates).groups:
-        click.echo(
+        echo(
             f"Duplicates: {plural(twins.groups, 'group')} ({twins.conflicting_labels:,} with "
             f"conflicting labels, {twins.leaking_between_splits:,} across splits), listed in "
             f"{_short(storage.join(dataset.uri, layout.DUPLICATES))}"
         )
     if manifest.columns:
-        click.echo(f"Columns: {', '.join(f'{n} ({kind})' for n, kind in manifest.columns.items())}")
+        echo(f"Columns: {', '.join(f'{n} ({kind})' for n, kind in manifest.columns.items())}")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -105,7 +108,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for number, title in enumerate(header):
         table.add_column(title, justify="right" if number else "left")
     for row in rows:
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 

@@ -2,7 +2,7 @@
 
 import click
 
-from shardkit.cli.flags import json_option, print_json, version_option
+from shardkit.cli.flags import echo, json_option, print_json, version_option
 from shardkit.cli.runner_options import billing_option
 from shardkit.errors import CorruptDatasetError
 from shardkit.support.units import plural
@@ -29,9 +29,9 @@ def verify(output: str, version: int | None, as_json: bool) -> None:
         print_json({"records": records, "shards": len(checked), "damaged": files})
     else:
         for damage in damaged:
-            click.echo(f"{damage.path}: {damage.problem}")
+            echo(f"{damage.path}: {damage.problem}")
         if not damaged:
-            click.echo(f"Whole: {plural(records, 'record')} in {plural(len(checked), 'shard')}.")
+            echo(f"Whole: {plural(records, 'record')} in {plural(len(checked), 'shard')}.")
     if damaged:
         raise CorruptDatasetError(
             f"{dataset.uri} has {plural(len(damaged), 'damaged file')}. Run the same build command "

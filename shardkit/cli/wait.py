@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from shardkit.cli.flags import json_option, print_json
+from shardkit.cli.flags import echo, json_option, print_json
 from shardkit.cli.runner_options import billing_option
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def print_detached(job: "DataflowJob | None", output: str, *, as_json: bool) -> 
     if as_json:
         print_json({"output": output, "job": job and {"id": job.id, "url": job.url}})
     elif job:
-        click.echo(f"Job {job.id} will publish {output} by itself.")
-        click.echo(f"\nNext: {summaries.command('wait', output)}")
+        echo(f"Job {job.id} will publish {output} by itself.")
+        echo("", f"Next: {summaries.command('wait', output)}")
     else:
-        click.echo(f"No shard was left to write, so no job was needed: {output} is published.")
+        echo(f"No shard was left to write, so no job was needed: {output} is published.")

@@ -12,6 +12,7 @@ from shardkit.dataset import Dataset
 from shardkit.errors import ConflictError, NotFoundError
 from shardkit.export import offsets, tfds
 from shardkit.support.threads import map_in_order
+from shardkit.support.wording import option
 
 LISTING = "shardkit-export.json"
 _TFDS_FILES = (tfds.INFO, tfds.FEATURES, tfds.LABELS)
@@ -55,7 +56,7 @@ def export(dataset: Dataset, *, to: str | os.PathLike[str] | None = None) -> Exp
         if storage.stat(uri := storage.join(folder, path)):
             raise ConflictError(
                 f"{uri} was not written by `shardkit export`, and would be replaced. Move it, or "
-                "export to another folder with --to."
+                f"export to another folder with {option('to')}."
             )
 
     def write(file: tuple[str, bytes]) -> None:

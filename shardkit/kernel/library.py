@@ -91,7 +91,7 @@ def compile_for(target: str, folder: Path) -> Path:
         raise MissingDependencyError(
             f"shardkit's image kernel has to be compiled for {target}, which needs a working C "
             f"compiler: pip install '{compiler.ZIG}'. {error}"
-        ) from None
+        ) from error
 
 
 def _find_or_compile() -> Library:

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from shardkit.errors import StorageError
+from shardkit.support.wording import printable
 
 _PLAIN_LINE_SECONDS = 10
 
@@ -24,7 +25,7 @@ class Reporter:
     def say(self, message: str) -> None:
         """One line."""
         if self._enabled:
-            print(message, file=sys.stderr, flush=True)
+            print(printable(message), file=sys.stderr, flush=True)
 
     @contextlib.contextmanager
     def watch(

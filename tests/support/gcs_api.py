@@ -1,7 +1,7 @@
 """The parts of the JSON API that gcp-storage-emulator lacks, laid over its own router.
 
-Paging and offsets, generations, preconditions, rewrites, 416, error bodies, access checks, and resumable
-uploads that check their hash, report what they hold and can be cancelled.
+Paging and offsets, generations, preconditions, rewrites, 416, error bodies, access checks, and
+resumable uploads that check their hash, report what they hold and can be cancelled.
 """
 
 import base64

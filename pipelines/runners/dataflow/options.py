@@ -14,6 +14,7 @@ from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner
 from shardkit import storage
 from shardkit.errors import UsageError
 from shardkit.format import layout
+from shardkit.support.wording import either, option
 
 from ..beam_flags import parse_beam_flags
 from .sizing import Pool
@@ -78,19 +79,20 @@ def job_name(output: str, version: int) -> str:
 
 def _check_place(project: str | None, region: str | None) -> None:
     if not project:
-        raise UsageError("Dataflow needs a project. Give its ID with --project (PROJECT= in make).")
+        way = either(flags="--project (PROJECT= in make)", arguments="project=")
+        raise UsageError(f"Dataflow needs a project. Give its ID with {way}.")
     if not re.fullmatch(_PROJECT_ID, project):
         raise UsageError(
             f"The project is {project!r}. Give its ID, such as my-project-123, not its name or "
             "number; `gcloud projects list` shows them."
         )
     if not region:
+        way = either(flags="--region (REGION= in make)", arguments="region=")
         raise UsageError(
-            "Dataflow needs a region. Give the bucket's, such as us-central1, with --region "
-            "(REGION= in make)."
+            f"Dataflow needs a region. Give the bucket's, such as us-central1, with {way}."
         )
     if zone := re.fullmatch(f"({_REGION})-[a-z]", region):
-        raise UsageError(f"{region} is a zone. Give its region: --region {zone[1]}.")
+        raise UsageError(f"{region} is a zone. Give its region: {option('region', zone[1])}.")
     if not re.fullmatch(_REGION, region):
         raise UsageError(f"The region is {region!r}. Give one such as us-central1.")
 

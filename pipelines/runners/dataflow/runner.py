@@ -17,6 +17,7 @@ from shardkit.errors import (
     UsageError,
 )
 from shardkit.support.progress import Reporter
+from shardkit.support.wording import either
 
 from ...publishing.publish import publish
 from ...sources.base import Source
@@ -53,7 +54,8 @@ class DataflowRunner(Runner):
             if not storage.is_remote(location):
                 raise UsageError(
                     f"Dataflow's workers cannot reach {location}, which is on this machine. Use a "
-                    "gs:// address (`gcloud storage cp -r` uploads a folder), or --runner local."
+                    "gs:// address (`gcloud storage cp -r` uploads a folder), or "
+                    f"{either(flags='--runner local', arguments='a LocalRunner')}."
                 )
         _require_extra()
         from .options import validate
@@ -145,12 +147,13 @@ def _check_access(options: dict[str, Any]) -> None:
     if not options["no_auth"] and gcs_client.connection().anonymous:
         raise UsageError(
             "Submitting to Dataflow needs credentials, and none were found. Run `gcloud auth "
-            "application-default login`; --dry-run checks the job without them."
+            "application-default login`."
+            + either(flags=" --dry-run checks the job without them.", arguments="")
         )
     if options["template_location"] or options["dry_run"]:
         raise UsageError(
-            "With --template_location or --dry_run, Beam would start no job. Leave it out; "
-            "shardkit's own --dry-run checks a job offline."
+            "With --template_location or --dry_run, Beam would start no job. Leave it out."
+            + either(flags=" shardkit's own --dry-run checks a job offline.", arguments="")
         )
     if not options["impersonate_service_account"]:
         gcs_objects.check_bucket(options["staging_location"])

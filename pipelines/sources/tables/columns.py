@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit.errors import SourceError, UsageError
+from shardkit.support.wording import option, option_name
 
 from .. import names
 from . import cells
@@ -69,7 +70,7 @@ def file_column(sheet: Sheet, given: Columns, paths: pa.ChunkedArray) -> str | N
 def id_column(sheet: Sheet, given: Columns, files: str | None) -> str:
     """The column of ids, where `files` is the one that names files."""
     if given.id:
-        return sheet.require(given.id, "for --id-column")
+        return sheet.require(given.id, f"for {option('id_column')}")
     fields = [field[1] for field in _parse(given.path or "") if field[1]]
     usual = [*_ID_NAMES, *fields[-1:], *([files] if files else _FILE_NAMES)]
     if files and cells.name_key(files) in _ID_NAMES:
@@ -78,14 +79,14 @@ def id_column(sheet: Sheet, given: Columns, files: str | None) -> str:
         return found
     raise UsageError(
         f"Cannot tell which column of {sheet.uri} names the images: it has "
-        f"{sheet.listed(sheet.names)}. Give --id-column, and --path if need be."
+        f"{sheet.listed(sheet.names)}. Give {option('id_column')}, and {option('path')} if need be."
     )
 
 
 def label_column(sheet: Sheet, given: Columns, used: Sequence[str], kept: Sequence[str]) -> str:
     """The column of labels, or "" for none. `used` and `kept` columns serve other ends."""
     if given.label is not None:
-        return given.label and sheet.require(given.label, "for --label-column")
+        return given.label and sheet.require(given.label, f"for {option('label_column')}")
     others = [name for name in sheet.names if name not in used]
     usual = [name for name in filter(None, map(sheet.find, _LABEL_NAMES)) if name in others]
     kept_here = set(map(sheet.find, kept))
@@ -101,7 +102,7 @@ def label_column(sheet: Sheet, given: Columns, used: Sequence[str], kept: Sequen
     else:
         raise UsageError(
             f"Cannot tell which of {sheet.listed(usual or spare)} in {sheet.uri} is the label. "
-            "Give --label-column, or --label-column '' for none."
+            f"Give {option('label_column')}, or {option('label_column', '')} for none."
         )
     fractions = pc.match_substring_regex(sheet.text(found), r"^-?\d*[.,]\d*[1-9]")
     if not pc.any(fractions).as_py():
@@ -110,7 +111,8 @@ def label_column(sheet: Sheet, given: Columns, used: Sequence[str], kept: Sequen
         return ""
     raise SourceError(
         f"{sheet.cell(found, pc.index(fractions, True).as_py())} is not a whole number. For a "
-        "regression target give the column to --keep; if these are classes, to --label-column."
+        f"regression target give the column to {option('keep')}; if these are classes, to "
+        f"{option('label_column')}."
     )
 
 
@@ -127,9 +129,8 @@ def fill_template(template: str, sheet: Sheet, aliases: dict[str, str]) -> pa.Ch
     for literal, name, character, width in _parse(template):
         pieces.append(literal)
         if name:
-            values = sheet.text(
-                sheet.find(name) or aliases.get(name) or sheet.require(name, "for --path")
-            )
+            known = sheet.find(name) or aliases.get(name)
+            values = sheet.text(known or sheet.require(name, f"for {option('path')}"))
             values = pc.utf8_lpad(values.fill_null(""), width, "0")
             if character is not None:
                 values = pc.utf8_slice_codeunits(values, character, character + 1)
@@ -140,10 +141,11 @@ def fill_template(template: str, sheet: Sheet, aliases: dict[str, str]) -> pa.Ch
 def _parse(template: str) -> list[tuple[str, str, int | None, int]]:
     """Each piece's literal text, then its field's column, character and padded width."""
     advice = "Write it like 'images/{id}.jpg', with a column's name between the braces."
+    given = f"{option_name('path')} is {template!r}"
     try:
         parsed = list(string.Formatter().parse(template))
     except ValueError as error:
-        raise UsageError(f"--path is {template!r}: {error}. {advice}") from None
+        raise UsageError(f"{given}: {error}. {advice}") from None
     pieces: list[tuple[str, str, int | None, int]] = []
     for literal, field, spec, conversion in parsed:
         parts, padding = _FIELD.fullmatch(field or ""), re.fullmatch(r"(?:0(\d\d?)d?)?", spec or "")
@@ -153,9 +155,9 @@ def _parse(template: str) -> list[tuple[str, str, int | None, int]]:
             character = int(parts["character"]) if parts["character"] else None
             pieces.append((literal, parts["name"], character, int(padding[1] or 0)))
         else:
-            raise UsageError(f"--path is {template!r}, with a field that is not known. {advice}")
+            raise UsageError(f"{given}, with a field that is not known. {advice}")
     if template and not any(piece[1] for piece in pieces):
-        raise UsageError(f"--path is {template!r}, the same for every row. {advice}")
+        raise UsageError(f"{given}, the same for every row. {advice}")
     return pieces
 
 

@@ -12,6 +12,7 @@ from shardkit.errors import SourceError, UsageError
 from shardkit.format.index import META
 from shardkit.format.layout import SPLIT_NAME, TRAIN
 from shardkit.support.units import plural
+from shardkit.support.wording import option
 
 from ...planning.ranks import Ints
 from ..base import Listing
@@ -135,7 +136,7 @@ class Joiner:
 
 def rows_by_split(sheet: Sheet, column: str) -> dict[str, Sheet]:
     """The rows of each split that a column names. `Val` and `valid` are both `validation`."""
-    column = sheet.require(column, "for --split-column")
+    column = sheet.require(column, f"for {option('split_column')}")
     values = sheet.text(column).fill_null("")
     spellings: dict[str, list[str]] = {}
     for value in pc.unique(values).to_pylist():
@@ -173,7 +174,8 @@ def _repeats(sheet: Sheet, rows: pa.Table, positions: Ints) -> np.ndarray:
             raise SourceError(
                 f"{sheet.uri} gives the id {rows['id'][later[at]].as_py()!r} two {what}: {said[0]} "
                 f"on {sheet.place(firsts[later[at]])} and {said[1]} on {sheet.place(later[at])}. "
-                "Correct or remove one, or give --id-column a column that tells them apart."
+                f"Correct or remove one, or give {option('id_column')} a column that tells them "
+                "apart."
             )
     return repeated
 

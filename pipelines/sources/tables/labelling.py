@@ -1,6 +1,5 @@
 """Making sense of a label file whose layout is not known in advance."""
 
-import shlex
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ import pyarrow.compute as pc
 from shardkit.errors import SourceError
 from shardkit.format.layout import TRAIN
 from shardkit.support.units import plural
+from shardkit.support.wording import option, options
 
 from .. import names
 from ..tree import Tree
@@ -39,7 +39,7 @@ class Labeller(Joiner):
         if column := next(filter(None, map(first.find, _SPLIT_COLUMNS)), None):
             self.notes.append(
                 f"The column {column!r} of {first.uri} was not used. To divide the rows by it, "
-                f"give --split-column {shlex.quote(column)}."
+                f"give {option('split_column', column)}."
             )
         return sheets
 
@@ -64,14 +64,13 @@ class Labeller(Joiner):
             route = infer_route(values, tree, split, whole=bool(given.path))
         match, suffix = follow(route, values, tree)
         chosen = {
-            "--id-column": id_name,
-            "--label-column": label_name,
-            "--path": f"{ANYWHERE if route.folder is None else route.folder}{template}{suffix}",
+            "id_column": id_name,
+            "label_column": label_name,
+            "path": f"{ANYWHERE if route.folder is None else route.folder}{template}{suffix}",
         }
-        if chosen != {"--id-column": given.id, "--label-column": given.label, "--path": given.path}:
-            flags = " ".join(f"{flag} {shlex.quote(value)}" for flag, value in chosen.items())
+        if chosen != {"id_column": given.id, "label_column": given.label, "path": given.path}:
             dropped = f", without the leading {route.drop}" if route.drop else ""
-            self.notes.append(f"Reading {sheet.uri} as {flags}{dropped}.")
+            self.notes.append(f"Reading {sheet.uri} as {options(chosen)}{dropped}.")
         ids = cells.as_paths(sheet.text(id_name))
         self.ids_have_suffixes = pc.any(
             pc.match_substring_regex(ids[:100], names.IMAGE_NAME)

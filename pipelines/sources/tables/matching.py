@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit.errors import SourceError
+from shardkit.support.wording import option
 
 from ...planning.ranks import Ints
 from .. import names
@@ -53,7 +54,7 @@ def locate(wanted: pa.ChunkedArray, keys: pa.ChunkedArray, tree: Tree) -> Ints:
         first, second = sorted(tree.files["location"][n].as_py() for n in (one, positions[row]))
         raise SourceError(
             f"{wanted[row].as_py()!r} could be {first} or {second}. Remove one, or say which with "
-            "--path."
+            f"{option('path')}."
         )
     if len(files) == len(wanted):
         return positions
@@ -123,7 +124,8 @@ def infer_route(values: pa.ChunkedArray, tree: Tree, split: str, *, whole: bool)
     first, second = sorted(own or strong or votes, key=lambda r: (-len(votes[r]), r))[:2]
     raise SourceError(
         f"The rows name files both in {tree.prefix}{first.folder} and in "
-        f"{tree.prefix}{second.folder}. Say which with --path, such as '{first.folder}{{id}}'."
+        f"{tree.prefix}{second.folder}. Say which with {option('path')}, such as "
+        f"'{first.folder}{{id}}'."
     )
 
 

@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardkit.errors import SourceError, UsageError
+from shardkit.support.wording import either
 
 from ...planning.ranks import Ints
 from . import cells, delimited
@@ -70,9 +71,10 @@ class Sheet:
     def check_layout(self, dataset: str, needed: Sequence[str]) -> None:
         """Fail unless this has the columns of a known dataset's label file."""
         if lacking := [name for name in needed if not self.find(name)]:
+            general = either(flags="`shardkit build table`", arguments="Table")
             raise SourceError(
                 f"{self.uri} lacks {self.listed(lacking)}, so it is not a label file of {dataset}. "
-                "For other layouts, use `shardkit build table`."
+                f"For other layouts, use {general}."
             )
 
     def text(self, name: str) -> pa.ChunkedArray:

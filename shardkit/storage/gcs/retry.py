@@ -17,6 +17,7 @@ from shardkit.errors import NotFoundError, StorageError
 from shardkit.storage.gcs.client import Connection, connection, split_uri
 from shardkit.storage.gcs.racing import Attempt
 from shardkit.storage.gcs.settings import BILLING_PROJECT, RETRY_SECONDS, retry_seconds
+from shardkit.support.wording import either
 
 Result = TypeVar("Result")
 
@@ -121,7 +122,8 @@ def _explain(action: str, uri: str, error: Exception, link: Connection) -> Stora
     elif isinstance(error, DamagedInTransitError):
         advice = "Suspect this machine's network or memory, and run the same command again."
     elif "requester pays" in said.lower() and not link.billing_project:
-        advice = f"Name the project that pays with --billing-project or {BILLING_PROJECT}."
+        way = either(flags="--billing-project or", arguments="the environment variable")
+        advice = f"Name the project that pays with {way} {BILLING_PROJECT}."
     elif status in (401, 403) and link.anonymous:
         advice = f"No credentials were found, so only public data can be read. {_LOG_IN}"
     elif status == 401 or isinstance(error, GoogleAuthError):

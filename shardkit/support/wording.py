@@ -1,0 +1,71 @@
+"""How messages show an option, and text that came from the user's data."""
+
+import contextlib
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+
+_from_command_line = ContextVar("from_command_line", default=False)
+# C0 and C1 controls, line separators, and the overrides that would show a name backwards.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_NO_VALUE = object()
+
+
+def printable(text: str) -> str:
+    r"""One line that cannot steer a terminal.
+
+    >>> print(printable("café\x1b[2J\n.jpg"))
+    café\x1b[2J\n.jpg
+    """
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def is_from_command_line() -> bool:
+    return _from_command_line.get()
+
+
+@contextlib.contextmanager
+def called_from(*, command_line: bool) -> Iterator[None]:
+    """Within the block, messages name flags, or else arguments."""
+    token = _from_command_line.set(command_line)
+    try:
+        yield
+    finally:
+        _from_command_line.reset(token)
+
+
+def either(*, flags: str, arguments: str) -> str:
+    """The text that suits the caller."""
+    return flags if is_from_command_line() else arguments
+
+
+def option(name: str, value: object = _NO_VALUE) -> str:
+    """An option as its caller would write it.
+
+    >>> option("max_rejects"), option("overwrite", True), option("path", "{id}.jpg")
+    ('max_rejects=', 'overwrite=True', "path='{id}.jpg'")
+    >>> with called_from(command_line=True):
+    ...     option("max_rejects"), option("overwrite", True), option("path", "{id}.jpg")
+    ('--max-rejects', '--overwrite', "--path '{id}.jpg'")
+    """
+    flag = f"--{name.replace('_', '-')}"
+    if value is _NO_VALUE:
+        return either(flags=flag, arguments=f"{name}=")
+    with_value = flag if value is True else f"{flag} {shlex.quote(str(value))}"
+    return either(flags=with_value, arguments=f"{name}={value!r}")
+
+
+def option_name(name: str) -> str:
+    """The same as the subject of a sentence: `max_rejects`, or `--max-rejects`."""
+    return option(name).removesuffix("=")
+
+
+def split_option(name: str = "NAME", place: str = "SRC") -> str:
+    """How the caller gives a split a source of its own."""
+    return either(flags=f"--split {name}={place}", arguments=f"source={{{name!r}: {place}}}")
+
+
+def options(values: Mapping[str, object]) -> str:
+    """Several, ready to paste."""
+    return either(flags=" ", arguments=", ").join(option(*item) for item in values.items())
