@@ -28,7 +28,7 @@ def shardkit_dataset(photos: Path, kind: str) -> Path:
     return cached(
         photos.with_name(f"shardkit-{kind}"),
         lambda output: process.run(build_command(photos, output, kind)),
-        stamp=f"converter {CONVERTER}",
+        stamp=f"converter {CONVERTER}, with checksums in the index",
     )
 
 

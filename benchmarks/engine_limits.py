@@ -26,8 +26,9 @@ from benchmarks.contenders.work import BATCH, SIDE
 from benchmarks.markdown import table
 from shardkit import open_dataset
 from shardkit.format import layout
-from shardkit.format.manifest import encode_manifest
-from shardkit.format.parquet import encode_table
+from shardkit.format.manifest import StoredFile, encode_manifest
+from shardkit.format.parquet import encode_table, read_listed_table
+from shardkit.kernel.checksums import crc32c
 from shardkit.loaders import NumpyLoader
 from shardkit.loaders.engine.runtime import Engine
 from shardkit.loaders.options import Options
@@ -162,7 +163,7 @@ def repeated(source: Path, output: Path, times: int, labels: NDArray[Any] | None
     """A dataset that lists the same training shards many times, perhaps with other labels."""
     dataset = open_dataset(source)
     manifest, files = dataset.manifest, dataset.manifest.splits["train"]
-    index = pa.concat_tables([dataset.splits["train"].table()] * times)
+    index = pa.concat_tables([read_listed_table(dataset.uri, files.indexes[0])] * times)
     copy = np.arange(len(index), dtype=np.int32) // files.records
     labels = index["label"].to_numpy() if labels is None else labels
     shards = index["shard"].to_numpy() + copy * len(files.shards)
@@ -170,11 +171,11 @@ def repeated(source: Path, output: Path, times: int, labels: NDArray[Any] | None
     index = index.append_column("shard", [shards]).append_column("label", [labels.astype(np.int32)])
     output.mkdir()
     (output / "shards").symlink_to(dataset.uri)
-    (output / "index.parquet").write_bytes(encode_table(index))
+    (output / "index.parquet").write_bytes(data := encode_table(index))
     files = replace(
         files,
         shards=tuple(replace(shard, path=f"shards/{shard.path}") for shard in files.shards) * times,
-        indexes=(replace(files.indexes[0], path="index.parquet"),),
+        indexes=(StoredFile(path="index.parquet", bytes=len(data), crc32c=crc32c(data)),),
     )
     manifest = replace(
         manifest,

@@ -88,6 +88,7 @@ def stand_in_for_workers(output: str) -> None:
         path, crc = shard_of(task.rows)
         Path(output, task.shard).hardlink_to(path)
         alike = {"length": len(frame), "image_bytes": len(picture), "height": SIDE, "width": SIDE}
+        alike["crc"] = tfrecord.stored_crc(frame)
         outcomes = {name: np.full(task.rows, value) for name, value in alike.items()}
         outcomes["offset"] = np.arange(task.rows) * len(frame)
         outcomes["digest"] = np.frombuffer(random.bytes(16 * task.rows), "V16")

@@ -94,6 +94,7 @@ def make_draft(source: Source, selection: Selection, earlier: Sequence[Generatio
         settings=settings,
         libraries=codec_versions(),
         converter=CONVERTER,
+        index_has_crcs=True,
         columns=_columns(selection, earlier),
         class_count=len(selection.classes),
         rows_in=selection.rows_in,

@@ -10,7 +10,7 @@ from shardkit import storage
 from shardkit.errors import CorruptDatasetError, NotFoundError, UsageError
 from shardkit.format import layout
 from shardkit.format.manifest import Manifest, decode_manifest
-from shardkit.format.parquet import read_table
+from shardkit.format.parquet import read_listed_table
 from shardkit.format.rejects import Reject
 from shardkit.split import Split
 
@@ -61,9 +61,10 @@ class Dataset:
     @cached_property
     def classes(self) -> list[str]:
         """The original label of each class number."""
-        uri = storage.join(self.uri, self.manifest.classes_file.path)
-        classes: list[str] = read_table(uri, ["name"])["name"].to_pylist()
+        file = self.manifest.classes_file
+        classes: list[str] = read_listed_table(self.uri, file, ["name"])["name"].to_pylist()
         if len(classes) != self.manifest.class_count:
+            uri = storage.join(self.uri, file.path)
             raise CorruptDatasetError(
                 f"{uri} names {len(classes):,} classes but the manifest lists "
                 f"{self.manifest.class_count:,}. Run the build again to restore it."
@@ -73,12 +74,12 @@ class Dataset:
     @cached_property
     def rejects(self) -> list[Reject]:
         """The rows that were not written, as in `rejects.csv`."""
-        table = read_table(storage.join(self.uri, self.manifest.rejects_file.path), Reject._fields)
+        table = read_listed_table(self.uri, self.manifest.rejects_file, Reject._fields)
         return [Reject(**row) for row in table.to_pylist()]
 
     def duplicates(self) -> pa.Table:
         """The records made from identical files, as in `duplicates.csv`."""
-        return read_table(storage.join(self.uri, self.manifest.duplicates_file.path))
+        return read_listed_table(self.uri, self.manifest.duplicates_file)
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{name}: {len(split):,}" for name, split in self.splits.items())

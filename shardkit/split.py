@@ -11,11 +11,12 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from shardkit import storage
-from shardkit.errors import CorruptDatasetError, CorruptShardError, NotFoundError, UsageError
+from shardkit.errors import CorruptDatasetError, UsageError
 from shardkit.format import example, tfrecord
 from shardkit.format.index import META, index_schema
 from shardkit.format.manifest import Manifest
-from shardkit.format.parquet import read_table
+from shardkit.format.parquet import read_listed_table
+from shardkit.format.records import Identities, read_identities, read_records
 from shardkit.images.stored import Pixels, decode_stored
 
 
@@ -63,7 +64,10 @@ class Split:
         )
         uri = self.shard_uris[shard]
         where = f"The record at byte {offset:,} of {uri}"
-        features: dict[str, Any] = example.decode_example(_read_payload(uri, offset, length), where)
+        identity = self._identities.of(np.array([position % len(self)]))
+        frame = read_records(uri, offset, length, np.array([offset]), np.array([length]), identity)
+        payload = memoryview(frame)[tfrecord.HEADER_BYTES : -tfrecord.FOOTER_BYTES]
+        features: dict[str, Any] = example.decode_example(payload, where)
         encoded = features[example.ENCODED][0]
         shape = (height, width, self._manifest.channels)
         return Record(
@@ -116,9 +120,9 @@ class Split:
             raise UsageError(
                 f"The index has no column {unknown[0]!r}; it has {', '.join(self._schema.names)}."
             )
-        uris = [storage.join(self._root, index.path) for index in self._files.indexes]
-        parts = [read_table(uri, names) for uri in uris]
+        parts = [read_listed_table(self._root, index, names) for index in self._files.indexes]
         if (rows := sum(part.num_rows for part in parts)) != len(self):
+            uris = [storage.join(self._root, index.path) for index in self._files.indexes]
             raise CorruptDatasetError(
                 f"{', '.join(uris)} indexes {rows:,} records but the manifest lists {len(self):,}. "
                 "`shardkit verify` lists every damaged file."
@@ -138,17 +142,9 @@ class Split:
         return self.table(["id"])["id"].cast(pa.large_string()).combine_chunks()
 
     @cached_property
+    def _identities(self) -> Identities:
+        return read_identities(self._root, self._files)
+
+    @cached_property
     def _meta(self) -> pa.Table:
         return self.table([META + name for name in self._manifest.columns])
-
-
-def _read_payload(uri: str, offset: int, length: int) -> memoryview:
-    try:
-        try:
-            return tfrecord.unframe(storage.read(uri, offset, length), uri, offset)
-        except CorruptShardError:  # the fault may have been on the way, not in the file
-            return tfrecord.unframe(storage.read(uri, offset, length), uri, offset)
-    except NotFoundError as error:
-        raise CorruptShardError(
-            f"Shard {uri} is missing. Run the build again to restore it."
-        ) from error

@@ -4,14 +4,18 @@ import io
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit import storage
+from shardkit.consistency import disagreements
 from shardkit.dataset import Dataset
 from shardkit.errors import CorruptDatasetError, CorruptShardError, NotFoundError
-from shardkit.format import example, tfrecord
+from shardkit.format import example, layout, tfrecord
 from shardkit.format.manifest import Shard, StoredFile
+from shardkit.format.records import read_identities, with_one_reread
+from shardkit.kernel.binding import BY_ID
 from shardkit.kernel.checksums import crc32c
 from shardkit.storage.reader import RangeReader
 from shardkit.support.cpus import usable_cpus
@@ -31,23 +35,27 @@ class Damage(NamedTuple):
 
 def verify(dataset: Dataset, on_checked: Callable[[int], None] = lambda _: None) -> list[Damage]:
     """Every damaged file. `on_checked` is told each shard's number of records once it is read."""
+    manifest = dataset.manifest
     found = [
         Damage(file.path, problem)
-        for file in dataset.manifest.tables()
+        for file in manifest.tables()
         if (problem := _file_problem(dataset.uri, file))
     ]
     unusable = {damage.path for damage in found}
 
     def shards() -> Iterator[tuple[Shard, pa.Table | None]]:
-        for name, split in dataset.manifest.splits.items():
-            index = None
+        for name, split in manifest.splits.items():
+            entries = None
             if not unusable & {file.path for file in split.indexes}:
                 try:
-                    index = dataset.splits[name].table([*_COMPARED, "shard"])
+                    entries = _entries(dataset, name)
                 except CorruptDatasetError as error:
                     found.append(Damage(split.indexes[-1].path, str(error)))
             for number, shard in enumerate(split.shards):
-                yield shard, None if index is None else index.filter(pc.field("shard") == number)
+                yield (
+                    shard,
+                    None if entries is None else entries.filter(pc.field("shard") == number),
+                )
 
     def check(item: tuple[Shard, pa.Table | None]) -> tuple[Shard, str | None]:
         return item[0], _shard_problem(dataset.uri, *item)
@@ -57,7 +65,15 @@ def verify(dataset: Dataset, on_checked: Callable[[int], None] = lambda _: None)
         on_checked(shard.records)
         if problem:
             found.append(Damage(shard.path, problem))
+    if not found and (problem := next(disagreements(dataset), None)):
+        found.append(Damage(layout.MANIFEST, f"It disagrees with its files: {problem}."))
     return found
+
+
+def _entries(dataset: Dataset, split: str) -> pa.Table:
+    table = dataset.splits[split].table([*_COMPARED, "shard"])
+    identities = read_identities(dataset.uri, dataset.manifest.splits[split])
+    return table.append_column("identity", pa.array(identities.of(np.arange(table.num_rows))))
 
 
 def _size_problem(uri: str, file: StoredFile) -> str | None:
@@ -82,10 +98,7 @@ def _shard_problem(root: str, shard: Shard, index: pa.Table | None) -> str | Non
     if problem := _size_problem(uri, shard):
         return problem
     try:
-        try:
-            _scan(uri, shard, index)
-        except CorruptShardError:  # the fault may have been on the way, not in the file
-            _scan(uri, shard, index)
+        with_one_reread(lambda: _scan(uri, shard, index))
     except (CorruptDatasetError, NotFoundError) as error:
         return str(error).replace(uri, "It")
     return None
@@ -103,9 +116,15 @@ def _scan(uri: str, shard: Shard, index: pa.Table | None) -> None:
         return data
 
     entries = None if index is None else index.select(_COMPARED).to_pylist()
+    identities = [] if index is None else index["identity"].to_pylist()
     for offset, payload in tfrecord.read_frames(read, uri):
         described = _describe(offset, payload)
-        if entries is not None and entries[records : records + 1] != [described]:
+        if entries is not None and not (
+            entries[records : records + 1] == [described]
+            and (
+                identities[records] >= BY_ID or identities[records] == tfrecord.masked_crc(payload)
+            )
+        ):
             raise CorruptShardError(f"The record at byte {offset:,} is not the one in the index.")
         records += 1
     indexed = records if entries is None else len(entries)

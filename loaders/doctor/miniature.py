@@ -11,10 +11,12 @@ from msgspec.structs import replace
 
 from shardkit import storage
 from shardkit.format import layout, tfrecord
+from shardkit.format.index import CRC
 from shardkit.format.manifest import Shard, SplitManifest, StoredFile, encode_manifest
 from shardkit.format.parquet import encode_table
 from shardkit.images.entry_points import add_entry_points
 from shardkit.images.stored import Pixels, Shape, decode_stored
+from shardkit.kernel.checksums import crc32c
 from shardkit.kernel.whole_images import resize
 from shardkit.settings import Encoding
 from shardkit.support.cpus import usable_cpus
@@ -54,7 +56,7 @@ class Miniature:
         count, number = max(1, int(fits.sum())), int(catalog.shard[0])
         taken = first[:count]
         file = ShardFile(catalog.split.shard_uris[number], catalog.shards[number].bytes)
-        data = file.read(0, int(ends[count - 1]), catalog.offset[taken], catalog.length[taken])
+        data = file.read(0, int(ends[count - 1]), *catalog.entries(taken))
         columns = catalog.image_bytes[taken], catalog.height[taken], catalog.width[taken]
         channels = catalog.dataset.manifest.channels
         self._images = [
@@ -114,8 +116,10 @@ def _write_split(folder: str, images: Sequence[StoredImage], *, copies: int) -> 
     Path(folder).mkdir()
     # Not through `storage`, which would wait for the disk.
     with open(storage.join(folder, _SHARD), "wb") as file:
-        lengths = np.array([file.write(tfrecord.frame(image.data)) for image in images])
+        frames = (tfrecord.frame(image.data) for image in images)
+        lengths, crcs = np.array([(file.write(one), tfrecord.stored_crc(one)) for one in frames]).T
     columns = {
+        CRC: crcs.astype(np.uint32),
         "label": np.zeros_like(lengths),
         "offset": np.cumsum(lengths) - lengths,
         "length": lengths,
@@ -126,9 +130,9 @@ def _write_split(folder: str, images: Sequence[StoredImage], *, copies: int) -> 
     table = {name: np.tile(values, copies) for name, values in columns.items()}
     index = encode_table(pa.table(table | {"shard": np.arange(copies).repeat(len(images))}))
     storage.write(storage.join(folder, _INDEX), index)
-    # A loader checks each record's CRC, and never a whole file's.
+    # A loader checks each record's CRC, and never a whole shard's.
     shard = Shard(
         path=_SHARD, bytes=int(lengths.sum()), crc32c=0, records=len(images), generation=1
     )
-    listed = StoredFile(path=_INDEX, bytes=len(index), crc32c=0)
+    listed = StoredFile(path=_INDEX, bytes=len(index), crc32c=crc32c(index))
     return SplitManifest(shards=(shard,) * copies, indexes=(listed,), balance=())

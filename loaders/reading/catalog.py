@@ -4,16 +4,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardkit.dataset import Dataset
 from shardkit.errors import CorruptShardError, UsageError
 from shardkit.format import tfrecord
 from shardkit.format.index import META
+from shardkit.format.records import read_identities
 from shardkit.settings import FOLD_COLUMN
 from shardkit.support.threads import map_in_order
 from shardkit.support.wording import option
 
+from ..order.schedule import Integers
 from .sharing import shared
 
 BATCH_KEYS = ("image", "label", "index", "mask")
@@ -34,6 +37,7 @@ class Catalog:
         columns = list(map_in_order(self.split.array, _COLUMNS, workers=4))
         self.shard, self.offset, self.length, self.image_bytes, *rest = columns
         self.height, self.width, self.label = rest
+        self.identities = read_identities(dataset.uri, dataset.manifest.splits[split])
         pa.default_memory_pool().release_unused()
         for start in range(0, len(self.split), _CHECKED_AT_ONCE):
             self._check([array[start : start + _CHECKED_AT_ONCE + 1] for array in columns], start)
@@ -59,12 +63,16 @@ class Catalog:
                 "restore it."
             )
 
+    def entries(self, indices: Integers) -> tuple[Integers, Integers, Integers]:
+        """The offsets, lengths and identities by which these records are checked."""
+        return self.offset[indices], self.length[indices], self.identities.of(indices)
+
     def where(self, index: int) -> str:
         """A record, as an error names it."""
         uri = self.split.shard_uris[self.shard[index]]
         return f"The record at byte {self.offset[index]:,} of {uri}"
 
-    def image_offsets(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+    def image_offsets(self, indices: Integers) -> Integers:
         """Where each of these records' images begins in its shard."""
         ends = self.offset[indices] + self.length[indices] - tfrecord.FOOTER_BYTES
         return np.asarray(ends - self.image_bytes[indices], np.int64)
@@ -81,7 +89,7 @@ class Catalog:
         return np.flatnonzero(np.isin(numbers, folds)).astype(np.int32)
 
     def column(self, name: str, missing_int: int) -> NDArray[Any]:
-        """A kept column as batches hold it: float32, int32, or int64 where int32 would wrap."""
+        """A kept column as batches hold it: float32, int32, or int64 if any split needs that."""
         kinds = self.dataset.manifest.columns
         if name not in kinds:
             kept = f"it keeps {', '.join(kinds)}" if kinds else "it keeps none"
@@ -104,8 +112,11 @@ class Catalog:
                 f"Column {name!r} has missing values, and also holds {missing_int}, which stands "
                 "for them. Set missing_int to a number that it does not hold."
             )
-        narrow = values.astype(np.int32)
-        return narrow if np.array_equal(narrow, values) else values
+        # One type in every split, or a model that was traced on one would meet another.
+        others = (split for split in self.dataset.splits.values() if split is not self.split)
+        columns = [stored, *(split.table([META + name])[0] for split in others)]
+        ends = [end or 0 for column in columns for end in pc.min_max(column).as_py().values()]
+        return values.astype(np.int32) if -(2**31) <= min(ends) <= max(ends) < 2**31 else values
 
 
 def open_catalog(dataset: Dataset, split: str) -> Catalog:

@@ -2,7 +2,8 @@
 
 Each shard has a sparse file with its records at their own offsets. There is no list of what is
 there: a record is cached if its checksums hold, and a hole, a torn write or a bad sector is a miss.
-Everyone writes the same bytes to the same place, so only making room needs a lock.
+Everyone writes the same bytes to the same place, so only making room needs a lock. The lock file
+holds the room that is reserved in all, so that only opening the cache has to look at every file.
 """
 
 import contextlib
@@ -10,7 +11,9 @@ import fcntl
 import logging
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from shardkit.dataset import Dataset
 from shardkit.errors import StorageError
@@ -41,8 +44,12 @@ class DiskCache:
         self._writable = True
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            (self._folder / _LOCK).touch()
-            used = sum(status.st_blocks * 512 for status in self._files().values())
+            with self._ledger() as ledger:
+                files = self._files()
+                _write_total(ledger, sum(status.st_size for status in files.values()))
+            others = files.keys() - self._own
+            self._to_evict = sorted(others, key=lambda path: files[path].st_mtime, reverse=True)
+            used = sum(status.st_blocks * 512 for status in files.values())
             self._cap_bytes = cap_bytes or (shutil.disk_usage(folder).free + used) // 2
         except OSError as error:
             raise StorageError(
@@ -77,19 +84,26 @@ class DiskCache:
     def _reserve(self, shard: Shard) -> int:
         """Make the shard's file as long as the cap allows, and return its length."""
         path = self._path(shard)
-        with open(self._folder / _LOCK, "a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            files = self._files()
-            held = files.pop(path).st_size if path in files else 0
-            room = self._cap_bytes - sum(status.st_size for status in files.values())
-            for other in sorted(files.keys() - self._own, key=lambda name: files[name].st_mtime):
-                if room < shard.bytes:
-                    other.unlink(missing_ok=True)
-                    room += files[other].st_size
-            if (length := min(shard.bytes, room)) > held:
+        with self._ledger() as ledger:
+            held = _length(path)
+            room = self._cap_bytes - _read_total(ledger) + held
+            while room < shard.bytes and self._to_evict:
+                other = self._to_evict.pop()
+                room += _length(other)
+                other.unlink(missing_ok=True)
+            length = max(held, min(shard.bytes, room))
+            _write_total(ledger, self._cap_bytes - room + length)
+            if length > held:
                 path.touch()
                 os.truncate(path, length)
-            return max(held, length)
+            return length
+
+    @contextlib.contextmanager
+    def _ledger(self) -> Iterator[IO[bytes]]:
+        (self._folder / _LOCK).touch()
+        with open(self._folder / _LOCK, "r+b", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield file
 
     def _files(self) -> dict[Path, os.stat_result]:
         found = {}
@@ -101,3 +115,19 @@ class DiskCache:
     def _path(self, shard: Shard) -> Path:
         key = hashing.stream(self._dataset.uri, shard.path, shard.bytes, shard.crc32c)
         return self._folder / f"{key:016x}{SUFFIX}"
+
+
+def _length(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def _read_total(ledger: IO[bytes]) -> int:
+    return int.from_bytes(ledger.read(8), "little")
+
+
+def _write_total(ledger: IO[bytes], total: int) -> None:
+    ledger.seek(0)
+    ledger.write(max(0, total).to_bytes(8, "little"))

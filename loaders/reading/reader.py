@@ -58,8 +58,7 @@ class RecordReader:
             and page_cache.is_on_own_disk(dataset.uri)
         )
         self._names = [os.fsencode(file.uri) for file in self._files if self.kernel_reads]
-        self._paths = np.array([address_of(name) for name in self._names], np.int64)
-        self._inodes = np.zeros(len(self._names), np.uint64)  # 0 until a shard is pinned
+        self._paths = np.zeros(len(self._names), np.int64)  # 0 until a shard's size is checked
         self._disk: DiskCache | None = None
         self._memory: MemoryCache | None = None
         self._classes_to_keep: NDArray[np.bool_] | None = None
@@ -87,7 +86,7 @@ class RecordReader:
     ) -> tuple[bytes, Integers]:
         """A range, and the addresses in it of the images of the records at `indices`."""
         began, catalog = time.perf_counter(), self._catalog
-        data = self._fetch(request, catalog.offset[indices], catalog.length[indices], monitor)
+        data = self._fetch(request, indices, monitor)
         addresses = address_of(data) - request.start + catalog.image_offsets(indices)
         if self._memory:
             wanted = self._classes_to_keep
@@ -99,18 +98,18 @@ class RecordReader:
     def read_image(self, index: int) -> bytes:
         """One record's image, straight from its shard."""
         catalog, indices = self._catalog, np.array([index])
-        offsets, lengths = catalog.offset[indices], catalog.length[indices]
-        start = int(offsets[0])
-        data = self._files[int(catalog.shard[index])].read(start, int(lengths[0]), offsets, lengths)
+        start, length = int(catalog.offset[index]), int(catalog.length[index])
+        data = self._files[catalog.shard[index]].read(start, length, *catalog.entries(indices))
         return data[int(catalog.image_offsets(indices)[0]) - start : -tfrecord.FOOTER_BYTES]
 
     def locate(self, ranges: Ranges, indices: Integers, images: Rows, monitor: Monitor) -> None:
         """Where the kernel reads: name the file of each record, all of which lie in `ranges`."""
-        for shard in set(ranges.shard[self._inodes[ranges.shard] == 0].tolist()):
+        for shard in set(ranges.shard[self._paths[ranges.shard] == 0].tolist()):
             with contextlib.suppress(ShardkitError):  # raised again for the batch that it spoils
-                self._inodes[shard] = self._files[shard].generation()
-        shards = self._catalog.shard[indices]
-        images["path"], images["inode"] = self._paths[shards], self._inodes.view(np.int64)[shards]
+                self._files[shard].check_size()
+                self._paths[shard] = address_of(self._names[shard])
+        images["path"] = self._paths[self._catalog.shard[indices]]
+        images["identity"] = self._catalog.identities.of(indices)
         records, nbytes = int(ranges.stop[-1]), int(ranges.length.sum())
         monitor.add(records_read=records, requests=len(ranges.shard), bytes_read=nbytes)
 
@@ -118,15 +117,14 @@ class RecordReader:
         """Where the kernel reads: whether the page cache has these. Asking for them may block."""
         return read_ahead(self._paths[ranges.shard], ranges.start, ranges.length, ask=ask)
 
-    def _fetch(
-        self, request: ByteRange, offsets: Integers, lengths: Integers, monitor: Monitor
-    ) -> bytes:
+    def _fetch(self, request: ByteRange, indices: Integers, monitor: Monitor) -> bytes:
+        offsets, lengths, identities = entries = self._catalog.entries(indices)
         if self._disk:
             data = self._disk.read(request)
-            if first_bad_record(data, offsets - request.start, lengths) is None:
+            if first_bad_record(data, offsets - request.start, lengths, identities) is None:
                 monitor.add(cache_hits=len(offsets))
                 return data
-        data = self._files[request.shard].read(request.start, request.length, offsets, lengths)
+        data = self._files[request.shard].read(request.start, request.length, *entries)
         monitor.add(requests=1, bytes_read=len(data))
         if self._disk:
             self._disk.write(request, data)

@@ -4,9 +4,12 @@ The graph holds a few numbers for each shard and none for each record, so it sta
 send to other hosts. Elements are (position in the split, serialised record).
 """
 
+from functools import partial
+
 import numpy as np
 import tensorflow as tf
 
+from shardkit.format import example
 from shardkit.format.index import META
 from shardkit.settings import FOLD_COLUMN
 from shardkit.support import hashing
@@ -28,6 +31,10 @@ class Records:
         self._uris = tf.constant(engine.split.shard_uris)
         self._ends = tf.constant(np.cumsum(stored))
         self._stored = tf.constant(stored)
+        firsts = np.minimum(np.cumsum(stored) - stored, len(engine.split) - 1)
+        ids = engine.split.table(["id"])["id"]
+        self._first_ids = tf.constant([ids[first].as_py() for first in firsts.tolist()])
+        self._first_labels = tf.constant(engine.catalog.label[firsts], tf.int64)
         self._chosen = tf.constant(chosen, tf.int64)
 
     def in_order(self) -> tf.data.Dataset:
@@ -71,10 +78,24 @@ class Records:
         worst = tf.argmin(lengths)
         uri = self._uris[tf.searchsorted(self._ends, index[worst][None], side="right")[0]]
         fault = (
-            " is missing, damaged or unreadable; TensorFlow has logged the cause. "
+            " is missing, damaged, unreadable or not the one in the index. "
             "`shardkit verify` lists every damaged shard."
         )
         return tf.debugging.Assert(lengths[worst] > 0, [tf.strings.join(["Shard ", uri, fault])])
+
+    def _is_meant(
+        self, shard: tf.Tensor, first: tf.Tensor, index: tf.Tensor, record: tf.Tensor
+    ) -> tf.Tensor:
+        """The graph has room to know a shard only by the id and label of its first record."""
+
+        def compare() -> tf.Tensor:
+            kinds = {example.ID: tf.string, example.LABEL: tf.int64}
+            features = {key: tf.io.FixedLenFeature((), kind) for key, kind in kinds.items()}
+            found = tf.io.parse_single_example(record, features)
+            same_id = found[example.ID] == self._first_ids[shard]
+            return same_id & (found[example.LABEL] == self._first_labels[shard])
+
+        return tf.cond(index == first, compare, lambda: tf.constant(True))
 
     def _read(self, shard: tf.Tensor) -> tf.data.Dataset:
         """A shard's chosen records, followed by empty ones without end."""
@@ -85,6 +106,7 @@ class Records:
         stored = tf.data.TFRecordDataset(self._uris[shard])
         records = tf.data.Dataset.zip((tf.data.Dataset.range(first, end), stored))
         records = records.ignore_errors(log_warning=True)
+        records = records.take_while(partial(self._is_meant, shard, first))
         if folds := self._engine.options.folds:
             feature = {META + FOLD_COLUMN: tf.io.FixedLenFeature((), tf.int64, -1)}
             records = records.filter(

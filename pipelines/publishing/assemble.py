@@ -12,9 +12,9 @@ from shardkit import storage
 from shardkit.errors import CorruptDatasetError
 from shardkit.format import layout
 from shardkit.format.duplicates import INDEX_COLUMNS, find_duplicates
-from shardkit.format.index import index_schema
+from shardkit.format.index import CRC, index_schema
 from shardkit.format.manifest import Accounting, Balance, Manifest, Shard, SplitManifest, StoredFile
-from shardkit.format.parquet import encode_table, read_table
+from shardkit.format.parquet import encode_table, read_listed_table, read_table
 from shardkit.kernel.checksums import crc32c
 
 from ..planning.balance import class_spread, deviation
@@ -83,6 +83,9 @@ def assemble(
 
 def _index(generation: Generation, parts: Sequence[Written], first_shard: int) -> pa.Table:
     schema = index_schema(generation.columns)
+    # An older shardkit may have resumed the build, and its receipts have no checksums.
+    if generation.index_has_crcs and all(CRC in rows.column_names for _, rows in parts):
+        schema = schema.append(pa.field(CRC, pa.uint32()))
     return pa.concat_tables(
         rows.append_column("shard", pa.repeat(number, rows.num_rows))
         .select(schema.names)
@@ -103,8 +106,9 @@ def _balance(version: int, parts: Sequence[Written]) -> Balance:
 
 
 def _digests(output: str, split: SplitManifest) -> pa.Table:
-    uris = [storage.join(output, index.path) for index in split.indexes]
-    return pa.concat_tables(read_table(uri, INDEX_COLUMNS) for uri in uris)
+    return pa.concat_tables(
+        read_listed_table(output, file, INDEX_COLUMNS) for file in split.indexes
+    )
 
 
 def _accounting(

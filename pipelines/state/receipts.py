@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from shardkit import storage
 from shardkit.errors import ConflictError, CorruptDatasetError
+from shardkit.format.index import CRC
 from shardkit.format.manifest import Shard
 from shardkit.format.parquet import encode_table, read_table
 
@@ -19,6 +20,7 @@ OUTCOME_TYPES: Mapping[str, pa.DataType] = {
     "image_bytes": pa.int32(),
     "height": pa.int32(),
     "width": pa.int32(),
+    CRC: pa.uint32(),
     "digest": pa.binary(16),
     "reason": pa.string(),
     "detail": pa.string(),

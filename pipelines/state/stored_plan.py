@@ -54,6 +54,7 @@ class Generation(Struct, frozen=True, kw_only=True):
     settings: Settings
     libraries: dict[str, str]
     converter: Version = 1
+    index_has_crcs: bool = False
     columns: dict[str, ColumnKind]
     class_count: Count
     rows_in: Count

@@ -11,6 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit import storage
+from shardkit.format import tfrecord
+from shardkit.format.index import CRC
 from shardkit.format.manifest import Shard
 from shardkit.format.parquet import read_table
 from shardkit.images.convert import CONVERTER
@@ -138,6 +140,7 @@ def _write(job: Job, generation: Generation, task: Task, heartbeat: Heartbeat) -
     ):
         for outcome in results:
             values = outcome._asdict() | {"offset": upload.size, "length": len(outcome.frame)}
+            values[CRC] = tfrecord.stored_crc(outcome.frame)
             for name, column in outcomes.items():
                 column.append(values[name])
             upload.write(outcome.frame)

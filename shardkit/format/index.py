@@ -8,6 +8,8 @@ from shardkit.format.manifest import ColumnKind
 
 META = "meta/"  # before a kept column's name, in records and in the index alike
 
+CRC = "crc"  # the checksum that ends a record. It is for readers, and older indexes lack it
+
 COLUMN_TYPES: Mapping[ColumnKind, pa.DataType] = {
     "int": pa.int64(),
     "float": pa.float64(),

@@ -4,12 +4,15 @@ A build that appends writes *generation* n of the shards and publishes *version*
 Both count from 1.
 """
 
+import re
+
 MANIFEST = "manifest.json"
 REJECTS = "rejects.csv"
 DUPLICATES = "duplicates.csv"
 REPORT = "report.html"
 TOP_LEVEL = (MANIFEST, REJECTS, DUPLICATES, REPORT)
 INTERNAL = "_shardkit"
+STAGING = f"{INTERNAL}/staged"  # holds a folder for each build that may not use the final names yet
 # In each version's folder, beside its own manifest:
 CLASSES_TABLE = "classes.parquet"
 REJECTS_TABLE = "rejects.parquet"
@@ -30,6 +33,32 @@ def shard(split: str, number: int, count: int, generation: int) -> str:
     """
     tag = f"g{generation}-" if generation > 1 else ""
     return f"{split}-{tag}{number:05d}-of-{count:05d}.tfrecord"
+
+
+def generation_of(path: str) -> int | None:
+    """That of a shard under its final name; None for any other file.
+
+    >>> generation_of("train-g2-00000-of-00008.tfrecord"), generation_of("mine.tfrecord")
+    (2, None)
+    """
+    found = re.fullmatch(rf"{SPLIT_NAME}-(?:g(\d+)-)?\d{{5}}-of-\d{{5}}\.tfrecord", path)
+    return int(found[1] or 1) if found else None
+
+
+def version_of(path: str) -> int | None:
+    """That of a file in a version's folder; None for any other file."""
+    found = re.match(rf"{INTERNAL}/v(\d+)/", path)
+    return int(found[1]) if found else None
+
+
+def split_staged(path: str) -> tuple[str | None, str]:
+    """The staging folder that a file is in, if any, and the file's final name.
+
+    >>> split_staged("_shardkit/staged/a/_shardkit/v1/plan.json"), split_staged("report.html")
+    (('_shardkit/staged/a', '_shardkit/v1/plan.json'), (None, 'report.html'))
+    """
+    found = re.fullmatch(rf"({STAGING}/[^/]+)/(.+)", path)
+    return (found[1], found[2]) if found else (None, path)
 
 
 def versioned(version: int, name: str = "") -> str:

@@ -1,12 +1,14 @@
 """The manifest: the one file that says what a dataset holds. Readers trust nothing else."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from shardkit.errors import CorruptDatasetError, UnsupportedFormatError
-from shardkit.format.layout import SPLIT_NAME
+from shardkit.format.layout import SPLIT_NAME, split_staged
 from shardkit.settings import Crop, Encoding
 
 FORMAT_VERSION = 1
@@ -25,6 +27,9 @@ class StoredFile(Struct, frozen=True, kw_only=True):
     path: RelativePath
     bytes: Count
     crc32c: Count
+
+
+File = TypeVar("File", bound=StoredFile)
 
 
 class Shard(StoredFile, frozen=True, kw_only=True):
@@ -107,6 +112,47 @@ class Manifest(Struct, frozen=True, kw_only=True):
         """Every file of this version that is not a shard."""
         indexes = [index for split in self.splits.values() for index in split.indexes]
         return [self.classes_file, self.rejects_file, self.duplicates_file, *indexes]
+
+    def shards(self) -> list[Shard]:
+        """Those of every split."""
+        return [shard for split in self.splits.values() for shard in split.shards]
+
+    def staging_folder(self) -> str | None:
+        """Where this version's own files lie, if they have yet to get their final names."""
+        return split_staged(self.classes_file.path)[0]
+
+    def renamed(self, new_path: Callable[[str], str]) -> "Manifest":
+        """The same files under other paths."""
+
+        def rename(file: File) -> File:
+            return replace(file, path=new_path(file.path))
+
+        splits = {
+            name: replace(
+                split,
+                shards=tuple(map(rename, split.shards)),
+                indexes=tuple(map(rename, split.indexes)),
+            )
+            for name, split in self.splits.items()
+        }
+        return replace(
+            self,
+            classes_file=rename(self.classes_file),
+            rejects_file=rename(self.rejects_file),
+            duplicates_file=rename(self.duplicates_file),
+            splits=splits,
+        )
+
+    def unstaged(self) -> "Manifest":
+        """With every file under its final name."""
+        return self.renamed(lambda path: split_staged(path)[1]) if self.staging_folder() else self
+
+
+def fingerprint_of(splits: Mapping[str, SplitManifest]) -> str:
+    """Of shards under their final names."""
+    import xxhash  # which the loaders can do without
+
+    return xxhash.xxh3_128_hexdigest(msgspec.json.encode([s.shards for s in splits.values()]))
 
 
 class _Header(Struct):

@@ -1,5 +1,6 @@
-"""Parquet files with page checksums, so that reading a few columns is still a checked read."""
+"""Parquet files. They have page checksums, so reading a few columns is still a checked read."""
 
+import functools
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -7,6 +8,8 @@ import pyarrow.parquet as pq
 
 from shardkit import storage
 from shardkit.errors import CorruptDatasetError
+from shardkit.format.manifest import StoredFile
+from shardkit.kernel.checksums import crc32c
 from shardkit.storage.reader import RangeReader
 
 _ROWS_A_GROUP = 2**20
@@ -24,13 +27,56 @@ def encode_table(table: pa.Table) -> bytes:
     return bytes(sink.getvalue())
 
 
-def read_table(uri: str, columns: Sequence[str] | None = None) -> pa.Table:
-    """A stored table. With `columns`, only their bytes are fetched from a large file."""
-    source = None if columns is None else RangeReader(uri)
-    if source is None or source.size <= _SMALL_FILE_BYTES:
-        source = pa.BufferReader(storage.read(uri))
+def read_table(uri: str) -> pa.Table:
+    """A working file, which no manifest lists."""
+    return _decode(pa.BufferReader(storage.read(uri)), uri)
+
+
+def read_listed_table(
+    root: str,
+    file: StoredFile,
+    columns: Sequence[str] | None = None,
+    *,
+    failing_that: Sequence[str] | None = None,
+) -> pa.Table:
+    """A table of a dataset, if it is the very file that the manifest lists.
+
+    With `columns`, only their bytes are fetched from a large file. If it lacks one of them, the
+    columns `failing_that` are read instead.
+    """
+    uri = storage.join(root, file.path)
+    if columns is None or file.bytes <= _SMALL_FILE_BYTES:
+        data = storage.read(uri)
+        _require_listed(uri, file, len(data), crc32c(data))
+        return _decode(pa.BufferReader(data), uri, columns, failing_that)
+    reader = RangeReader(uri)
+    _check_once(uri, file, storage.FileInfo(reader.size, reader.object_generation))
+    return _decode(reader, uri, columns, failing_that)
+
+
+@functools.lru_cache(maxsize=256)
+def _check_once(uri: str, file: StoredFile, found: storage.FileInfo) -> None:
+    _require_listed(uri, file, found.size, storage.checksum(uri))
+
+
+def _require_listed(uri: str, file: StoredFile, size: int, crc: int) -> None:
+    if (size, crc) != (file.bytes, file.crc32c):
+        raise CorruptDatasetError(
+            f"{uri} is not the file that the manifest lists. If the dataset has been built anew, "
+            "open it again; if not, it is damaged: run the build again to restore it."
+        )
+
+
+def _decode(
+    source: object,
+    uri: str,
+    columns: Sequence[str] | None = None,
+    failing_that: Sequence[str] | None = None,
+) -> pa.Table:
     try:
         with pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False) as file:
+            if columns and failing_that and not set(columns) <= set(file.schema_arrow.names):
+                columns = failing_that
             table = file.read(columns, use_threads=False)
         return table if columns is None else table.select(columns)
     except (pa.ArrowException, OSError, KeyError, UnicodeDecodeError) as error:

@@ -31,6 +31,11 @@ def frame(payload: bytes) -> bytes:
     return b"".join((header, payload, _FOOTER.pack(masked_crc(payload))))
 
 
+def stored_crc(record: bytes | memoryview) -> int:
+    """The masked checksum with which a frame ends."""
+    return int.from_bytes(record[-FOOTER_BYTES:], "little")
+
+
 def payload_length(header: bytes | memoryview, uri: str, offset: int) -> int:
     """The length in a frame's header, once its checksum holds. `uri` and `offset` name it."""
     if len(header) < HEADER_BYTES:

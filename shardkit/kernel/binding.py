@@ -25,7 +25,7 @@ def _fields(names: str) -> list[tuple[str, Any]]:
 
 IMAGE = np.dtype(
     _fields(
-        "data image_bytes path inode offset length encoding height width shrink slot "
+        "data image_bytes path identity offset length encoding height width shrink slot "
         "entry_points status"
     )
 )
@@ -37,6 +37,7 @@ CROP = np.dtype(
 )
 SHRINKS = (1, 2, 4, 8)
 ENTRY_POINT_BYTES = 10
+BY_ID = 2**32
 LANES = 4  # JPEGs that are decoded at once: a call with fewer takes about as long
 
 
@@ -179,9 +180,21 @@ def read_header(data: bytes) -> Header | None:
     return Header(*fields) if load().holding.sk_read_header(data, len(data), fields) else None
 
 
-def first_bad_record(data: bytes, offsets: Integers, lengths: Integers) -> int | None:
-    """The number of the first of these parts of `data` that is not a sound TFRecord."""
-    library, table = load(), np.array([offsets, lengths], np.int64)
+def identify(text: int, ends: int, labels: NDArray[Any]) -> NDArray[np.uint32]:
+    """The identities of records, less `BY_ID`, given the addresses of an Arrow array of ids."""
+    library, labels = load(), np.ascontiguousarray(labels, np.int32)
+    found = np.empty(len(labels), np.uint32)
+    library.releasing.sk_identify(
+        library.code_path, text, ends, address_of(labels), len(labels), address_of(found)
+    )
+    return found
+
+
+def first_bad_record(
+    data: bytes, offsets: Integers, lengths: Integers, identities: Integers
+) -> int | None:
+    """The number of the first part of `data` that is not the sound record that is meant."""
+    library, table = load(), np.array([offsets, lengths, identities], np.int64)
     number: int = library.releasing.sk_check_records(
         library.code_path, data, len(data), *map(address_of, table), len(offsets)
     )

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from shardkit import storage
 from shardkit.dataset import Dataset
 from shardkit.format.manifest import SplitManifest
-from shardkit.format.parquet import read_table
+from shardkit.format.parquet import read_listed_table
 from shardkit.report.charts import Chart, count, histogram, series
 from shardkit.split import Split
 from shardkit.support.units import format_bytes
@@ -143,8 +142,8 @@ def rejects(dataset: Dataset) -> list[Reason]:
     totals = dataset.manifest.accounting.rejects
     if not totals:
         return []
-    uri = storage.join(dataset.uri, dataset.manifest.rejects_file.path)
-    table = read_table(uri, ["id", "split", "reason", "detail"])
+    file = dataset.manifest.rejects_file
+    table = read_listed_table(dataset.uri, file, ["id", "split", "reason", "detail"])
     return [
         Reason(
             name,

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "kernel.h"
 
@@ -70,27 +69,27 @@ static sk_image choose_image(const uint8_t *choices, const uint8_t *data, int64_
     return image;
 }
 
-static void write_checked(FILE *file, const void *data, int64_t size) {
+static uint32_t write_checked(FILE *file, const void *data, int64_t size) {
     uint32_t crc = sk_crc32c(SK_PORTABLE, 0, data, size);
     crc = (crc >> 15 | crc << 17) + 0xA282EAD8;
     fwrite(data, 1, (size_t)size, file);
     fwrite(&crc, sizeof crc, 1, file);
+    return crc;
 }
 
 // Moves the image into a record of a file, which it then describes rightly or nearly so.
 static void move_to_file(sk_image *image, uint8_t choice) {
     static FILE *file;
     static char path[32];
-    struct stat status;
     if (!file)
         snprintf(path, sizeof path, "/dev/fd/%d", fileno(file = tmpfile()));
     rewind(file);
     write_checked(file, &image->image_bytes, sizeof image->image_bytes);
-    write_checked(file, image->data, image->image_bytes);
-    REQUIRE(!fflush(file) && !fstat(fileno(file), &status));
+    image->identity = write_checked(file, image->data, image->image_bytes);
+    REQUIRE(!fflush(file));
     image->data = NULL;
     image->path = path;
-    image->inode = status.st_ino;
+    image->identity += (choice == 7) + (choice >= 8 && choice < 16) * SK_BY_ID;
     image->length = image->image_bytes + 16 + (choice == 1) - (choice == 2);
     image->offset = (choice == 3) - (choice == 4);
     image->image_bytes += (choice == 5) - (choice == 6);
@@ -125,7 +124,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *choices, size_t input_bytes) {
     int64_t size = (int64_t)input_bytes - CHOICE_BYTES, cache_bytes = 1 << 24;
     int64_t offset = (int8_t)choices[11], length = size - (int8_t)choices[12];
     REQUIRE(sk_crc32c(SK_PORTABLE, 1, data, size) == sk_crc32c(SK_AVX2, 1, data, size));
-    sk_check_records(SK_AVX2, data, size, &offset, &length, 1);
+    sk_check_records(SK_AVX2, data, size, &offset, &length, &(int64_t){SK_BY_ID}, 1);
 
     sk_options options = {.channels = choices[0] & 1 ? 1 : 3,
                           .filter = choices[0] >> 1 & 1,

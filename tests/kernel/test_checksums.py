@@ -1,9 +1,11 @@
+import struct
+
 import crc32c as reference
 import numpy as np
 import pytest
 
-from shardkit.format import tfrecord
-from shardkit.kernel.binding import first_bad_record
+from shardkit.format import example, tfrecord
+from shardkit.kernel.binding import BY_ID, first_bad_record
 from shardkit.kernel.checksums import crc32c
 from tests.support.kernel import code_path
 
@@ -28,11 +30,14 @@ def test_every_flipped_byte_of_a_record_is_found():
     frames = [tfrecord.frame(DATA[:size]) for size in (0, 5, 2000)]
     data, lengths = b"".join(frames), np.array([len(frame) for frame in frames])
     offsets = np.cumsum(lengths) - lengths
-    assert first_bad_record(data, offsets, lengths) is None
+    crcs = np.array([int.from_bytes(frame[-4:], "little") for frame in frames])
+    assert first_bad_record(data, offsets, lengths, crcs) is None
+    assert first_bad_record(data, offsets, lengths, crcs + np.array([0, 1, 0])) == 1
     for at in range(len(data)):
         flipped = data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :]
         assert (
-            first_bad_record(flipped, offsets, lengths) == np.searchsorted(offsets, at, "right") - 1
+            first_bad_record(flipped, offsets, lengths, crcs)
+            == np.searchsorted(offsets, at, "right") - 1
         )
 
 
@@ -40,4 +45,20 @@ def test_every_flipped_byte_of_a_record_is_found():
     ("offset", "length"), [(-1, 21), (1, 21), (0, 22), (0, 20), (0, -1), (2**63 - 1, 2**63 - 1)]
 )
 def test_a_record_outside_its_data_is_bad(offset, length):
-    assert first_bad_record(tfrecord.frame(b"12345"), np.array([offset]), np.array([length])) == 0
+    frame = tfrecord.frame(b"12345")
+    crc = int.from_bytes(frame[-4:], "little")
+    assert first_bad_record(frame, *np.array([[offset], [length], [crc]])) == 0
+
+
+@pytest.mark.parametrize("name", ["", "a", "é" * 200])
+@pytest.mark.parametrize("label", [-1, 0, 127, 128, 2**31 - 1])
+def test_a_record_is_known_by_its_id_and_label(name, label):
+    def is_found(**other):
+        features = {example.ID: name, example.LABEL: label, example.ENCODED: DATA[:300]}
+        frame = tfrecord.frame(example.encode_example(features | other))
+        identity = BY_ID + reference.crc32c(name.encode() + struct.pack("<i", label))
+        return first_bad_record(frame, *np.array([[0], [len(frame)], [identity]])) is None
+
+    assert is_found(**{example.ENCODED: b"other pixels"})
+    assert not is_found(**{example.ID: f"{name}x"})
+    assert not is_found(**{example.LABEL: label - 1})

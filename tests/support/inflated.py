@@ -3,11 +3,12 @@
 import msgspec
 import numpy as np
 import pyarrow as pa
+from crc32c import crc32c
 
 from shardkit import storage
 from shardkit.dataset import Dataset
 from shardkit.format.manifest import StoredFile
-from shardkit.format.parquet import encode_table
+from shardkit.format.parquet import encode_table, read_listed_table
 
 
 def inflate(dataset, *, records, classes, shards):
@@ -18,12 +19,11 @@ def inflate(dataset, *, records, classes, shards):
 
     def store(name, table):
         storage.write(storage.join(dataset.uri, name), data := encode_table(table))
-        return StoredFile(path=name, bytes=len(data), crc32c=0)
+        return StoredFile(path=name, bytes=len(data), crc32c=crc32c(data))
 
     random, real = np.random.default_rng(0), dataset.manifest.splits["train"]
-    index = (
-        dataset.splits["train"].table().take(random.integers(0, real.shards[0].records, records))
-    )
+    index = read_listed_table(dataset.uri, real.indexes[0])
+    index = index.take(random.integers(0, real.shards[0].records, records))
     weights = 1 / (np.arange(classes) + 50)
     drawn = random.choice(classes, records - classes, p=weights / weights.sum())
     labels = random.permutation(np.concatenate([np.arange(classes), drawn])).astype(np.int32)

@@ -12,7 +12,7 @@ typedef enum {
     SK_OK,
     SK_UNSUPPORTED, // a library has to decode it, and to judge it
     SK_DAMAGED,     // not an image of the stated size
-    SK_BAD_RECORD,  // its record could not be read, or fails a checksum
+    SK_BAD_RECORD,  // its record could not be read, fails a checksum, or is another record
     SK_BAD_CROP,    // outside its image or its output
     SK_NO_MEMORY,
 } sk_status;
@@ -29,12 +29,16 @@ typedef enum { SK_FAST, SK_LANCZOS } sk_filter;
 // stuffed bytes (32 bits), then the DC prediction of each of three components (16 bits each).
 enum { SK_ENTRY_POINT_BYTES = 10 };
 
+// A record's identity is the masked checksum of its payload. With SK_BY_ID added, it is instead the
+// CRC32C of its id followed by its label as 32 bits, which are a record's first two features.
+#define SK_BY_ID ((int64_t)1 << 32)
+
 // An image in memory at `data`; or, if that is null, at the end of a TFRecord in a file.
 typedef struct {
     const uint8_t *data;
     int64_t image_bytes;
     const char *path;
-    uint64_t inode;
+    int64_t identity;       // of the record
     int64_t offset, length; // of the record, with its framing
     int64_t encoding, height, width;
     int64_t shrink;        // 1, 2, 4 or 8: decode at this fraction of the size
@@ -93,9 +97,15 @@ SK_PUBLIC int sk_read_header(const uint8_t *data, int64_t size, sk_header *heade
 
 SK_PUBLIC uint32_t sk_crc32c(int code_path, uint32_t crc, const uint8_t *data, int64_t size);
 
-// The number of the first record that is not a sound TFRecord within `data`, or else `count`.
+// The number of the first record that is not a sound TFRecord within `data`, of the identity given
+// for it; or else `count`.
 SK_PUBLIC int64_t sk_check_records(int code_path, const uint8_t *data, int64_t size,
-                                   const int64_t *offsets, const int64_t *lengths, int64_t count);
+                                   const int64_t *offsets, const int64_t *lengths,
+                                   const int64_t *identities, int64_t count);
+
+// The identities, less SK_BY_ID, of records whose n-th id is `text[ends[n]:ends[n + 1]]`.
+SK_PUBLIC void sk_identify(int code_path, const uint8_t *text, const int32_t *ends,
+                           const int32_t *labels, int64_t count, uint32_t *identities);
 
 // Whether these ranges of files seem to be in memory. With `ask`, those that are not are requested,
 // which may block. It is only a hint, and no fault is reported.

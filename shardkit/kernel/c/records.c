@@ -19,20 +19,75 @@ static bool checksum_holds(const routines *run, const uint8_t *data, int64_t siz
     return stored == (crc >> 15 | crc << 17) + 0xA282EAD8;
 }
 
-static bool record_is_sound(const routines *run, const uint8_t *record, int64_t length) {
+static uint32_t identify(const routines *run, const uint8_t *id, int64_t size, int32_t label) {
+    return ~run->crc32c(run->crc32c(~0u, id, (size_t)size), (const uint8_t *)&label, sizeof label);
+}
+
+void sk_identify(int code_path, const uint8_t *text, const int32_t *ends, const int32_t *labels,
+                 int64_t count, uint32_t *identities) {
+    const routines *run = routines_for(code_path);
+    for (int64_t n = 0; n < count; n++)
+        identities[n] = identify(run, text + ends[n], ends[n + 1] - ends[n], labels[n]);
+}
+
+// What is left to read of a protocol buffer. One that is malformed just runs out.
+typedef struct {
+    const uint8_t *at, *end;
+} message;
+
+static uint64_t take_number(message *from) {
+    uint64_t value = 0;
+    for (int shift = 0; shift < 64 && from->at < from->end; shift += 7) {
+        value |= (uint64_t)(*from->at & 127) << shift;
+        if (*from->at++ < 128)
+            break;
+    }
+    return value;
+}
+
+static message take_field(message *from) {
+    take_number(from); // its tag
+    uint64_t size = take_number(from), left = (uint64_t)(from->end - from->at);
+    const uint8_t *start = from->at;
+    from->at += size < left ? size : left;
+    return (message){start, from->at};
+}
+
+static message take_value(message *features) {
+    message entry = take_field(features);
+    take_field(&entry); // its key
+    message feature = take_field(&entry), list = take_field(&feature);
+    return take_field(&list);
+}
+
+static bool has_identity(const routines *run, message payload, int64_t identity) {
+    uint32_t found;
+    if (identity & SK_BY_ID) {
+        message features = take_field(&payload);
+        message id = take_value(&features), label = take_value(&features);
+        found = identify(run, id.at, id.end - id.at, (int32_t)take_number(&label));
+    } else {
+        memcpy(&found, payload.end, sizeof found);
+    }
+    return found == (uint32_t)identity;
+}
+
+static bool record_is_sound(const routines *run, const uint8_t *record, int64_t length,
+                            int64_t identity) {
     int64_t payload_bytes;
     if (length < FRAMING_BYTES)
         return false;
     memcpy(&payload_bytes, record, sizeof payload_bytes);
+    message payload = {record + HEADER_BYTES, record + length - FOOTER_BYTES};
     return payload_bytes == length - FRAMING_BYTES && checksum_holds(run, record, 8) &&
-           checksum_holds(run, record + HEADER_BYTES, payload_bytes);
+           checksum_holds(run, payload.at, payload_bytes) && has_identity(run, payload, identity);
 }
 
 int64_t sk_check_records(int code_path, const uint8_t *data, int64_t size, const int64_t *offsets,
-                         const int64_t *lengths, int64_t count) {
+                         const int64_t *lengths, const int64_t *identities, int64_t count) {
     for (int64_t n = 0; n < count; n++)
         if (offsets[n] < 0 || offsets[n] > size || lengths[n] > size - offsets[n] ||
-            !record_is_sound(routines_for(code_path), data + offsets[n], lengths[n]))
+            !record_is_sound(routines_for(code_path), data + offsets[n], lengths[n], identities[n]))
             return n;
     return count;
 }
@@ -50,8 +105,7 @@ static bool read_exactly(int file, uint8_t *to, int64_t length, int64_t offset) 
 // A file is read and not mapped, since a mapped one that is cut short would kill the process.
 static sk_status read_from(int file, const sk_image *image, buffer *memory) {
     struct stat status;
-    if (fstat(file, &status) || status.st_ino != image->inode || image->offset < 0 ||
-        image->length > status.st_size - image->offset)
+    if (fstat(file, &status) || image->offset < 0 || image->length > status.st_size - image->offset)
         return SK_BAD_RECORD;
     if (!reserve(memory, (size_t)image->length))
         return SK_NO_MEMORY;
@@ -72,7 +126,7 @@ sk_status read_record(const routines *run, const sk_image *image, buffer *memory
         return status;
     const uint8_t *record = memory->memory;
     *data = record + image->length - FOOTER_BYTES - image->image_bytes;
-    return record_is_sound(run, record, image->length) ? SK_OK : SK_BAD_RECORD;
+    return record_is_sound(run, record, image->length, image->identity) ? SK_OK : SK_BAD_RECORD;
 }
 
 #if defined(POSIX_FADV_WILLNEED) && defined(RWF_NOWAIT)
@@ -84,7 +138,7 @@ static bool is_in_memory(int file, int64_t offset) {
 }
 
 static bool read_ahead(const char *path, int64_t start, int64_t end, bool ask) {
-    int file = open(path, O_RDONLY | O_CLOEXEC);
+    int file = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     if (file < 0)
         return true;
     bool is_there = is_in_memory(file, start) && is_in_memory(file, end - 1);

@@ -1,0 +1,53 @@
+"""Whether what a manifest says in its own fields is true of the intact files that it lists."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from shardkit import storage
+from shardkit.dataset import Dataset
+from shardkit.format import example, tfrecord
+from shardkit.format.index import COLUMN_TYPES, META
+from shardkit.format.manifest import Manifest, SplitManifest, fingerprint_of
+from shardkit.format.parquet import read_listed_table
+
+
+def disagreements(dataset: Dataset) -> Iterator[str]:
+    """A phrase for each."""
+    for name, stated, actual in _claims(dataset):
+        if stated != actual:
+            yield f"{name} is {stated!r}, but they give {actual!r}"
+
+
+def _claims(dataset: Dataset) -> Iterator[tuple[str, object, object]]:
+    root, manifest = dataset.uri, dataset.manifest
+    accounting = manifest.accounting
+    yield "fingerprint", manifest.fingerprint, fingerprint_of(manifest.unstaged().splits)
+    yield "version", manifest.version, max(shard.generation for shard in manifest.shards())
+    yield "class_count", manifest.class_count, len(read_listed_table(root, manifest.classes_file))
+    reasons = read_listed_table(root, manifest.rejects_file, ["reason"])["reason"].to_pylist()
+    yield "accounting.rejects", accounting.rejects, dict(Counter(reasons))
+    rows = accounting.records + len(reasons) + sum(accounting.left_out.values())
+    yield "accounting.rows_in", accounting.rows_in, rows
+    yield "duplicates.records", manifest.duplicates.records, len(dataset.duplicates())
+    for name, split in manifest.splits.items():
+        yield from _claims_on_records(root, manifest, name, split)
+
+
+def _claims_on_records(
+    root: str, manifest: Manifest, name: str, split: SplitManifest
+) -> Iterator[tuple[str, object, object]]:
+    kinds = {arrow_type: kind for kind, arrow_type in COLUMN_TYPES.items()}
+    for file in split.indexes:
+        index = read_listed_table(root, file)
+        kept = [field for field in index.schema if field.name.startswith(META)]
+        columns = {field.name.removeprefix(META): kinds.get(field.type) for field in kept}
+        yield "columns", manifest.columns, columns
+        for entry in index.select(["shard", "offset", "length"]).slice(0, 1).to_pylist():
+            uri, offset = storage.join(root, split.shards[entry["shard"]].path), entry["offset"]
+            payload = tfrecord.unframe(storage.read(uri, offset, entry["length"]), uri, offset)
+            features: dict[str, Any] = example.decode_example(payload, uri)
+            yield "encoding", manifest.encoding, features[example.FORMAT][0].decode()
+            yield "channels", manifest.channels, features[example.CHANNELS][0]
+    if split.shards:
+        yield "a split's name", name, split.shards[0].path.rpartition("/")[2].partition("-")[0]
