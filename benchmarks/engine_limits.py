@@ -30,7 +30,8 @@ from shardkit.format.manifest import StoredFile, encode_manifest
 from shardkit.format.parquet import encode_table, read_listed_table
 from shardkit.kernel.checksums import crc32c
 from shardkit.loaders import NumpyLoader
-from shardkit.loaders.engine.runtime import Engine
+from shardkit.loaders.engine.read_plan import plan_reading
+from shardkit.loaders.engine.runtime import Runtime
 from shardkit.loaders.options import Options
 from shardkit.loaders.reading import page_cache
 from shardkit.loaders.stats.monitor import Monitor
@@ -39,7 +40,7 @@ Row = list[str]
 
 _OPTIONS: dict[str, Any] = {"global_batch_size": BATCH, "image_size": SIDE, "training": True}
 _SAMPLES_A_SECOND = 1000
-_LOADING = re.compile(r"/(threads|stream)\.py")
+_LOADING = re.compile(r"/(threads|threaded|stream)\.py")
 _FULL_LANDMARKS = 4_100_000
 
 
@@ -48,10 +49,13 @@ def row(name: str, measured: str, target: str = "", met: bool = True) -> Row:
     return [name, measured, target, ("met" if met else "missed") if target else ""]
 
 
+def open_runtime(dataset: str | Path, **options: Any) -> Runtime:
+    return Runtime(plan_reading(dataset, "train", Options.of(_OPTIONS | options)))
+
+
 def load_for(uri: str, seconds: float, batch: int = BATCH) -> tuple[float, float]:
     """Load on one worker, leaving a core for the sampler. Returns µs an image, and seconds."""
-    options = Options.of(_OPTIONS | {"workers": 1, "global_batch_size": batch})
-    with Engine(uri, "train", options).stream() as stream:
+    with open_runtime(uri, workers=1, global_batch_size=batch).stream() as stream:
         began, images = time.perf_counter(), 0
         while (elapsed := time.perf_counter() - began) < seconds:
             images += len(next(stream)["image"])
@@ -101,9 +105,7 @@ def processes_rows(dataset: Path) -> list[Row]:
     rates: dict[int, list[float]] = {0: [], 2: []}
     own_micros = []
     for processes in [*rates] * 3:
-        with Engine(
-            dataset, "train", Options.of(_OPTIONS | {"processes": processes})
-        ).stream() as s:
+        with open_runtime(dataset, processes=processes).stream() as s:
             take(s, seconds=1.5, burst=1)
             began, cpu_before = time.perf_counter(), time.process_time()
             images = take(s, seconds=1.5, burst=1) * BATCH
@@ -138,20 +140,20 @@ def monitor_row(dataset: Path) -> Row:
 
 def quality_row(name: str, dataset: Path) -> Row:
     """Against the same crops of a whole decode, resized by Pillow's antialiased bicubic filter."""
-    engine = Engine(dataset, "train", Options.of(_OPTIONS | {"flip": False}))
-    with engine.stream() as stream:
+    runtime = open_runtime(dataset, flip=False)
+    with runtime.stream() as stream:
         batch = next(stream)
-    sizes = (engine.split.array(side)[batch["index"]] for side in ("height", "width"))
-    boxes = engine.cropping.place(*sizes, epoch=0, positions=np.arange(BATCH))
+    sizes = (runtime.plan.split.array(side)[batch["index"]] for side in ("height", "width"))
+    boxes = runtime.plan.cropping.place(*sizes, epoch=0, positions=np.arange(BATCH))
     # A shrunk decode moves the crop to its own grid of pixels, which is no loss of quality.
-    crops = engine.painter.describe(batch["index"].astype(np.int64), boxes).crops
+    crops = runtime.painter.describe(batch["index"].astype(np.int64), boxes).crops
     top, left = crops["top"], crops["left"]
     edges = top, left, top + crops["height"], left + crops["width"]
     decibels = []
     for index, pixels, top, left, bottom, right in zip(
         batch["index"], batch["image"], *edges, strict=True
     ):
-        crop = Image.fromarray(engine.split[index].image[top:bottom, left:right].squeeze())
+        crop = Image.fromarray(runtime.plan.split[index].image[top:bottom, left:right].squeeze())
         reference = np.asarray(crop.resize((SIDE, SIDE), Image.Resampling.BICUBIC), float)
         error = np.mean((pixels.squeeze() - reference) ** 2)
         decibels.append(10 * np.log10(255**2 / max(error, 1e-6)))
@@ -190,7 +192,7 @@ def repeated(source: Path, output: Path, times: int, labels: NDArray[Any] | None
 def footprint(dataset: Path, steps: int, **options: Any) -> tuple[float, list[float]]:
     """Seconds to the first batch, and resident megabytes after each step."""
     began, process = time.perf_counter(), psutil.Process()
-    with Engine(dataset, "train", Options.of(_OPTIONS | options)).stream() as stream:
+    with open_runtime(dataset, **options).stream() as stream:
         next(stream)
         start_up = time.perf_counter() - began
         sizes = [process.memory_info().rss / 1e6 for _ in zip(range(steps), stream, strict=False)]

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from shardkit.dataset import Dataset
 from shardkit.split import Split
 
-from .engine.runtime import Engine
+from .engine.read_plan import ReadPlan
+from .engine.runtime import Runtime
 from .engine.stream import Stream
-from .options import whole
+from .fixed_options import FixedOptions
+from .options import require_int
 
 BatchT = TypeVar("BatchT")
 
@@ -33,16 +35,16 @@ class _Feed(Generic[BatchT]):
             self.batches.close()
 
 
-class Loader(Generic[BatchT]):
+class Loader(FixedOptions, Generic[BatchT]):
     """In training, a loop runs to the end of the current epoch, and the next loop starts the next.
 
     In evaluation, every loop starts at record 0. Position counts the batches that the trainer has
     taken, however many are prefetched. A subclass supplies `_wrap`.
     """
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._step = engine.start_step
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._step = runtime.plan.start_step
         self._feeds: dict[object, _Feed[BatchT]] = {}
         self._closings = 0
 
@@ -55,8 +57,8 @@ class Loader(Generic[BatchT]):
 
     def _took(self, *, waited: float, worked: float, warm_up: bool) -> None:
         """Report a batch that the trainer is about to get."""
-        images = self._engine.local_batch_size
-        self._engine.monitor.took(images, waited=waited, worked=worked, warm_up=warm_up)
+        images = self._plan.local_batch_size
+        self._runtime.monitor.took(images, waited=waited, worked=worked, warm_up=warm_up)
 
     def _gather(self, rows: Any) -> NDArray[Any]:
         """One step's rows from every replica that this loader can reach."""
@@ -64,10 +66,10 @@ class Loader(Generic[BatchT]):
 
     def __len__(self) -> int:
         """Steps in an epoch, the same on every replica."""
-        return self._engine.steps_per_epoch
+        return self._plan.steps_per_epoch
 
     def __iter__(self) -> Generator[BatchT, None, None]:
-        training, closings = self._engine.options.training, self._closings
+        training, closings = self._plan.options.training, self._closings
         # Training loops share a feed, so that prefetching runs on across the end of an epoch.
         key = None if training else object()
         step, handed_over, keep_feed = 0, None, False
@@ -100,7 +102,7 @@ class Loader(Generic[BatchT]):
                 self._drop(key)
 
     def _open(self, key: object, step: int) -> _Feed[BatchT]:
-        stream = self._engine.stream(step)
+        stream = self._runtime.stream(step)
         feed = self._feeds[key] = _Feed(stream, self._wrap(stream))
         return feed
 
@@ -108,9 +110,9 @@ class Loader(Generic[BatchT]):
         if feed := self._feeds.pop(key, None):
             feed.close()
 
-    def _seek(self, engine: Engine, step: int) -> None:
-        if (engine, step) != (self._engine, self._step):
-            self._engine, self._step = engine, step
+    def _seek(self, plan: ReadPlan, step: int) -> None:
+        if (plan, step) != (self._plan, self._step):
+            self._runtime, self._step = self._runtime.on(plan), step
             self._drop(None)
 
     @property
@@ -121,37 +123,37 @@ class Loader(Generic[BatchT]):
     @property
     def epoch(self) -> int:
         """The epoch of the next batch, from 0. Always 0 in evaluation."""
-        return self._step // len(self) if self._engine.options.training else 0
+        return self._step // len(self) if self._plan.options.training else 0
 
     @property
     def dataset(self) -> Dataset:
         """The version of the dataset that is being read."""
-        return self._engine.dataset
+        return self._plan.dataset
 
     @property
     def split(self) -> Split:
         """The split that a batch's `index` refers to."""
-        return self._engine.split
+        return self._plan.split
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of another epoch. Naming the current one changes nothing."""
-        if whole("epoch", epoch) != self.epoch and self._engine.options.training:
-            self._seek(self._engine, int(epoch) * len(self))
+        if require_int("epoch", epoch) != self.epoch and self._plan.options.training:
+            self._seek(self._plan, int(epoch) * len(self))
 
     def state_dict(self) -> dict[str, Any]:
         """Where the run stands: plain JSON, the same on every replica."""
-        return self._engine.state(self._step if self._engine.options.training else 0)
+        return self._plan.state(self._step if self._plan.options.training else 0)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a `state_dict`, on any number of replicas, without reading what came before.
 
         A state from another dataset, split, seed, batch size or sampling is refused.
         """
-        self._seek(*self._engine.restore(state))
+        self._seek(*self._plan.restore(state))
 
     def stats(self) -> dict[str, float]:
         """This replica's rate, waiting and time by stage, as a flat dict for any logger."""
-        return self._engine.monitor.stats()
+        return self._runtime.monitor.stats()
 
     def close(self) -> None:
         """End the threads and any loop under way. A later loop starts them again."""

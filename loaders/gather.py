@@ -1,5 +1,6 @@
 """From each replica's padded predictions back to the records that they are about."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -9,14 +10,14 @@ from numpy.typing import NDArray
 
 from shardkit.errors import UsageError
 
-from .engine.runtime import Engine
+from .engine.read_plan import ReadPlan
 
 
 class Gathering(Protocol):
     """What `gather_predictions` needs of a loader."""
 
     @property
-    def _engine(self) -> Engine: ...
+    def _plan(self) -> ReadPlan: ...
 
     def _gather(self, rows: Any) -> NDArray[Any]:
         """One step's rows from every replica, on the host, in an order that is always the same."""
@@ -76,19 +77,25 @@ def gather_predictions(
     if not indices:
         raise UsageError("steps is empty; a generator that was used once has nothing left.")
 
-    index, engine = np.concatenate(indices).astype(np.int64), loader._engine
-    if not partial and (found := len(np.unique(index))) < engine.schedule.records:
+    index, plan = np.concatenate(indices).astype(np.int64), loader._plan
+    if repeats := len(index) - (found := len(np.unique(index))):
+        warnings.warn(
+            f"{repeats:,} of the {len(index):,} predictions repeat a record, which will count more "
+            "than once. Give each step once, from a loader with training=False.",
+            stacklevel=2,
+        )
+    if not partial and found < plan.schedule.records:
         raise UsageError(
-            f"The predictions cover {found:,} of {engine.schedule.records:,} records. Give every "
+            f"The predictions cover {found:,} of {plan.schedule.records:,} records. Give every "
             "replica's every step of a loader with training=False, or else pass partial=True."
         )
     order = np.argsort(index, kind="stable")
     index = index[order]
     values = {name: np.concatenate(arrays)[order] for name, arrays in parts.items()}
     return Predictions(
-        ids=engine.split.ids(index),
+        ids=plan.split.ids(index),
         index=index,
-        labels=engine.split.labels[index],
+        labels=plan.split.labels[index],
         values=values.get(None, values),
     )
 

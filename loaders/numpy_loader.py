@@ -6,7 +6,8 @@ from typing import Unpack
 
 from .base import Loader
 from .engine.buffers import Batch
-from .engine.runtime import Engine
+from .engine.read_plan import plan_reading
+from .engine.runtime import Runtime
 from .engine.stream import Stream
 from .options import LoaderOptions, Options
 
@@ -33,8 +34,8 @@ class NumpyLoader(Loader[Batch]):
         local_replicas: int = 1,
         **options: Unpack[LoaderOptions],
     ) -> None:
-        topology = {"rank": rank, "world_size": world_size, "local_replicas": local_replicas}
-        super().__init__(Engine(uri, split, Options.of(options), **topology))
+        plan = plan_reading(uri, split, Options.of(options), rank=rank, world_size=world_size)
+        super().__init__(Runtime(plan, local_replicas=local_replicas))
 
     def _wrap(self, stream: Stream) -> Generator[Batch, None, None]:
         return (batch for batch in stream)

@@ -140,7 +140,7 @@ class Options:
         return self.class_power != 1 or self.class_weights is not None
 
 
-def whole(name: str, value: object, low: int = 0, high: int = 2**63 - 1) -> int:
+def require_int(name: str, value: object, low: int = 0, high: int = 2**63 - 1) -> int:
     """`value` as an int. NumPy's integers pass; True and 3.0 do not."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise UsageError(f"{name} is {value!r}; it must be a whole number.")
@@ -168,7 +168,7 @@ def _items(name: str, value: object, example: str, count: int | None = None) -> 
 
 def _image_size(name: str, value: object) -> tuple[int, ...]:
     sides = (value, value) if isinstance(value, numbers.Real) else value
-    return tuple(whole(name, side, 1, 2**15) for side in _items(name, sides, "(224, 320)", 2))
+    return tuple(require_int(name, side, 1, 2**15) for side in _items(name, sides, "(224, 320)", 2))
 
 
 def _interval(name: str, value: object, most: float = math.inf) -> tuple[float, float]:
@@ -201,7 +201,7 @@ def _columns(name: str, value: object) -> tuple[str, ...]:
 
 
 def _folds(name: str, value: object) -> tuple[int, ...]:
-    if not (folds := {whole("A fold", fold) for fold in _items(name, value, "[0, 1]")}):
+    if not (folds := {require_int("A fold", fold) for fold in _items(name, value, "[0, 1]")}):
         raise UsageError(f"{name} is empty; name a fold, or leave it out to use every record.")
     return tuple(sorted(folds))
 
@@ -211,7 +211,7 @@ def _weights(name: str, value: object) -> tuple[float, ...] | dict[int, float]:
         return _real(f"A value of {name}", given, zero=True)
 
     if isinstance(value, Mapping):
-        return {whole(f"A key of {name}", key): weight(given) for key, given in value.items()}
+        return {require_int(f"A key of {name}", key): weight(given) for key, given in value.items()}
     return tuple(map(weight, _items(name, value, "[1, 10] or {1: 10}")))
 
 
@@ -224,13 +224,13 @@ def _cache(name: str, value: object) -> str:
 
 
 _CHECKS: dict[str, Callable[[str, Any], object]] = {
-    "global_batch_size": lambda name, value: whole(name, value, 1, 2**24),
+    "global_batch_size": lambda name, value: require_int(name, value, 1, 2**24),
     "image_size": _image_size,
     "training": _flag,
-    "seed": whole,
-    "start_step": whole,
-    "start_epoch": whole,
-    "version": lambda name, value: whole(name, value, 1),
+    "seed": require_int,
+    "start_step": require_int,
+    "start_epoch": require_int,
+    "version": lambda name, value: require_int(name, value, 1),
     "crop": _crop,
     "scale": lambda name, value: _interval(name, value, 1),
     "ratio": _interval,
@@ -238,12 +238,12 @@ _CHECKS: dict[str, Callable[[str, Any], object]] = {
     "flip": _flag,
     "transform": _function,
     "columns": _columns,
-    "missing_int": lambda name, value: whole(name, value, -(2**31), 2**31 - 1),
+    "missing_int": lambda name, value: require_int(name, value, -(2**31), 2**31 - 1),
     "folds": _folds,
     "class_power": lambda name, value: _real(name, value, 1, zero=True),
     "class_weights": _weights,
     "cache": _cache,
-    "cache_size": lambda name, value: whole(name, parse_bytes(value), 1),
-    "workers": lambda name, value: whole(name, value, 1, 1024),
-    "processes": lambda name, value: whole(name, value, 0, 256),
+    "cache_size": lambda name, value: require_int(name, parse_bytes(value), 1),
+    "workers": lambda name, value: require_int(name, value, 1, 1024),
+    "processes": lambda name, value: require_int(name, value, 0, 256),
 }

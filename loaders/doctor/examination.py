@@ -13,7 +13,8 @@ from shardkit.dataset import Dataset
 from shardkit.kernel import library
 from shardkit.support.cpus import usable_cpus
 
-from ..engine.runtime import Engine
+from ..engine.read_plan import plan_reading
+from ..engine.runtime import Runtime
 from ..options import Options
 from ..reading.catalog import Catalog, open_catalog
 from .findings import Changes, Findings, Run, Workload
@@ -50,7 +51,8 @@ def examine(
         warnings.catch_warnings(record=True) as caught,
     ):
         warnings.simplefilter("always", UserWarning)
-        engine = Engine(dataset.uri, split, dataclasses.replace(options, version=dataset.version))
+        pinned = dataclasses.replace(options, version=dataset.version)
+        runtime = Runtime(plan_reading(dataset.uri, split, pinned))
         warned = tuple(str(one.message) for one in caught if one.category is UserWarning)
         say("Timing storage.")
         reads = probe_storage(catalog, _STORAGE * seconds)
@@ -68,15 +70,17 @@ def examine(
                 workers=changes.workers or options.workers,
                 cache=storage.join(folder, "cache") if changes.cache else None,
             )
-            return run_loader(Engine(uri, split, changed), share * seconds)
+            return run_loader(Runtime(plan_reading(uri, split, changed)), share * seconds)
 
         def trial(changes: Changes) -> Run:
             say("Trying a remedy on a sample.")
-            return run(changes, min(_TRIAL_ROWS, engine.local_batch_size), _TRIAL)
+            return run(changes, min(_TRIAL_ROWS, options.global_batch_size), _TRIAL)
 
         say("Timing one core, then the loader.")
-        one_core = run(Changes(workers=1), min(_ONE_CORE_ROWS, engine.local_batch_size), _ONE_CORE)
-        loader = run_loader(engine, _LOADER * seconds)
+        one_core = run(
+            Changes(workers=1), min(_ONE_CORE_ROWS, options.global_batch_size), _ONE_CORE
+        )
+        loader = run_loader(runtime, _LOADER * seconds)
         trials = try_remedies(
             loader,
             workload,

@@ -14,7 +14,7 @@ from shardkit import storage
 from shardkit.support import hashing
 from shardkit.support.threads import map_in_order
 
-from ..engine.runtime import Engine
+from ..engine.runtime import Runtime
 from ..order.schedule import ROUND_STEPS
 from ..reading.catalog import Catalog
 from ..reading.ranges import RANGE_BYTES
@@ -61,16 +61,16 @@ def _places(catalog: Catalog) -> Iterator[tuple[int, int]]:
         yield int(catalog.shard[record]), int(catalog.offset[record])
 
 
-def run_loader(engine: Engine, seconds: float) -> Run:
+def run_loader(runtime: Runtime, seconds: float) -> Run:
     """Take batches as fast as they come, for about this long."""
-    monitor, began = engine.monitor, time.perf_counter()
+    monitor, began = runtime.monitor, time.perf_counter()
 
     def mark() -> tuple[float, float]:
         return time.perf_counter() - began, monitor.stats()["images_decoded"]
 
     # Slow storage delivers a round's batches in one burst, so only whole rounds give a true rate.
     round_starts, ends = [], []
-    with engine.stream() as stream:
+    with runtime.stream() as stream:
 
         def stop() -> None:
             ends.append(mark())
@@ -80,7 +80,7 @@ def run_loader(engine: Engine, seconds: float) -> Run:
         timer.start()
         try:
             for step, _ in enumerate(stream):
-                if step % engine.steps_per_epoch % ROUND_STEPS == 0:
+                if step % runtime.plan.steps_per_epoch % ROUND_STEPS == 0:
                     round_starts.append(mark())
                 if len(round_starts) > 1 and time.perf_counter() - began > seconds:
                     break
@@ -92,7 +92,7 @@ def run_loader(engine: Engine, seconds: float) -> Run:
     bottleneck = monitor.bottleneck()
     return Run(
         images_per_second=steady_rate(round_starts, ends[0]),
-        record_bytes=float(np.mean(engine.catalog.length)),
+        record_bytes=float(np.mean(runtime.plan.catalog.length)),
         stalls=bottleneck is not None and bottleneck.cause == "storage",
         setup=monitor.setup,
     )

@@ -2,7 +2,6 @@
 
 import ctypes
 import time
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,16 +10,17 @@ from shardkit.images.stored import Pixels
 from shardkit.support import hashing
 from shardkit.support.threads import Pending, Workers
 
+from ..decoding.drawing import Painter
 from ..options import Transform
 from ..order.schedule import Integers, Round
 from ..reading.ranges import ByteRange, Ranges, merge_ranges
+from ..reading.reader import RecordReader
+from ..stats.monitor import Monitor
 from .buffers import Batch, aligned_steps
-
-if TYPE_CHECKING:
-    from .runtime import Engine
+from .read_plan import ReadPlan
 
 
-class Work:
+class Assembly:
     """One or more rounds, with their reads under way.
 
     All arithmetic is done here for all of their steps at once, so that a row costs the decoding
@@ -31,63 +31,68 @@ class Work:
         nbytes: Of the ranges that it holds in memory.
     """
 
-    def __init__(self, engine: "Engine", share: Round, readers: Workers) -> None:
+    def __init__(
+        self,
+        plan: ReadPlan,
+        share: Round,
+        reader: RecordReader,
+        painter: Painter,
+        monitor: Monitor,
+        readers: Workers,
+    ) -> None:
         self.epoch, self.steps = share.epoch, len(share.records)
         self.nbytes = 0
-        self._engine, self._share = engine, share
-        self._indices = self._in_split(share.records)
-        indices, catalog = self._indices.ravel(), engine.catalog
-        placement = engine.cropping.place(
+        self._plan, self._share = plan, share
+        self._reader, self._painter, self._monitor = reader, painter, monitor
+        self._indices = self._plan.in_split(share.records)
+        indices, catalog = self._indices.ravel(), plan.catalog
+        placement = plan.cropping.place(
             catalog.height[indices],
             catalog.width[indices],
             epoch=self.epoch,
             positions=share.positions.ravel(),
         )
-        self._drawing = engine.painter.describe(indices, placement)
-        self._rows, batch_bytes = engine.local_batch_size, engine.spec["image"].nbytes
+        self._drawing = self._painter.describe(indices, placement)
+        self._rows, batch_bytes = plan.local_batch_size, plan.spec["image"].nbytes
         outputs = self._drawing.crops["output"].reshape(self.steps, self._rows)
         outputs[:] = np.arange(0, batch_bytes, batch_bytes // self._rows)
         self._others = self._other_keys()
         # Each task's result is the memory that its records' addresses point into.
         self._reads: list[Pending[bytes]] = []
-        if engine.reader.kernel_reads:
+        if self._reader.kernel_reads:
             # Sorted round by round, so that a slow disk brings first what is needed first.
-            keys = share.round_of_step[:, None] * engine.schedule.records + share.records
-            ranges = self._ranges(np.unique(keys) % engine.schedule.records)
-            engine.reader.locate(ranges, indices, self._drawing.images, engine.monitor)
-            if not engine.reader.read_ahead(ranges, ask=False):
-                readers.submit(engine.reader.read_ahead, ranges, ask=True)
+            keys = share.round_of_step[:, None] * plan.schedule.records + share.records
+            ranges = self._ranges(np.unique(keys) % plan.schedule.records)
+            self._reader.locate(ranges, indices, self._drawing.images, self._monitor)
+            if not self._reader.read_ahead(ranges, ask=False):
+                readers.submit(self._reader.read_ahead, ranges, ask=True)
         else:
             records, self._of_row = np.unique(share.records.ravel(), return_inverse=True)
             self._addresses, self._read_of = self._begin_reads(records, readers)
-        if engine.options.cache and not engine.options.balanced and len(share.left_over):
+        if plan.options.cache and not plan.options.balanced and len(share.left_over):
             # No step needs these, but the next epoch will, and should find them in the cache.
             self._begin_reads(np.unique(share.left_over), readers)
 
-    def _in_split(self, records: Integers) -> Integers:
-        selection = self._engine.selection
-        return records if selection is None else selection[records].astype(np.int64)
-
     def _other_keys(self) -> Batch:
         """Every key but `image`, as [step, row]."""
-        engine, indices, real = self._engine, self._indices, self._share.real
+        plan, indices, real = self._plan, self._indices, self._share.real
         values: Batch = {
-            "label": engine.catalog.label[indices],
+            "label": plan.catalog.label[indices],
             "index": np.where(real, indices, -1),
             "mask": real,
-            **{name: column[indices] for name, column in engine.columns.items()},
+            **{name: column[indices] for name, column in plan.columns.items()},
         }
-        keys = {name: aligned_steps(engine.spec[name], self.steps) for name in values}
+        keys = {name: aligned_steps(plan.spec[name], self.steps) for name in values}
         for name, value in values.items():
             keys[name][:] = value
         return keys
 
     def _ranges(self, records: Integers) -> Ranges:
         """The requests for these records, which are sorted within each round."""
-        catalog, indices = self._engine.catalog, self._in_split(records)
+        catalog, indices = self._plan.catalog, self._plan.in_split(records)
         # Between neighbours in the schedule lie only other folds' records. Class balancing does
         # not read through them, since it promises to read little more than it delivers.
-        unclaimed = (np.diff(records) == 1) & (not self._engine.options.balanced)
+        unclaimed = (np.diff(records) == 1) & (not self._plan.options.balanced)
         columns = catalog.shard[indices], catalog.offset[indices], catalog.length[indices]
         return merge_ranges(*columns, unclaimed=unclaimed)
 
@@ -96,15 +101,15 @@ class Work:
 
         That is -1 for a record that is in memory already.
         """
-        engine, indices = self._engine, self._in_split(records)
-        addresses, read_of = engine.reader.recall(indices), np.full(len(records), -1)
+        indices = self._plan.in_split(records)
+        addresses, read_of = self._reader.recall(indices), np.full(len(records), -1)
         absent = np.flatnonzero(addresses == 0)
         hits = len(records) - len(absent)
-        engine.monitor.add(cache_hits=hits, records_read=hits)
+        self._monitor.add(cache_hits=hits, records_read=hits)
 
         def read(request: ByteRange) -> bytes:
             places = absent[request.records]
-            data, addresses[places] = engine.reader.read(request, indices[places], engine.monitor)
+            data, addresses[places] = self._reader.read(request, indices[places], self._monitor)
             return data
 
         for request in self._ranges(records[absent]).each() if len(absent) else ():
@@ -126,25 +131,25 @@ class Work:
 
     def fill(self, step: int, rows: range, batch: Pixels) -> None:
         """Decode, crop and transform some rows of a step, straight into the `batch` of images."""
-        engine, first = self._engine, step * self._rows
+        plan, first = self._plan, step * self._rows
         began = time.perf_counter()
-        if not engine.reader.kernel_reads:
+        if not self._reader.kernel_reads:
             self._await_reads(first + rows.start, first + rows.stop)
         stalled = time.perf_counter() - began
         address = ctypes.addressof(ctypes.c_char.from_buffer(batch.data))  # the quickest way
         totals = self._drawing.render(first + rows.start, first + rows.stop, address)
         for row in rows if totals.failed else ():
-            engine.painter.finish(self._drawing, first + row, self._indices[step, row], address)
+            self._painter.finish(self._drawing, first + row, self._indices[step, row], address)
         decoded, reading = time.perf_counter(), totals.read_nanoseconds / 1e9
         stalled += reading
         decoding = decoded - began - stalled
-        engine.monitor.add(read=reading, stalled=stalled, decode=decoding, decoded=len(rows))
-        if transform := engine.options.transform:
+        self._monitor.add(read=reading, stalled=stalled, decode=decoding, decoded=len(rows))
+        if transform := plan.options.transform:
             for row in rows:
                 position = int(self._share.positions[step, row])
-                key = hashing.stream(engine.options.seed, "transform", self.epoch, position)
+                key = hashing.stream(plan.options.seed, "transform", self.epoch, position)
                 _apply(transform, batch[row], np.random.Generator(np.random.PCG64(key)))
-            engine.monitor.add(transform=time.perf_counter() - decoded)
+            self._monitor.add(transform=time.perf_counter() - decoded)
 
 
 def _apply(transform: Transform, row: Pixels, generator: np.random.Generator) -> None:

@@ -14,34 +14,37 @@ import sys
 import tempfile
 from collections import deque
 from multiprocessing.connection import Connection, Pipe
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.errors import MissingDependencyError, ShardkitError, UsageError
+from shardkit.support.subprocesses import child_environment
 
 from ..options import MEMORY
+from ..stats.monitor import Monitor
 from .buffers import ArraySpec, Batch, Recycler, aligned
 from .process_part import Part, map_batch
+from .read_plan import ReadPlan
 
-if TYPE_CHECKING:
-    from .runtime import Engine
-
+_CHILD = f"{__package__}.process_main"
 _BATCHES_ASKED_FOR = 2  # each process prefetches more on its own
 
 
-class ProcessPipeline:
+class ProcessBatches:
     """What `Stream` takes its batches from when the `processes` option is set."""
 
-    def __init__(self, engine: "Engine", step: int) -> None:
+    def __init__(
+        self, plan: ReadPlan, step: int, monitor: Monitor, workers: int, local_replicas: int
+    ) -> None:
         self.closed = False
-        self._engine = engine
-        self._memory = _SharedImages(engine.spec["image"])
-        self._images = Recycler(engine.spec["image"], make=self._memory.grow, spares=None)
+        self._spec, self._monitor = plan.spec, monitor
+        self._memory = _SharedImages(plan.spec["image"])
+        self._images = Recycler(plan.spec["image"], make=self._memory.grow, spares=None)
         self._asked: deque[NDArray[Any]] = deque()
         self._children: list[tuple[subprocess.Popen[bytes], Connection]] = []
-        for part in _pickled_parts(engine, step):
+        for part in _pickled_parts(plan, step, workers, local_replicas):
             ours, theirs = Pipe()
             descriptors = (theirs.fileno(), self._memory.file.fileno())
             with theirs:
@@ -49,11 +52,11 @@ class ProcessPipeline:
                 # would run the training script again. In a session of its own, a child outlives
                 # the SIGTERM that the trainer gets, and so can serve until the checkpoint.
                 child = subprocess.Popen(
-                    [sys.executable, "-W", "ignore", "-m", Part.__module__, *map(str, descriptors)],
+                    [sys.executable, "-W", "ignore", "-m", _CHILD, *map(str, descriptors)],
                     stdin=subprocess.DEVNULL,
                     pass_fds=descriptors,
                     start_new_session=True,
-                    env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                    env=child_environment(),
                 )
             self._children.append((child, ours))
             ours.send_bytes(part)
@@ -67,7 +70,7 @@ class ProcessPipeline:
         parts = [self._receive(*child) for child in self._children]
         batch = {"image": self._asked.popleft()}
         for name in parts[0]:
-            batch[name] = aligned(self._engine.spec[name])
+            batch[name] = aligned(self._spec[name])
             np.concatenate([part[name] for part in parts], out=batch[name])
         return batch
 
@@ -82,7 +85,7 @@ class ProcessPipeline:
         if isinstance(answer, BaseException):
             raise StopIteration if self.closed else answer
         rest: Batch = answer[0]
-        self._engine.monitor.add(**answer[1])
+        self._monitor.add(**answer[1])
         return rest
 
     def close(self) -> None:
@@ -118,28 +121,28 @@ class _SharedImages:
         self.file.close()  # batches that are still held keep their own mappings
 
 
-def _pickled_parts(engine: "Engine", step: int) -> list[bytes]:
-    options, count = engine.options, engine.options.processes
+def _pickled_parts(plan: ReadPlan, step: int, workers: int, local_replicas: int) -> list[bytes]:
+    options, count = plan.options, plan.options.processes
     own_cache = options.cache == MEMORY and options.cache_size
     options = dataclasses.replace(
         options,
         processes=0,
-        version=engine.dataset.version,
-        workers=-(-engine.workers // count),
+        version=plan.dataset.version,
+        workers=-(-workers // count),
         cache_size=-(-own_cache // count) if own_cache else options.cache_size,
     )
     parts = [
         Part(
-            uri=engine.dataset.uri,
-            fingerprint=engine.dataset.manifest.fingerprint,
-            split=engine.split.name,
+            uri=plan.dataset.uri,
+            fingerprint=plan.dataset.manifest.fingerprint,
+            split=plan.split.name,
             options=options,
             step=step,
             number=number,
             count=count,
-            rank=engine.rank,
-            world_size=engine.world_size,
-            local_replicas=engine.local_replicas,
+            rank=plan.rank,
+            world_size=plan.world_size,
+            local_replicas=local_replicas,
         )
         for number in range(count)
     ]

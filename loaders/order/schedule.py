@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from shardkit.errors import UsageError
 from shardkit.support import hashing
 
-from ..options import whole
+from ..options import require_int
 
 Integers = NDArray[np.int64]
 
@@ -152,7 +152,7 @@ class Schedule:
 
 def local_batch_size(global_batch_size: int, *, rank: int, world_size: int) -> int:
     """Rows that each replica holds."""
-    whole("rank", rank, 0, whole("world_size", world_size, 1) - 1)
+    require_int("rank", rank, 0, require_int("world_size", world_size, 1) - 1)
     size, extra = divmod(global_batch_size, world_size)
     if extra:
         nearest = " or ".join(str(rows * world_size) for rows in (size, size + 1) if rows)

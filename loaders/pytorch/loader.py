@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from shardkit.errors import UsageError
 
 from ..base import Loader
-from ..engine.runtime import Engine
+from ..engine.read_plan import plan_reading
+from ..engine.runtime import Runtime
 from ..engine.stream import Stream
-from ..options import LoaderOptions, Options, whole
+from ..options import LoaderOptions, Options, require_int
 from ..stats.monitor import Monitor
 from . import ranks as torch_ranks
 from .tensors import TorchBatch, to_array, to_tensors
@@ -60,9 +61,11 @@ class TorchLoader(Loader[TorchBatch]):
         if rank is None or world_size is None:
             rank, world_size = torch_ranks.in_group(process_group) or torch_ranks.in_environment()
         if local_replicas is None:
-            local_replicas = torch_ranks.replicas_on_this_host(whole("world_size", world_size, 1))
-        topology = {"rank": rank, "world_size": world_size, "local_replicas": local_replicas}
-        super().__init__(Engine(uri, split, Options.of(options), **topology))
+            local_replicas = torch_ranks.replicas_on_this_host(
+                require_int("world_size", world_size, 1)
+            )
+        plan = plan_reading(uri, split, Options.of(options), rank=rank, world_size=world_size)
+        super().__init__(Runtime(plan, local_replicas=local_replicas))
 
     @property
     def device(self) -> torch.device:
@@ -83,7 +86,7 @@ class TorchLoader(Loader[TorchBatch]):
 
         Every replica must ask at the same point.
         """
-        flags, world_size = self._gather([bool(flag)]), self._engine.world_size
+        flags, world_size = self._gather([bool(flag)]), self._plan.world_size
         if len(flags) < world_size:
             raise UsageError(
                 f"This loader is one of {world_size}, with no process group of that size through "
@@ -92,14 +95,14 @@ class TorchLoader(Loader[TorchBatch]):
         return bool(flags.any())
 
     def _place(self) -> tuple[int, int]:
-        return self._engine.rank, self._engine.world_size
+        return self._plan.rank, self._plan.world_size
 
     def _wrap(self, stream: Stream) -> Generator[TorchBatch, None, None]:
-        device, monitor = self._device, self._engine.monitor
+        device, monitor = self._device, self._runtime.monitor
         return (_send(to_tensors(batch), device, monitor) for batch in stream)
 
     def _gather(self, rows: Any) -> NDArray[Any]:
-        own, world_size = to_array(rows), self._engine.world_size
+        own, world_size = to_array(rows), self._plan.world_size
         if world_size == 1 or torch_ranks.in_group(self._group) != self._place():
             return own
         # As objects, since NCCL takes no tensor of the host's.

@@ -12,6 +12,7 @@ from shardkit.errors import CorruptShardError, UsageError
 from shardkit.format import tfrecord
 from shardkit.format.index import META
 from shardkit.format.records import read_identities
+from shardkit.kernel import library
 from shardkit.settings import FOLD_COLUMN
 from shardkit.support.threads import map_in_order
 from shardkit.support.wording import option
@@ -28,6 +29,7 @@ class Catalog:
     """Where each record of a split lies and what it holds. Get one from `open_catalog`."""
 
     def __init__(self, dataset: Dataset, split: str) -> None:
+        library.load()  # so that any fault is reported here, and not from a thread
         self.dataset = dataset
         self.split = dataset.splits[split]
         self.shards = dataset.manifest.splits[split].shards

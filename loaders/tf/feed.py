@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from shardkit.support.cpus import usable_cpus
 
 from ..engine.buffers import ArraySpec, Batch, aligned
-from ..engine.runtime import Engine
+from ..engine.runtime import Runtime
 from .clock import Clock
 
 Map = Callable[[dict[str, Any]], Any]
@@ -34,12 +34,12 @@ _MAPS_AT_ONCE = 4  # each holds a batch, so this cannot be left to follow the nu
 class _Feed:
     """What one tf.data iterator draws on: batches, each replica's in turn."""
 
-    def __init__(self, engine: Engine, step: int, rows: int) -> None:
-        self.stream = engine.stream(step)
+    def __init__(self, runtime: Runtime, step: int, rows: int) -> None:
+        self.stream = runtime.stream(step)
         self._shares = (
             {name: array[start : start + rows] for name, array in batch.items()}
             for batch in self.stream
-            for start in range(0, engine.local_batch_size, rows)
+            for start in range(0, runtime.plan.local_batch_size, rows)
         )
         self._error: Exception | None = None
 
@@ -87,10 +87,10 @@ class Feeds:
 
 
 def fed_dataset(
-    engine: Engine, *, step: int, replicas: int, map: Map | None, clock: Clock, feeds: Feeds
+    runtime: Runtime, *, step: int, replicas: int, map: Map | None, clock: Clock, feeds: Feeds
 ) -> tf.data.Dataset:
     """Batches from `step` on, for each of a host's `replicas` in turn."""
-    batches = _numbered_batches(engine, step, replicas, feeds)
+    batches = _numbered_batches(runtime, step, replicas, feeds)
     if map:
         batches = batches.map(_timed(map), _MAPS_AT_ONCE, deterministic=True)
 
@@ -113,9 +113,9 @@ def fed_dataset(
     return tf.data.Dataset.zip((asked, batches)).map(hand_over).with_options(options)
 
 
-def _numbered_batches(engine: Engine, step: int, replicas: int, feeds: Feeds) -> tf.data.Dataset:
-    rows, spec = engine.local_batch_size // replicas, engine.spec
-    begin = partial(_Feed, engine, step, rows)
+def _numbered_batches(runtime: Runtime, step: int, replicas: int, feeds: Feeds) -> tf.data.Dataset:
+    rows, spec = runtime.plan.local_batch_size // replicas, runtime.plan.spec
+    begin = partial(_Feed, runtime, step, rows)
 
     def take(ticket: NDArray[np.int64]) -> list[Any]:
         # An exception would have TensorFlow log a traceback for each batch that it reads ahead.
@@ -133,8 +133,8 @@ def _numbered_batches(engine: Engine, step: int, replicas: int, feeds: Feeds) ->
 
     tickets = _in_this_process().map(lambda _: tf.numpy_function(feeds.ticket, [], tf.int64))
     numbers = tf.data.Dataset.counter()
-    if not engine.options.training:
-        numbers = numbers.take(engine.steps_per_epoch * replicas)
+    if not runtime.plan.options.training:
+        numbers = numbers.take(runtime.plan.steps_per_epoch * replicas)
     tickets = tickets.flat_map(lambda ticket: tf.data.Dataset.from_tensors(ticket).repeat())
     return tf.data.Dataset.zip((tickets, numbers)).map(fetch)
 

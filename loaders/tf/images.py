@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..decoding.crops import Cropping
-from ..engine.runtime import Engine
+from ..engine.read_plan import ReadPlan
 
 _TRIES = 10  # at a random crop that fits
 _BILINEAR_LIMIT = 2  # shrinking by more than this, plain bilinear resizing skips pixels
@@ -81,19 +81,19 @@ def _resize_bilinear(pixels: tf.Tensor, sides: tf.Tensor) -> tf.Tensor:
 class Decoder:
     """Turns a `Job` into a row of a batch, with only the branches that the split needs."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._cropping = engine.cropping
-        self._encoding = engine.dataset.manifest.encoding
-        self._channels = engine.dataset.manifest.channels
+    def __init__(self, plan: ReadPlan) -> None:
+        self._cropping = plan.cropping
+        self._encoding = plan.dataset.manifest.encoding
+        self._channels = plan.dataset.manifest.channels
         # Smooth colour upsampling and rounding cost time, and are lost among augmentations.
-        self._fine = not engine.options.training
-        rows, columns = engine.cropping.size
-        sides = engine.catalog.height / rows, engine.catalog.width / columns
+        self._fine = not plan.options.training
+        rows, columns = plan.cropping.size
+        sides = plan.catalog.height / rows, plan.catalog.width / columns
         # Only these two crops can shrink an image as far as its longer side would need.
-        whole = engine.cropping.kind in ("letterbox", "stretch")
+        whole = plan.cropping.kind in ("letterbox", "stretch")
         self._reduction = float((np.maximum if whole else np.minimum)(*sides).max())
-        if engine.cropping.kind == "random":
-            self._reduction *= max(engine.cropping.ratio[1], 1 / engine.cropping.ratio[0])
+        if plan.cropping.kind == "random":
+            self._reduction *= max(plan.cropping.ratio[1], 1 / plan.cropping.ratio[0])
 
     def __call__(self, job: Job) -> tf.Tensor:
         rows, columns = self._cropping.size

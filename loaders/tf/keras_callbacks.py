@@ -19,7 +19,7 @@ Logs = dict[str, Any] | None
 class _LoaderCallback(keras.callbacks.Callback):  # type: ignore[misc]
     def __init__(self, loader: TFLoader) -> None:
         super().__init__()
-        if not (isinstance(loader, TFLoader) and loader._engine.options.training):
+        if not (isinstance(loader, TFLoader) and loader._plan.options.training):
             raise UsageError(
                 f"{type(self).__name__} follows training: give it the TFLoader with training=True."
             )
@@ -91,7 +91,7 @@ class StatsLogger(_LoaderCallback):
         self, loader: TFLoader, *, keys: Sequence[str] | None = None, prefix: str = "input_"
     ) -> None:
         super().__init__(loader)
-        known = loader._engine.monitor.stats()
+        known = loader._runtime.monitor.stats()
         if unknown := [key for key in keys or () if key not in known]:
             raise UsageError(f"There is no stat {unknown[0]!r}; choose from {', '.join(known)}.")
         self._keys, self._prefix = keys, prefix

@@ -1,6 +1,5 @@
 """Batches as a `tf.data.Dataset`, for Keras and for `tf.distribute`."""
 
-import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
@@ -20,16 +19,18 @@ except ModuleNotFoundError as error:
 
 from shardkit.split import Split
 
-from ..engine.runtime import Engine
-from ..options import LoaderOptions, Options, whole
+from ..engine.read_plan import plan_reading
+from ..engine.runtime import Runtime
+from ..fixed_options import FixedOptions
+from ..options import LoaderOptions, Options, require_int
 from ..order.schedule import local_batch_size
-from . import native as tf_native
 from .clock import Clock, Element
 from .feed import NEEDS_NATIVE, Feeds, Map, fed_dataset
 from .keras_form import keras_form, keras_takes_distributed_datasets
+from .native import check_options, native_dataset
 
 
-class TFLoader:
+class TFLoader(FixedOptions):
     """Makes datasets of dicts of `image` (uint8), `label`, `index` and `mask`, of static shapes.
 
     In training a dataset is endless, and each of its iterators starts afresh at `start_step`. In
@@ -54,13 +55,13 @@ class TFLoader:
     ) -> None:
         checked = Options.of(options)
         if native:
-            tf_native.check_options(checked)
+            check_options(checked)
         self._native = bool(native)
-        self._engine = Engine(uri, split, checked)
-        self._start_step = self._engine.start_step
+        self._runtime = Runtime(plan_reading(uri, split, checked))
+        self._start_step = self._plan.start_step
         self._latest_start_step = self._start_step  # of the latest dataset, for StepCounter
         self._strategy: tf.distribute.Strategy | None = None
-        self._clock = Clock(self._engine.monitor, checked.global_batch_size)
+        self._clock = Clock(self._runtime.monitor, checked.global_batch_size)
         self._feeds = Feeds()
 
     def dataset(
@@ -79,17 +80,17 @@ class TFLoader:
         """
         if map is not None and not callable(map):
             raise UsageError(f"map is {map!r}; give a function of a batch.")
-        step = self._start_step if start_step is None else whole("start_step", start_step)
-        training = self._engine.options.training
+        step = self._start_step if start_step is None else require_int("start_step", start_step)
+        training = self._plan.options.training
         self._latest_start_step = step = step if training else 0
         self._strategy = None
-        engine, replicas = self._pipeline(input_context or tf.distribute.InputContext())
+        runtime, replicas = self._pipeline(input_context or tf.distribute.InputContext())
         if self._native:
-            batches = tf_native.native_dataset(engine, step=step, replicas=replicas, map=map)
+            batches = native_dataset(runtime.plan, step=step, replicas=replicas, map=map)
         else:
-            self._clock.expect(images=engine.local_batch_size, prefetched=bool(input_context))
+            self._clock.expect(images=runtime.plan.local_batch_size, prefetched=bool(input_context))
             batches = fed_dataset(
-                engine, step=step, replicas=replicas, map=map, clock=self._clock, feeds=self._feeds
+                runtime, step=step, replicas=replicas, map=map, clock=self._clock, feeds=self._feeds
             )
         count = tf.data.INFINITE_CARDINALITY if training else len(self) * replicas
         options = tf.data.Options()
@@ -115,7 +116,7 @@ class TFLoader:
             partial(self.dataset, map=map, start_step=start_step)
         )
         self._strategy = strategy
-        if not self._engine.options.training and hasattr(distributed, "_cardinality"):
+        if not self._plan.options.training and hasattr(distributed, "_cardinality"):
             # TensorFlow counts each replica's batch, and Keras would take that many steps.
             distributed._cardinality = np.int64(len(self))
         return distributed
@@ -137,7 +138,7 @@ class TFLoader:
             map: Takes a batch and gives (inputs, targets) or (inputs, targets, weights).
             start_step: Where training begins, in place of the loader's own.
         """
-        form = keras_form(self._engine.schedule, map)
+        form = keras_form(self._plan.schedule, map)
         if strategy is not None and not keras_takes_distributed_datasets():
             self._check(strategy)
             strategy = None  # Keras then deals out the global batches itself
@@ -154,17 +155,17 @@ class TFLoader:
             raise UsageError(f"strategy is {strategy!r}; give a tf.distribute.Strategy.")
         if not self._native and _has_remote_workers(strategy):
             raise UsageError(NEEDS_NATIVE)
-        batch = self._engine.options.global_batch_size
+        batch = self._plan.options.global_batch_size
         local_batch_size(batch, rank=0, world_size=strategy.num_replicas_in_sync)
 
-    def _pipeline(self, context: tf.distribute.InputContext) -> tuple[Engine, int]:
-        """An input pipeline's engine, and how many replicas it feeds."""
+    def _pipeline(self, context: tf.distribute.InputContext) -> tuple[Runtime, int]:
+        """An input pipeline's runtime, and how many replicas it feeds."""
         if not isinstance(context, tf.distribute.InputContext):
             raise UsageError(
                 f"input_context is {context!r}; give a tf.distribute.InputContext. A strategy "
                 "goes to distribute()."
             )
-        own, everyone = self._engine, context.num_replicas_in_sync
+        own, everyone = self._plan, context.num_replicas_in_sync
         local_batch_size(own.options.global_batch_size, rank=0, world_size=everyone)
         replicas, extra = divmod(everyone, context.num_input_pipelines)
         if extra:
@@ -173,20 +174,13 @@ class TFLoader:
                 "pipelines. Give every host the same number of devices."
             )
         if context.num_input_pipelines == 1:
-            return own, replicas
-        engine = Engine(
-            own.dataset.uri,
-            own.split.name,
-            dataclasses.replace(own.options, version=own.dataset.version),
-            rank=context.input_pipeline_id,
-            world_size=context.num_input_pipelines,
-        )
-        engine.monitor = own.monitor
-        return engine, replicas
+            return self._runtime, replicas
+        plan = own.for_replica(context.input_pipeline_id, context.num_input_pipelines)
+        return self._runtime.on(plan), replicas
 
     def __len__(self) -> int:
         """Steps in an epoch, the same on every replica."""
-        return self._engine.steps_per_epoch
+        return self._plan.steps_per_epoch
 
     @property
     def start_step(self) -> int:
@@ -201,7 +195,7 @@ class TFLoader:
     @property
     def split(self) -> Split:
         """The split that a batch's `index` refers to."""
-        return self._engine.split
+        return self._plan.split
 
     def state_dict(self, step: int) -> dict[str, Any]:
         """The checkpoint of a run that has trained `step` steps in all: plain JSON.
@@ -210,14 +204,15 @@ class TFLoader:
         """
         if tf.is_tensor(step) or hasattr(step, "numpy"):  # such as optimizer.iterations
             step = step.numpy()[()]  # type: ignore[attr-defined]
-        return self._engine.state(step if self._engine.options.training else 0, native=self._native)
+        return self._plan.state(step if self._plan.options.training else 0, native=self._native)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make later datasets go on from a `state_dict`, on any number of replicas.
 
         A state from another dataset, split, seed, batch size, sampling or `native` is refused.
         """
-        self._engine, self._start_step = self._engine.restore(state, native=self._native)
+        plan, self._start_step = self._plan.restore(state, native=self._native)
+        self._runtime = self._runtime.on(plan)
 
     def timed(self, batches: Iterable[Element]) -> Iterator[Element]:
         """Iterate one of this loader's datasets, and let `stats` see the waits of the loop itself.
@@ -232,7 +227,7 @@ class TFLoader:
         A native graph cannot be looked into: there are only the figures that `timed` or
         `StatsLogger` saw from outside.
         """
-        stats = self._engine.monitor.stats()
+        stats = self._runtime.monitor.stats()
         if not self._native:
             return stats
         waits = ["wait_fraction", "wait_seconds"] * self._clock.saw_waits

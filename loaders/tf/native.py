@@ -9,7 +9,7 @@ from shardkit.errors import UsageError
 from shardkit.format import example
 from shardkit.format.index import META
 
-from ..engine.runtime import Engine
+from ..engine.read_plan import ReadPlan
 from ..options import Options
 from .feed import Map
 from .images import Decoder, Job, plan_jobs
@@ -35,73 +35,73 @@ def check_options(options: Options) -> None:
             raise UsageError(f"native=True cannot honour {name}. {remedy}, or use native=False.")
 
 
-def native_dataset(engine: Engine, *, step: int, replicas: int, map: Map | None) -> tf.data.Dataset:
-    """Batches from `step` on, for each of a host's `replicas` in turn. `engine` only describes."""
-    records, decode = Records(engine), Decoder(engine)
-    rows = _training(engine, records, step) if engine.options.training else _scored(engine, records)
+def native_dataset(plan: ReadPlan, *, step: int, replicas: int, map: Map | None) -> tf.data.Dataset:
+    """Batches from `step` on, for each of a host's `replicas` in turn."""
+    records, decode = Records(plan), Decoder(plan)
+    rows = _training(plan, records, step) if plan.options.training else _scored(plan, records)
     # AUTOTUNE takes many seconds to find that decoding wants every CPU. Two steps' rows at once
     # keep a pool of any size busy, and the host that runs the graph sizes the pool.
-    at_once = 2 * engine.local_batch_size
+    at_once = 2 * plan.local_batch_size
     rows = rows.map(lambda job, rest: {"image": decode(job), **rest}, at_once, deterministic=True)
-    batches = rows.batch(engine.local_batch_size // replicas, drop_remainder=True)
+    batches = rows.batch(plan.local_batch_size // replicas, drop_remainder=True)
     if map:
         batches = batches.map(map, tf.data.AUTOTUNE, deterministic=True)
     options = tf.data.Options()
-    options.threading.private_threadpool_size = engine.options.workers or 0
+    options.threading.private_threadpool_size = plan.options.workers or 0
     options.threading.max_intra_op_parallelism = 1
     return batches.prefetch(tf.data.AUTOTUNE).with_options(options)
 
 
-def _training(engine: Engine, records: Records, step: int) -> tf.data.Dataset:
-    record_bytes = engine.catalog.mean_record_bytes
-    rows = engine.local_batch_size
+def _training(plan: ReadPlan, records: Records, step: int) -> tf.data.Dataset:
+    record_bytes = plan.catalog.mean_record_bytes
+    rows = plan.local_batch_size
     window = max(rows, min(_WINDOW_STEPS * rows, _WINDOW_BYTES // record_bytes))
 
     def shuffle(number: tf.Tensor, read: tuple[Any, Any]) -> Rows:
         with tf.control_dependencies([records.check(*read)]):
-            seed = records.seed(f"window {engine.rank}", number)
+            seed = records.seed(f"window {plan.rank}", number)
             order = tf.argsort(tf.random.stateless_uniform(tf.shape(read[0]), seed), stable=True)
         index, serialised = (tf.gather(part, order) for part in read)
-        return _parse(engine, index, serialised, records.seed(f"crops {engine.rank}", number))
+        return _parse(plan, index, serialised, records.seed(f"crops {plan.rank}", number))
 
     def windows(epoch: tf.Tensor) -> tf.data.Dataset:
         return records.of_epoch(epoch).batch(window).enumerate(epoch * _WINDOWS_AN_EPOCH)
 
     # Unlike Dataset.shuffle, windows keep epochs apart without a pause to refill between them.
-    epoch, step = divmod(step, engine.steps_per_epoch)
+    epoch, step = divmod(step, plan.steps_per_epoch)
     shuffled = tf.data.Dataset.counter(epoch).flat_map(windows).map(shuffle)
     return shuffled.prefetch(1).unbatch().skip(step * rows)
 
 
-def _scored(engine: Engine, records: Records) -> tf.data.Dataset:
-    rows = engine.local_batch_size
+def _scored(plan: ReadPlan, records: Records) -> tf.data.Dataset:
+    rows = plan.local_batch_size
 
     def own_rows(step: tf.Tensor, read: tuple[Any, Any]) -> Rows:
         with tf.control_dependencies([records.check(*read)]):
-            wanted = engine.rank * rows + tf.range(rows)
+            wanted = plan.rank * rows + tf.range(rows)
         index, serialised = (tf.gather(part, tf.minimum(wanted, len(part) - 1)) for part in read)
         index = tf.where(wanted < len(read[0]), index, -1)
-        return _parse(engine, index, serialised, records.seed(f"crops {engine.rank}", step))
+        return _parse(plan, index, serialised, records.seed(f"crops {plan.rank}", step))
 
-    steps = records.in_order().batch(engine.options.global_batch_size).enumerate()
+    steps = records.in_order().batch(plan.options.global_batch_size).enumerate()
     return steps.map(own_rows).prefetch(2).unbatch()
 
 
-def _parse(engine: Engine, index: tf.Tensor, serialised: tf.Tensor, seed: tf.Tensor) -> Rows:
+def _parse(plan: ReadPlan, index: tf.Tensor, serialised: tf.Tensor, seed: tf.Tensor) -> Rows:
     whole = tf.io.FixedLenFeature((), tf.int64)
     features = dict.fromkeys((example.HEIGHT, example.WIDTH, example.LABEL), whole)
     features[example.ENCODED] = tf.io.FixedLenFeature((), tf.string)
-    for name, values in engine.columns.items():
+    for name, values in plan.columns.items():
         features[META + name] = (
             tf.io.FixedLenFeature((), tf.float32, math.nan)
             if values.dtype.kind == "f"
-            else tf.io.FixedLenFeature((), tf.int64, engine.options.missing_int)
+            else tf.io.FixedLenFeature((), tf.int64, plan.options.missing_int)
         )
     found = tf.io.parse_example(serialised, features)
     size = tf.stack([found[example.HEIGHT], found[example.WIDTH]], 1)
     rest = {"label": found[example.LABEL], "index": index, "mask": index >= 0}
-    rest |= {name: found[META + name] for name in engine.columns}
+    rest |= {name: found[META + name] for name in plan.columns}
     return (
-        plan_jobs(engine.cropping, found[example.ENCODED], size, seed),
-        {name: tf.cast(value, engine.spec[name].dtype) for name, value in rest.items()},
+        plan_jobs(plan.cropping, found[example.ENCODED], size, seed),
+        {name: tf.cast(value, plan.spec[name].dtype) for name, value in rest.items()},
     )

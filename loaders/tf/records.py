@@ -14,7 +14,7 @@ from shardkit.format.index import META
 from shardkit.settings import FOLD_COLUMN
 from shardkit.support import hashing
 
-from ..engine.runtime import Engine
+from ..engine.read_plan import ReadPlan
 
 _OPEN_SHARDS = 16
 
@@ -22,24 +22,24 @@ _OPEN_SHARDS = 16
 class Records:
     """One pipeline's reading of a split. A record that could not be read comes as an empty one."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        stored = np.array([shard.records for shard in engine.catalog.shards], np.int64)
+    def __init__(self, plan: ReadPlan) -> None:
+        self._plan = plan
+        stored = np.array([shard.records for shard in plan.catalog.shards], np.int64)
         chosen = stored
-        if engine.selection is not None:
-            chosen = np.bincount(engine.catalog.shard[engine.selection], minlength=len(stored))
-        self._uris = tf.constant(engine.split.shard_uris)
+        if plan.selection is not None:
+            chosen = np.bincount(plan.catalog.shard[plan.selection], minlength=len(stored))
+        self._uris = tf.constant(plan.split.shard_uris)
         self._ends = tf.constant(np.cumsum(stored))
         self._stored = tf.constant(stored)
-        firsts = np.minimum(np.cumsum(stored) - stored, len(engine.split) - 1)
-        ids = engine.split.table(["id"])["id"]
+        firsts = np.minimum(np.cumsum(stored) - stored, len(plan.split) - 1)
+        ids = plan.split.table(["id"])["id"]
         self._first_ids = tf.constant([ids[first].as_py() for first in firsts.tolist()])
-        self._first_labels = tf.constant(engine.catalog.label[firsts], tf.int64)
+        self._first_labels = tf.constant(plan.catalog.label[firsts], tf.int64)
         self._chosen = tf.constant(chosen, tf.int64)
 
     def in_order(self) -> tf.data.Dataset:
         """Every record, whichever pipeline this is."""
-        shards = tf.data.Dataset.range(len(self._engine.catalog.shards))
+        shards = tf.data.Dataset.range(len(self._plan.catalog.shards))
         return shards.flat_map(lambda shard: self._read(shard).take(self._chosen[shard]))
 
     def of_epoch(self, epoch: tf.Tensor) -> tf.data.Dataset:
@@ -51,13 +51,13 @@ class Records:
             ring    [a a a a a][c c c c c][b b b b b]
             runs     1 1 . 0 0  0 0 0 0 0  1 1 1 1 1        "." is left over
         """
-        engine, records = self._engine, self._engine.schedule.records
-        share = engine.steps_per_epoch * engine.local_batch_size
+        plan, records = self._plan, self._plan.schedule.records
+        share = plan.steps_per_epoch * plan.local_batch_size
         keys = tf.random.stateless_uniform(self._chosen.shape, self.seed("shards", epoch))
         ring = tf.tile(tf.cast(tf.argsort(keys, stable=True), tf.int64), [2])
         shift = tf.random.stateless_uniform((), self.seed("shift", epoch), 0, records, tf.int64)
         counts = tf.gather(self._chosen, ring)
-        first = (shift + engine.rank * share) % records - tf.cumsum(counts, exclusive=True)
+        first = (shift + plan.rank * share) % records - tf.cumsum(counts, exclusive=True)
         start, stop = (tf.clip_by_value(edge, 0, counts) for edge in (first, first + share))
         runs = tuple(part[start < stop] for part in (ring, start, stop))
         return tf.data.Dataset.from_tensor_slices(runs).interleave(
@@ -69,7 +69,7 @@ class Records:
 
     def seed(self, use: str, counter: tf.Tensor) -> tf.Tensor:
         """For stateless operations, which `tf.random.set_seed` does not affect."""
-        key = hashing.stream(self._engine.options.seed, "native", use) >> 1
+        key = hashing.stream(self._plan.options.seed, "native", use) >> 1
         return tf.stack([tf.constant(key, tf.int64), counter])
 
     def check(self, index: tf.Tensor, records: tf.Tensor) -> tf.Operation:
@@ -107,7 +107,7 @@ class Records:
         records = tf.data.Dataset.zip((tf.data.Dataset.range(first, end), stored))
         records = records.ignore_errors(log_warning=True)
         records = records.take_while(partial(self._is_meant, shard, first))
-        if folds := self._engine.options.folds:
+        if folds := self._plan.options.folds:
             feature = {META + FOLD_COLUMN: tf.io.FixedLenFeature((), tf.int64, -1)}
             records = records.filter(
                 lambda _, record: tf.reduce_any(

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from shardkit.errors import UsageError
 
 from ..base import Loader
-from ..engine.runtime import Engine
+from ..engine.read_plan import plan_reading
+from ..engine.runtime import Runtime
 from ..engine.stream import Stream
 from ..options import LoaderOptions, Options
 from ..pytorch.tensors import TorchBatch
@@ -59,15 +60,8 @@ class XLALoader(Loader[TorchBatch]):
                 "mesh and batch_axis are for SPMD, which is off. Call torch_xla.runtime.use_spmd() "
                 "before making any tensor."
             )
-        engine = Engine(
-            uri,
-            split,
-            checked,
-            rank=replicas.rank,
-            world_size=replicas.world_size,
-            local_replicas=replicas.local_replicas,
-        )
-        super().__init__(engine)
+        plan = plan_reading(uri, split, checked, rank=replicas.rank, world_size=replicas.world_size)
+        super().__init__(Runtime(plan, local_replicas=replicas.local_replicas))
         self._replicas = replicas
         self._device: torch.device = torch_xla.device()
         self._devices_present = devices_present()
@@ -94,7 +88,7 @@ class XLALoader(Loader[TorchBatch]):
             self._steps_done += 1
         # Left pending, the last step would merge with whatever follows into a new graph.
         torch_xla.sync()
-        self._engine.monitor.add(compile=self._compiles.look(steps_done=self._steps_done))
+        self._runtime.monitor.add(compile=self._compiles.look(steps_done=self._steps_done))
 
     def any_replica(self, flag: bool) -> bool:
         """Whether `flag` is true on any replica, so that all can stop at the same step.
@@ -113,12 +107,12 @@ class XLALoader(Loader[TorchBatch]):
         }
 
     def _wrap(self, stream: Stream) -> Generator[TorchBatch, None, None]:
-        monitor = self._engine.monitor
+        monitor = self._runtime.monitor
         return on_device(
             stream,
             self._device,
-            self._replicas.sharding(self._engine.spec),
-            workers=self._engine.workers,
+            self._replicas.sharding(self._plan.spec),
+            workers=self._runtime.workers,
             sent=lambda seconds: monitor.add(transfer=seconds),
             waited=self._waits.append,
         )
@@ -128,7 +122,7 @@ class XLALoader(Loader[TorchBatch]):
         # to finish the one before. All that is the trainer's work, not the loader's delay.
         idle = self._executions.idle_part(self._waits.pop())
         self._waits.clear()
-        self._engine.monitor.compiled(self._compiles.look(steps_done=self._steps_done))
+        self._runtime.monitor.compiled(self._compiles.look(steps_done=self._steps_done))
         super()._took(waited=idle, worked=worked + waited - idle, warm_up=warm_up)
 
     def _gather(self, rows: Any) -> NDArray[Any]:

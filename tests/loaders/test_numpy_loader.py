@@ -15,7 +15,8 @@ import shardkit
 from shardkit import CorruptShardError, UnsupportedFormatError, UsageError, storage
 from shardkit.loaders import LoaderOptions, NumpyLoader
 from shardkit.loaders.engine import runtime as engine
-from shardkit.loaders.engine.runtime import Engine
+from shardkit.loaders.engine.read_plan import plan_reading
+from shardkit.loaders.engine.runtime import Runtime
 from shardkit.loaders.options import Options
 from shardkit.loaders.reading import page_cache, reader
 from tests.support.loading import assert_same, column, loader, loader_threads, side_by_side, take
@@ -128,7 +129,7 @@ def test_a_break_loses_no_batch(built, unbroken, no_threads_left):
 def test_a_stream_reads_nothing_that_came_before_its_first_step(built):
     split = shardkit.open_dataset(built).splits["train"]
     options = Options.of({"global_batch_size": 16, "image_size": 32, "training": False})
-    resumed = Engine(built, "train", options)
+    resumed = Runtime(plan_reading(built, "train", options))
     assert column(list(resumed.stream(10)), "index")[0] == 160
     assert resumed.monitor.stats()["bytes_read"] == split.array("length")[160:].sum()
 

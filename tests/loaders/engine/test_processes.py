@@ -11,7 +11,7 @@ from tests.support.loading import assert_same, loader, take
 def decoders():
     children = [child for child in psutil.Process().children() if child.status() != "zombie"]
     return [
-        child for child in children if "shardkit.loaders.engine.process_part" in child.cmdline()
+        child for child in children if "shardkit.loaders.engine.process_main" in child.cmdline()
     ]
 
 

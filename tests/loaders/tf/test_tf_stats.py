@@ -29,7 +29,7 @@ def slow_map(batch):
 
 
 def verdict(loader):
-    found = loader._engine.monitor.bottleneck()
+    found = loader._runtime.monitor.bottleneck()
     return found and found.stage
 
 

@@ -167,9 +167,7 @@ def test_each_of_several_hosts_loads_only_its_own_rows(built):
         with mock.patch.multiple(xr, process_count=lambda: 2, process_index=lambda host=host: host):
             batches = xla_loader(built)
             hosts.append(arrays(take(batches, 2)))
-            assert all(
-                s.minibatch for s in batches._replicas.sharding(batches._engine.spec).values()
-            )
+            assert all(s.minibatch for s in batches._replicas.sharding(batches._plan.spec).values())
             assert [batches.any_replica(flag) for flag in (True, False)] == [True, False]
             with pytest.warns(UserWarning, match="each of the 2 hosts has to load all of it"):
                 assert_like_numpy(arrays(take(xla_loader(built, mesh=grid(4, 2)), 2)), expected)

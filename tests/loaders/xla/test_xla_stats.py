@@ -106,7 +106,7 @@ def test_a_wait_counts_only_while_the_device_has_nothing_to_run(built):
             if batches.step == 12:
                 break
         xm.wait_device_ops()
-        return batches._engine.monitor.bottleneck()
+        return batches._runtime.monitor.bottleneck()
 
     # The host launches either step at once, and then waits as long for the next batch.
     assert waiting(lambda total: total + 1).cause == "transform"

@@ -1,0 +1,26 @@
+"""What the processes that shardkit starts have in common."""
+
+import os
+import pickle
+import sys
+import traceback
+
+from shardkit.errors import ShardkitError
+
+
+def child_environment() -> dict[str, str]:
+    """In it, Python imports what this process would. Like Python, it skips what is no string."""
+    paths = [path for path in list[object](sys.path) if isinstance(path, str)]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
+def sendable(error: Exception) -> Exception:
+    """The error itself if it survives pickling, with the traceback that pickling drops."""
+    story = "".join(traceback.format_exception(error))
+    try:
+        error = pickle.loads(pickle.dumps(error))
+    except Exception:
+        error = RuntimeError(repr(error))
+    if not isinstance(error, ShardkitError):
+        error.add_note(f"In a worker process:\n{story}")
+    return error
