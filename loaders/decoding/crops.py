@@ -1,5 +1,6 @@
 """Which part of an image goes where in its row of the batch. Pure, and for many images at once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +13,10 @@ from shardkit.support import hashing
 from ..options import Options
 from ..order.schedule import Integers
 
-_TRIES = 10  # at a random crop that fits, as in Inception's and torchvision's
+TRIES = 10  # at a random crop that fits, as in Inception's and torchvision's
+
+Floats = Any  # float64, as an array or a tensor
+Box = tuple[Floats, Floats, Floats, Floats]  # top, left, height and width
 
 
 class Boxes(NamedTuple):
@@ -26,7 +30,7 @@ class Boxes(NamedTuple):
     def edges(self, shrink: Integers | int = 1) -> list[Integers]:
         """Top, left, and just beyond the bottom and right, in images shrunk by this factor."""
         edges = self.top, self.left, self.top + self.height, self.left + self.width
-        return [np.floor_divide(edge + shrink // 2, shrink) for edge in edges]
+        return [shrunk_edge(edge, shrink) for edge in edges]
 
 
 class Placement(NamedTuple):
@@ -67,49 +71,82 @@ class Cropping:
         self, height: NDArray[Any], width: NDArray[Any], *, epoch: int, positions: Integers
     ) -> Placement:
         """The crops of images of these sizes, at these positions of an epoch."""
-        height, width = height.astype(np.int64), width.astype(np.int64)
-        rows, columns = (np.full_like(height, side) for side in self.size)
-        source = _centered(height, width, height, width)
-        target = _centered(rows, columns, rows, columns)
-        if self.kind == "random":
-            source = self._random(height, width, epoch, positions)
-        elif self.kind == "center":
-            zoom = np.minimum(height / rows, width / columns) * self.center_fraction
-            source = _centered(rows * zoom, columns * zoom, height, width)
-        elif self.kind == "letterbox":
-            zoom = np.minimum(rows / height, columns / width)
-            target = _centered(height * zoom, width * zoom, rows, columns)
+
+        def uniform(use: str) -> NDArray[np.float64]:
+            tries = use in ("area", "aspect")
+            counters = positions * TRIES + np.arange(TRIES)[:, None] if tries else positions
+            bits = hashing.mix(hashing.stream(self.seed, use, epoch), counters)
+            return (bits >> 32).astype(np.float64) / 2**32
+
+        source, target, flip = self.arithmetic(
+            np, height.astype(float), width.astype(float), uniform
+        )
         return Placement(
-            source, target, self.flip & (self._uniform("flip", epoch, positions) < 0.5)
+            Boxes(*np.array(source, np.int64)), Boxes(*np.array(target, np.int64)), flip
         )
 
-    def _random(self, height: Integers, width: Integers, epoch: int, positions: Integers) -> Boxes:
-        tries = positions * _TRIES + np.arange(_TRIES)[:, None]
+    def arithmetic(
+        self, arrays: Any, height: Floats, width: Floats, uniform: Callable[[str], Floats]
+    ) -> tuple[Box, Box, Any]:
+        """The source box, target box and flip of each image, in NumPy or in a TensorFlow graph.
+
+        Args:
+            arrays: Has NumPy's floor, rint, sqrt, minimum, maximum, where, min and sum.
+            uniform: Random numbers below 1 for a use: [try, image] for "area" and "aspect", and
+                [image] for "top", "left" and "flip".
+        """
+        zero = height * 0
+        rows, columns = (zero + side for side in self.size)
+        source, target = (zero, zero, height, width), (zero, zero, rows, columns)
+        if self.kind == "random":
+            source = self._random(arrays, height, width, uniform)
+        elif self.kind == "center":
+            zoom = arrays.minimum(height / rows, width / columns) * self.center_fraction
+            source = _centered(arrays, rows * zoom, columns * zoom, height, width)
+        elif self.kind == "letterbox":
+            zoom = arrays.minimum(rows / height, columns / width)
+            target = _centered(arrays, height * zoom, width * zoom, rows, columns)
+        return source, target, (uniform("flip") < 0.5) & self.flip
+
+    def _random(
+        self, arrays: Any, height: Floats, width: Floats, uniform: Callable[[str], Floats]
+    ) -> Box:
         least, most = self.scale
-        area = height * width * (least + (most - least) * self._uniform("area", epoch, tries))
+        area = height * width * (least + (most - least) * uniform("area"))
         narrowest, widest = (ratio * self.size[1] / self.size[0] for ratio in self.ratio)
-        aspect = narrowest * (widest / narrowest) ** self._uniform("aspect", epoch, tries)
-        tall, wide = _pixels(np.sqrt(area / aspect)), _pixels(np.sqrt(area * aspect))
-        fits = (tall <= height) & (wide <= width)
-        first = fits.argmax(axis=0), np.arange(len(positions))
+        aspect = narrowest * (widest / narrowest) ** uniform("aspect")
+        tries = [_pixels(arrays, arrays.sqrt(square)) for square in (area / aspect, area * aspect)]
+        numbers = np.arange(float(TRIES))[:, None]
+        fits = (tries[0] <= height) & (tries[1] <= width)
+        first = arrays.min(arrays.where(fits, numbers, np.float64(TRIES)), 0)
+        is_first = first == numbers
         # Where no try fits, as in a panorama: the largest box of the nearest allowed shape.
-        nearest = np.clip(width / height, narrowest, widest)
-        tall = np.where(fits[first], tall[first], np.minimum(height, _pixels(width / nearest)))
-        wide = np.where(fits[first], wide[first], np.minimum(width, _pixels(height * nearest)))
-        top = self._uniform("top", epoch, positions) * (height - tall + 1)
-        left = self._uniform("left", epoch, positions) * (width - wide + 1)
-        return Boxes(top.astype(np.int64), left.astype(np.int64), tall, wide)
+        nearest = arrays.minimum(arrays.maximum(width / height, narrowest), widest)
+        largest = (
+            arrays.minimum(height, _pixels(arrays, width / nearest)),
+            arrays.minimum(width, _pixels(arrays, height * nearest)),
+        )
+        tall, wide = (
+            arrays.where(
+                first < TRIES,
+                arrays.sum(arrays.where(is_first, tried, np.float64(0)), 0),
+                otherwise,
+            )
+            for tried, otherwise in zip(tries, largest, strict=True)
+        )
+        top = arrays.floor(uniform("top") * (height - tall + 1))
+        return top, arrays.floor(uniform("left") * (width - wide + 1)), tall, wide
 
-    def _uniform(self, use: str, epoch: int, counters: Integers) -> NDArray[np.float64]:
-        bits = hashing.mix(hashing.stream(self.seed, use, epoch), counters)
-        return (bits >> 32).astype(np.float64) / 2**32
+
+def shrunk_edge(edge: Any, shrink: Any) -> Any:
+    """Where an edge between pixels lies in an image that a decoder has shrunk by this factor."""
+    return (edge + shrink // 2) // shrink
 
 
-def _centered(tall: NDArray[Any], wide: NDArray[Any], height: Integers, width: Integers) -> Boxes:
-    tall, wide = _pixels(tall), _pixels(wide)
-    return Boxes((height - tall) // 2, (width - wide) // 2, tall, wide)
+def _centered(arrays: Any, tall: Floats, wide: Floats, height: Floats, width: Floats) -> Box:
+    tall, wide = _pixels(arrays, tall), _pixels(arrays, wide)
+    return arrays.floor((height - tall) / 2), arrays.floor((width - wide) / 2), tall, wide
 
 
-def _pixels(length: NDArray[Any]) -> Integers:
-    pixels: Integers = np.maximum(1, np.rint(length)).astype(np.int64)
-    return pixels
+def _pixels(arrays: Any, length: Floats) -> Floats:
+    return arrays.maximum(arrays.rint(length), 1)

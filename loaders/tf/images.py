@@ -2,20 +2,30 @@
 
 from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from ..decoding.crops import Cropping
+from ..decoding.crops import TRIES, Cropping, shrunk_edge
 from ..engine.read_plan import ReadPlan
 
-_TRIES = 10  # at a random crop that fits
+_ARRAYS = SimpleNamespace(
+    floor=tf.floor,
+    rint=tf.round,
+    sqrt=tf.sqrt,
+    minimum=tf.minimum,
+    maximum=tf.maximum,
+    where=tf.where,
+    min=tf.reduce_min,
+    sum=tf.reduce_sum,
+)
 _BILINEAR_LIMIT = 2  # shrinking by more than this, plain bilinear resizing skips pixels
 _SHRINKS = (1, 2, 4, 8)  # that a JPEG decoder can do on the way
 
 
-class Job(NamedTuple):
+class PlacedImage(NamedTuple):
     """An image to decode. A box is top, left, height and width; `size` is the stored image's."""
 
     encoded: tf.Tensor
@@ -25,51 +35,20 @@ class Job(NamedTuple):
     flip: tf.Tensor
 
 
-def plan_jobs(cropping: Cropping, encoded: tf.Tensor, size: tf.Tensor, seed: tf.Tensor) -> Job:
+def place_crops(
+    cropping: Cropping, encoded: tf.Tensor, size: tf.Tensor, seed: tf.Tensor
+) -> PlacedImage:
     """The crops of many images at once, which costs far less than a few operations for each.
 
-    They follow `Cropping.place`: the same boxes, or random ones with the same distribution.
+    They are those of `Cropping.place`, or random ones with the same distribution.
     """
-    stored = tf.cast(size, tf.float64)
-    wanted = tf.broadcast_to(tf.constant(cropping.size, tf.float64), tf.shape(stored))
-    uniform = tf.random.stateless_uniform((2 * _TRIES + 3, len(stored)), seed, dtype=tf.float64)
-    source, target = _centered(stored, stored), _centered(wanted, wanted)
-    if cropping.kind == "random":
-        source = _random(cropping, stored, uniform[1:])
-    elif cropping.kind == "center":
-        zoom = tf.reduce_min(stored / wanted, 1, keepdims=True) * cropping.center_fraction
-        source = _centered(wanted * zoom, stored)
-    elif cropping.kind == "letterbox":
-        target = _centered(stored * tf.reduce_min(wanted / stored, 1, keepdims=True), wanted)
-    size, source, target = (tf.cast(part, tf.int32) for part in (size, source, target))
-    return Job(encoded, size, source, target, (uniform[0] < 0.5) & cropping.flip)
-
-
-def _random(cropping: Cropping, stored: tf.Tensor, uniform: tf.Tensor) -> tf.Tensor:
-    for_area, for_aspect, for_corner = tf.split(uniform, [_TRIES, _TRIES, 2])
-    height, width = stored[:, 0], stored[:, 1]
-    least, most = cropping.scale
-    narrowest, widest = (ratio * cropping.size[1] / cropping.size[0] for ratio in cropping.ratio)
-    area = height * width * (least + (most - least) * for_area)
-    aspect = narrowest * (widest / narrowest) ** for_aspect
-    tries = _pixels(tf.sqrt(tf.stack([area / aspect, area * aspect], -1)))
-    # A last try that always fits: the largest box of the nearest allowed shape.
-    nearest = tf.clip_by_value(width / height, narrowest, widest)
-    largest = tf.minimum(stored, _pixels(tf.stack([width / nearest, height * nearest], -1)))
-    tries = tf.transpose(tf.concat([tries, largest[None]], 0), (1, 0, 2))
-    fits = tf.reduce_all(tries <= stored[:, None], -1)
-    first = tf.reduce_min(tf.where(fits, tf.range(_TRIES + 1), _TRIES), 1)
-    sides = tf.gather(tries, first, batch_dims=1)
-    return tf.concat([tf.floor(tf.transpose(for_corner) * (stored - sides + 1)), sides], 1)
-
-
-def _centered(sides: tf.Tensor, within: tf.Tensor) -> tf.Tensor:
-    sides = _pixels(sides)
-    return tf.concat([(within - sides) // 2, sides], 1)
-
-
-def _pixels(length: tf.Tensor) -> tf.Tensor:
-    return tf.maximum(tf.round(length), 1)
+    height, width = tf.unstack(tf.cast(size, tf.float64), 2, axis=1)
+    numbers = tf.random.stateless_uniform((2 * TRIES + 3, len(size)), seed, dtype=tf.float64)
+    uniform = {"flip": numbers[0], "top": numbers[-2], "left": numbers[-1]}
+    uniform["area"], uniform["aspect"] = tf.split(numbers[1:-2], 2)
+    *boxes, flip = cropping.arithmetic(_ARRAYS, height, width, uniform.__getitem__)
+    source, target = (tf.cast(tf.stack(box, 1), tf.int32) for box in boxes)
+    return PlacedImage(encoded, tf.cast(size, tf.int32), source, target, flip)
 
 
 def _resize_bilinear(pixels: tf.Tensor, sides: tf.Tensor) -> tf.Tensor:
@@ -79,7 +58,7 @@ def _resize_bilinear(pixels: tf.Tensor, sides: tf.Tensor) -> tf.Tensor:
 
 
 class Decoder:
-    """Turns a `Job` into a row of a batch, with only the branches that the split needs."""
+    """Turns a `PlacedImage` into a row of a batch, with only the branches that the split needs."""
 
     def __init__(self, plan: ReadPlan) -> None:
         self._cropping = plan.cropping
@@ -95,11 +74,11 @@ class Decoder:
         if plan.cropping.kind == "random":
             self._reduction *= max(plan.cropping.ratio[1], 1 / plan.cropping.ratio[0])
 
-    def __call__(self, job: Job) -> tf.Tensor:
+    def __call__(self, placed: PlacedImage) -> tf.Tensor:
         rows, columns = self._cropping.size
         letterbox = self._cropping.kind == "letterbox"
-        sides = job.target[2:] if letterbox else tf.constant([rows, columns])
-        pixels = self._region(job, sides)
+        sides = placed.target[2:] if letterbox else tf.constant([rows, columns])
+        pixels = self._region(placed, sides)
         bilinear = partial(_resize_bilinear, pixels, sides)
         if self._reduction > _BILINEAR_LIMIT:
             far = tf.reduce_any(tf.shape(pixels)[:2] > _BILINEAR_LIMIT * sides)
@@ -110,35 +89,41 @@ class Decoder:
             resized = bilinear()
         image = tf.cast(resized + 0.5 if self._fine else resized, tf.uint8)
         if letterbox:
-            image = tf.image.pad_to_bounding_box(image, job.target[0], job.target[1], rows, columns)
+            image = tf.image.pad_to_bounding_box(
+                image, placed.target[0], placed.target[1], rows, columns
+            )
         if self._cropping.flip:
-            image = tf.cond(job.flip, partial(tf.reverse, image, [1]), partial(tf.identity, image))
+            image = tf.cond(
+                placed.flip, partial(tf.reverse, image, [1]), partial(tf.identity, image)
+            )
         return tf.ensure_shape(image, (rows, columns, self._channels))
 
-    def _region(self, job: Job, sides: tf.Tensor) -> tf.Tensor:
+    def _region(self, placed: PlacedImage, sides: tf.Tensor) -> tf.Tensor:
         if self._encoding == "jpeg":
             shrinks = [shrink for shrink in _SHRINKS[1:] if shrink <= self._reduction]
             if not shrinks:
-                return self._jpeg(job, 1)
-            room = tf.reduce_min(job.source[2:] // sides)
-            branches: list[Callable[[], Any]] = [partial(self._jpeg, job, n) for n in (1, *shrinks)]
+                return self._jpeg(placed, 1)
+            room = tf.reduce_min(placed.source[2:] // sides)
+            branches: list[Callable[[], Any]] = [
+                partial(self._jpeg, placed, n) for n in (1, *shrinks)
+            ]
             return tf.switch_case(tf.reduce_sum(tf.cast(room >= shrinks, tf.int32)), branches)
         if self._encoding == "png":
-            pixels = tf.io.decode_png(job.encoded, self._channels)
+            pixels = tf.io.decode_png(placed.encoded, self._channels)
         else:
-            pixels = tf.io.decode_raw(job.encoded, tf.uint8)
-            pixels = tf.reshape(pixels, (job.size[0], job.size[1], self._channels))
-        top, left, height, width = tf.unstack(job.source)
+            pixels = tf.io.decode_raw(placed.encoded, tf.uint8)
+            pixels = tf.reshape(pixels, (placed.size[0], placed.size[1], self._channels))
+        top, left, height, width = tf.unstack(placed.source)
         return pixels[top : top + height, left : left + width]
 
-    def _jpeg(self, job: Job, shrink: int) -> tf.Tensor:
-        window = job.source
+    def _jpeg(self, placed: PlacedImage, shrink: int) -> tf.Tensor:
+        window = placed.source
         if shrink > 1:
             corner, sides = window[:2], window[2:]
-            near, far = ((edge + shrink // 2) // shrink for edge in (corner, corner + sides))
+            near, far = (shrunk_edge(edge, shrink) for edge in (corner, corner + sides))
             window = tf.concat([near, far - near], 0)
         return tf.io.decode_and_crop_jpeg(
-            job.encoded,
+            placed.encoded,
             window,
             self._channels,
             ratio=shrink,

@@ -12,10 +12,10 @@ from shardkit.format.index import META
 from ..engine.read_plan import ReadPlan
 from ..options import Options
 from .feed import Map
-from .images import Decoder, Job, plan_jobs
+from .images import Decoder, PlacedImage, place_crops
 from .records import Records
 
-Rows = tuple[Job, dict[str, Any]]  # images to decode, and every other key of their batch
+Rows = tuple[PlacedImage, dict[str, Any]]  # images to decode, and every other key of their batch
 
 _WINDOW_STEPS = 32  # records are shuffled among this many steps,
 _WINDOW_BYTES = 256 * 2**20  # or as many as fit in this
@@ -42,7 +42,9 @@ def native_dataset(plan: ReadPlan, *, step: int, replicas: int, map: Map | None)
     # AUTOTUNE takes many seconds to find that decoding wants every CPU. Two steps' rows at once
     # keep a pool of any size busy, and the host that runs the graph sizes the pool.
     at_once = 2 * plan.local_batch_size
-    rows = rows.map(lambda job, rest: {"image": decode(job), **rest}, at_once, deterministic=True)
+    rows = rows.map(
+        lambda placed, rest: {"image": decode(placed), **rest}, at_once, deterministic=True
+    )
     batches = rows.batch(plan.local_batch_size // replicas, drop_remainder=True)
     if map:
         batches = batches.map(map, tf.data.AUTOTUNE, deterministic=True)
@@ -102,6 +104,6 @@ def _parse(plan: ReadPlan, index: tf.Tensor, serialised: tf.Tensor, seed: tf.Ten
     rest = {"label": found[example.LABEL], "index": index, "mask": index >= 0}
     rest |= {name: found[META + name] for name in plan.columns}
     return (
-        plan_jobs(plan.cropping, found[example.ENCODED], size, seed),
+        place_crops(plan.cropping, found[example.ENCODED], size, seed),
         {name: tf.cast(value, plan.spec[name].dtype) for name, value in rest.items()},
     )
