@@ -12,11 +12,12 @@ import pyarrow.parquet as pq
 from crc32c import crc32c
 from PIL import Image
 
+from shardkit import storage
 from shardkit.format import example, tfrecord
 from shardkit.format.manifest import Shard
 from shardkit.pipelines import Entry, Listing, Source
-from shardkit.pipelines.state.receipts import OUTCOME_TYPES, write_receipt
-from shardkit.pipelines.state.stored_plan import read_generations
+from shardkit.pipelines.state.receipts import OUTCOME_TYPES, encode_receipt
+from shardkit.pipelines.state.shard_plan import read_shard_plan
 
 SIDE = 256
 _MEAN_FILE_BYTES = 120_000
@@ -62,7 +63,7 @@ def _blank_image() -> bytes:
 
 
 def stand_in_for_workers(output: str) -> None:
-    """Give a staged plan its receipts, and shards that are links to one run of a blank record."""
+    """Give a stored plan its receipts, and shards that are links to one run of a blank record."""
     picture = _blank_image()
     features: dict[str, example.Value] = {
         example.ID: "blank",
@@ -83,8 +84,9 @@ def stand_in_for_workers(output: str) -> None:
         path.write_bytes(frame * records)
         return path, crc32c(frame * records)
 
-    (generation,) = read_generations(output)
-    for task in generation.tasks:
+    plan = read_shard_plan(output, 1)
+    assert plan is not None
+    for task in plan.tasks:
         path, crc = shard_of(task.rows)
         Path(output, task.shard).hardlink_to(path)
         alike = {"length": len(frame), "image_bytes": len(picture), "height": SIDE, "width": SIDE}
@@ -92,11 +94,11 @@ def stand_in_for_workers(output: str) -> None:
         outcomes = {name: np.full(task.rows, value) for name, value in alike.items()}
         outcomes["offset"] = np.arange(task.rows) * len(frame)
         outcomes["digest"] = np.frombuffer(random.bytes(16 * task.rows), "V16")
-        rows = pq.read_table(generation.rows_uri(output, task)).drop_columns("handle")
+        rows = pq.read_table(plan.rows_uri(output, task)).drop_columns("handle")
         for name, kind in OUTCOME_TYPES.items():
             known = name in outcomes
             column = pa.array(outcomes[name].tolist(), kind) if known else pa.nulls(task.rows, kind)
             rows = rows.append_column(name, column)
         size = len(frame) * task.rows
         shard = Shard(path=task.shard, bytes=size, crc32c=crc, records=task.rows, generation=1)
-        write_receipt(generation.receipt_uri(output, task), shard, rows)
+        storage.write(plan.receipt_uri(output, task), encode_receipt(shard, rows))

@@ -55,9 +55,9 @@ def _plan(folder: Path, rows: int) -> Any:
     from shardkit.pipelines import Settings, plan
 
     source = ListedSource(folder / "listing.parquet")
-    work = plan(source, folder / "out", Settings(shards=max(1, rows // _ROWS_A_SHARD)))._work
-    work.stage()
-    return work.job
+    planned = plan(source, folder / "out", Settings(shards=max(1, rows // _ROWS_A_SHARD)))
+    planned.store()
+    return planned.job
 
 
 def _check_balance(folder: Path) -> Balance:

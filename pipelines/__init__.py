@@ -6,7 +6,8 @@ from shardkit.support.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from .builder import build, submit
-    from .planner import Plan, plan
+    from .planned import Plan
+    from .planner import plan
     from .publishing.result import BuildResult
     from .runners.dask_cluster import DaskRunner
     from .runners.dataflow.job import DataflowJob
@@ -57,7 +58,7 @@ __getattr__ = lazy_exports(
         "Landmarks": "sources.landmarks",
         "Listing": "sources.base",
         "LocalRunner": "runners.local",
-        "Plan": "planner",
+        "Plan": "planned",
         "RSNA": "sources.rsna",
         "Source": "sources.base",
         "TFRecords": "sources.tfrecords",

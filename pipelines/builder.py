@@ -13,12 +13,18 @@ from shardkit.settings import Settings
 from shardkit.support.progress import Reporter
 from shardkit.support.units import plural
 
-from .planner import plan_work
+from .planned import Plan
+from .planner import SwitchPendingError, make_plan
+from .publishing.commit import show_at_top
+from .publishing.leftovers import delete_stale_staging
 from .publishing.result import BuildResult
+from .publishing.switch import finish_switch
 from .runners.base import Runner
 from .runners.local import LocalRunner
 from .sources.base import Source
-from .work import Work
+from .state.manifests import read_manifest
+from .state.output import read_output
+from .state.states import Switching
 
 if TYPE_CHECKING:
     from .runners.dataflow.job import DataflowJob
@@ -44,15 +50,15 @@ def build(
     """
     began = time.monotonic()
     runner, reporter = runner or LocalRunner(), Reporter(progress)
-    work = plan_for(runner, source, output, settings, reporter, overwrite=overwrite, append=append)
-    summary = work.summary()
-    reused = f"; {summary['shards_reused']:,} are whole already" * bool(summary["shards_reused"])
-    reporter.say(f"Writing {plural(summary['shards_to_write'], 'shard')}{reused}.")
-    runner.run(work, reporter)
+    plan = plan_for(runner, source, output, settings, reporter, overwrite=overwrite, append=append)
+    to_write, reused = len(plan.to_write), plan.task_count - len(plan.to_write)
+    others = f"; {reused:,} are whole already" * bool(reused)
+    reporter.say(f"Writing {plural(to_write, 'shard')}{others}.")
+    runner.run(plan, reporter)
     return dataclasses.replace(
-        BuildResult.of(open_dataset(work.output, version=summary["version"])),
-        shards_written=summary["shards_to_write"],
-        rows_converted=summary["rows_to_convert"],
+        BuildResult.of(open_dataset(plan.output, version=plan.job.version)),
+        shards_written=to_write,
+        rows_converted=plan.rows_to_convert,
         seconds=time.monotonic() - began,
     )
 
@@ -76,8 +82,8 @@ def submit(
     if not isinstance(runner, DataflowRunner):
         raise UsageError(f"Only a DataflowRunner can go on without its launcher, not {runner!r}.")
     reporter = Reporter(progress)
-    work = plan_for(runner, source, output, settings, reporter, overwrite=overwrite, append=append)
-    return runner.launch(work, reporter)
+    plan = plan_for(runner, source, output, settings, reporter, overwrite=overwrite, append=append)
+    return runner.launch(plan, reporter)
 
 
 def plan_for(
@@ -90,20 +96,39 @@ def plan_for(
     overwrite: bool,
     append: bool,
     dry_run: bool = False,
-) -> Work:
+) -> Plan:
     """`plan`, after the runner's own checks, telling the user what it found."""
     root = storage.normalize(output)
     if isinstance(source, Source):
         runner.check(source, root, dry_run=dry_run)
     reporter.say("Listing and planning.")
     obstacle = _obstacle_to_reading(root) if dry_run and not append else None
-    blind = obstacle is not None
-    work = plan_work(source, output, settings, overwrite=overwrite, append=append, blind=blind)
+    modes = {"overwrite": overwrite, "append": append, "assume_empty": obstacle is not None}
+    try:
+        plan = make_plan(source, output, settings, **modes)
+    except SwitchPendingError:
+        if dry_run:
+            raise
+        reporter.say("Giving the files of the last build their final names.")
+        _finish_last_build(root)
+        plan = make_plan(source, output, settings, **modes)
     if obstacle:
-        work.notes.append(f"The output is planned as if it were empty. {obstacle}")
-    for note in work.notes:
+        plan.notes.append(f"The output is planned as if it were empty. {obstacle}")
+    for note in plan.notes:
         reporter.say(note)
-    return work
+    for warning in plan.warnings:
+        reporter.warn(warning, stacklevel=3)
+    return plan
+
+
+def _finish_last_build(uri: str) -> None:
+    output = read_output(uri)
+    if isinstance(output.state, Switching):
+        top = read_manifest(uri)
+        if top.object_generation == output.top_generation:
+            show_at_top(uri, output.state.manifest, top)
+        finish_switch(uri)
+        delete_stale_staging(uri)
 
 
 def _obstacle_to_reading(output: str) -> StorageError | None:

@@ -1,6 +1,7 @@
 """What a build does to its input."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -11,6 +12,14 @@ Crop = Literal["random", "center", "letterbox", "stretch"]
 
 FOLD_COLUMN = "fold"
 MAX_SHARDS = 99_999  # five digits in a shard's name
+# Giving a setting on the left drops a preset's value on the right, which it would contradict.
+_REPLACES = {
+    "short_side": "long_side",
+    "long_side": "short_side",
+    "folds": "validation",
+    "validation": "folds",
+    "shard_size_bytes": "shards",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +116,18 @@ class Settings:
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         del values["max_rejects"]
         return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
+
+
+def settings_over(preset: Mapping[str, Any], changes: Mapping[str, Any]) -> Settings:
+    """A preset with changes, less whatever of it they would contradict."""
+    names = [field.name for field in dataclasses.fields(Settings)]
+    if unknown := [name for name in changes if name not in names]:
+        raise UsageError(f"There is no setting {unknown[0]}. They are {', '.join(names)}.")
+    replaced = {_REPLACES.get(name) for name in changes}
+    values = {name: value for name, value in preset.items() if name not in replaced} | dict(changes)
+    if "group_by" not in changes and not (values.get("validation") or values.get("folds")):
+        values.pop("group_by", None)
+    return Settings(**values)
 
 
 def _check_distinct(name: str, values: tuple[str, ...]) -> None:

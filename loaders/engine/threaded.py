@@ -46,7 +46,7 @@ def _task_rows(plan: ReadPlan, workers: int) -> int:
 
 
 def _rounds_at_once(plan: ReadPlan) -> int:
-    """Planning holds the GIL about as long for 1,000 rows as for 8,000, so small rounds share it."""
+    """Planning holds the GIL about as long for 1,000 rows as for 8,000, so rounds share it."""
     rows = min(_PLANNED_ROWS, _PLANNED_BYTES // plan.catalog.mean_record_bytes)
     rounds = rows // (ROUND_STEPS * plan.local_batch_size)
     return max(1, rounds)

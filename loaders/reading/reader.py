@@ -99,7 +99,7 @@ class RecordReader:
         """One record's image, straight from its shard."""
         catalog, indices = self._catalog, np.array([index])
         start, length = int(catalog.offset[index]), int(catalog.length[index])
-        data = self._files[catalog.shard[index]].read(start, length, *catalog.entries(indices))
+        data = self._files[int(catalog.shard[index])].read(start, length, *catalog.entries(indices))
         return data[int(catalog.image_offsets(indices)[0]) - start : -tfrecord.FOOTER_BYTES]
 
     def locate(self, ranges: Ranges, indices: Integers, images: Rows, monitor: Monitor) -> None:

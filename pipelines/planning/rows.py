@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from shardkit.format.index import COLUMN_TYPES, META
 from shardkit.format.layout import SPLIT_NAME, TRAIN
 from shardkit.format.manifest import ColumnKind
 from shardkit.images.faults import MAX_FILE_BYTES
+from shardkit.support.arrow import narrowed, widened
 from shardkit.support.wording import option
 
 from ..sources.base import LISTING_SCHEMA, Entry, Listing, Source
@@ -26,17 +28,22 @@ _ROWS_A_CHUNK = 100_000
 
 @dataclass(frozen=True)
 class Rows:
-    """`table` has every column of a `Listing`, one row for each (split, id), sorted by them."""
+    """`table` has every column of a `Listing`, one row for each (split, id), sorted by them.
+
+    A text column of more than a gigabyte is `widened`.
+    """
 
     table: pa.Table
     kinds: dict[str, ColumnKind]
     notes: tuple[str, ...]
     left_out: dict[str, int]
 
+    @cached_property
     def digest(self) -> str:
         """Changes with the input, but not with where it is kept or when it was written."""
         return self._hash(["split", "id", "label", "size", *(META + name for name in self.kinds)])
 
+    @cached_property
     def stamps_digest(self) -> str:
         """Changes when any file may have been rewritten."""
         return self._hash(["stamp"])
@@ -47,9 +54,9 @@ class Rows:
             values = self.table[name].slice(start, _ROWS_A_CHUNK).combine_chunks()
             digest.update(np.asarray(values.is_null()).tobytes())
             values = values.drop_null()
-            if pa.types.is_string(values.type):
-                whole = pa.ListArray.from_arrays([0, len(values)], values)
-                digest.update(pc.binary_join(whole, "\0")[0].as_buffer())
+            if values.type in (pa.string(), pa.large_string()):
+                as_list = pa.ListArray.from_arrays([0, len(values)], values)
+                digest.update(pc.binary_join(as_list, pa.scalar("\0", values.type))[0].as_buffer())
             else:
                 digest.update(values.to_numpy().tobytes())
         return digest.hexdigest()
@@ -67,7 +74,7 @@ def list_rows(source: Source, columns: Sequence[str]) -> Rows:
     del found, listing  # so that each column is freed as soon as it has been sorted
     order = _canonical_order(arrays["split"], arrays["id"])
     for name in arrays:
-        arrays[name] = arrays[name].combine_chunks()
+        arrays[name] = widened(arrays[name]).combine_chunks()
         arrays[name] = arrays[name].take(order)
         pa.default_memory_pool().release_unused()
     table = _drop_repeats(pa.table(arrays))
@@ -79,12 +86,13 @@ def list_rows(source: Source, columns: Sequence[str]) -> Rows:
 def row_keys(table: pa.Table) -> pa.ChunkedArray:
     """What identifies a row across builds: the split that the source gave it, and its id."""
     origin = table["origin" if "origin" in table.column_names else "split"]
-    return pc.binary_join_element_wise(origin, table["id"], "/")
+    parts = (part.cast(pa.large_string()) for part in (origin, table["id"], pa.scalar("/")))
+    return pc.binary_join_element_wise(*parts)
 
 
 def _canonical_order(splits: pa.ChunkedArray, ids: pa.ChunkedArray) -> pa.Array:
     """By split, then by id. Arrow sorts one whole array far faster than a table in chunks."""
-    by_id = pc.sort_indices(ids.combine_chunks())
+    by_id = pc.sort_indices(widened(ids).combine_chunks())
     names = pa.array(sorted(pc.unique(splits).to_pylist()), pa.string())
     numbers = pc.index_in(splits, names).combine_chunks()
     return by_id.take(pc.sort_indices(numbers.take(by_id)))
@@ -126,7 +134,7 @@ def _typed_columns(
     for field in LISTING_SCHEMA:
         present = field.name in table.column_names
         values = table[field.name] if present else pa.chunked_array([pa.nulls(len(table))])
-        arrays[field.name] = values.cast(field.type)
+        arrays[field.name] = _cast(values, field.type)
     arrays["split"] = arrays["split"].fill_null(TRAIN)
     arrays["stamp"] = arrays["stamp"].fill_null(0)
     for name in ("id", "location", "size"):
@@ -148,8 +156,12 @@ def _typed_columns(
             raise UsageError(f"The source has no column {name!r} to keep or group by.")
         values = table[META + name]
         kinds[name] = _kind(values.type)
-        arrays[META + name] = values.cast(COLUMN_TYPES[kinds[name]])
+        arrays[META + name] = _cast(values, COLUMN_TYPES[kinds[name]])
     return arrays, kinds
+
+
+def _cast(values: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    return (values if kind == pa.large_string() else narrowed(values)).cast(kind)
 
 
 def _kind(arrow_type: pa.DataType) -> ColumnKind:

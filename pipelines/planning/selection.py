@@ -11,12 +11,12 @@ from shardkit.errors import UsageError
 from shardkit.format.index import META
 from shardkit.format.layout import TRAIN, VALIDATION
 from shardkit.settings import FOLD_COLUMN, Settings
+from shardkit.support.arrow import narrowed
 from shardkit.support.hashing import stream
 from shardkit.support.wording import option
 
-from ..state.history import History, positions_in
-from ..state.stored_plan import LEDGER_SCHEMA
 from .classes import number_classes
+from .history import LEDGER_SCHEMA, History, positions_in
 from .holdout import Mask, assign_folds, hold_out, hold_out_groups
 from .ranks import Ints
 from .rows import Rows
@@ -50,15 +50,16 @@ class Selection:
         listed = self.rows.table.take(positions)
         sides = pa.array(self.sides[positions], pa.int32(), mask=self.sides[positions] < 0)
         columns = {name: listed[name] for name in ("id", "location", "size", "stamp", "handle")}
+        columns |= {name: narrowed(listed[name]) for name in ("id", "handle")}
         columns |= {
             "origin": listed["split"],
             "split": pa.repeat(split, len(positions)),
             "label": pa.array(self.labels[positions], pa.int32()),
-            "label_text": listed["label"],
+            "label_text": narrowed(listed["label"]),
             "group": _group_names(listed, self.settings),
             "side": sides,
         }
-        columns |= {META + name: listed[META + name] for name in self.settings.keep}
+        columns |= {META + name: narrowed(listed[META + name]) for name in self.settings.keep}
         if self.settings.folds:
             columns[META + FOLD_COLUMN] = sides.cast(pa.int64())
         return pa.table(columns)
@@ -160,7 +161,7 @@ def _check_divisible(splits: dict[str, Ints], settings: Settings, history: Histo
 def _group_names(table: pa.Table, settings: Settings) -> pa.ChunkedArray:
     if settings.group_by is None:
         return pa.chunked_array([pa.nulls(table.num_rows, pa.string())])
-    return table[META + settings.group_by].cast(pa.string())
+    return narrowed(table[META + settings.group_by]).cast(pa.string())
 
 
 def _choose_sides(
@@ -204,3 +205,11 @@ def _group_numbers(names: pa.ChunkedArray) -> Ints:
     alone = numbers < 0
     numbers[alone] = len(distinct) + np.arange(alone.sum())
     return numbers
+
+
+def summarize_rejects(rejects: pa.Table) -> str:
+    """Counts by reason, and the first row as an example."""
+    reasons = Counter(rejects["reason"].to_pylist()).most_common()
+    first = rejects.slice(0, 1).to_pylist()[0]
+    counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons)
+    return f"{counts}; for example {first['source'] or first['id']}: {first['detail'].rstrip('.')}"

@@ -1,78 +1,88 @@
 """From a generation's receipts to its version's tables and manifest."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
-import xxhash
 
-from shardkit import storage
 from shardkit.errors import CorruptDatasetError
 from shardkit.format import layout
 from shardkit.format.duplicates import INDEX_COLUMNS, find_duplicates
 from shardkit.format.index import CRC, index_schema
-from shardkit.format.manifest import Accounting, Balance, Manifest, Shard, SplitManifest, StoredFile
-from shardkit.format.parquet import encode_table, read_listed_table, read_table
-from shardkit.kernel.checksums import crc32c
+from shardkit.format.manifest import (
+    Accounting,
+    Balance,
+    Manifest,
+    Shard,
+    SplitManifest,
+    StoredFile,
+    fingerprint_of,
+)
+from shardkit.format.parquet import read_listed_table, read_table
+from shardkit.support.wording import option
 
 from ..planning.balance import class_spread, deviation
 from ..planning.selection import ledger
-from ..state.stored_plan import Generation
+from ..state.shard_plan import ShardPlan
 
 Written = tuple[Shard, pa.Table]  # a shard, and its receipt's rows that became records
 
 
-def rejects_of(output: str, generation: Generation, failed: Sequence[pa.Table]) -> pa.Table:
+def rejects_of(root: str, plan: ShardPlan, failed: Sequence[pa.Table]) -> pa.Table:
     """A version's rejects: those that planning found, and the `failed` rows of its receipts."""
-    planned = read_table(generation.work(output, layout.REJECTS_TABLE))
+    planned = read_table(plan.working_file(root, layout.REJECTS_TABLE))
     rejects = pa.concat_tables([planned, *map(ledger, failed)])
     return rejects.sort_by([("origin", "ascending"), ("id", "ascending")])
 
 
 def assemble(
     output: str,
-    generation: Generation,
+    plan: ShardPlan,
     previous: Manifest | None,
     written: Sequence[Written],
+    *,
+    classes: pa.Table,
     rejects: pa.Table,
+    store_table: Callable[[str, pa.Table], StoredFile],
 ) -> Manifest:
-    """Store a version's tables, and return the manifest that lists them."""
+    """A version's manifest, with final names. `store_table` is given each table and its path."""
 
     def store(name: str, table: pa.Table) -> StoredFile:
-        data, path = encode_table(table), layout.versioned(generation.version, name)
-        storage.write(storage.join(output, path), data)
-        return StoredFile(path=path, bytes=len(data), crc32c=crc32c(data))
+        return store_table(layout.versioned(plan.version, name), table)
 
-    splits = dict(previous.splits) if previous else {}
-    for name in dict.fromkeys(task.split for task in generation.tasks):
-        parts = [w for task, w in zip(generation.tasks, written, strict=True) if task.split == name]
+    earlier = previous.splits if previous else {}
+    digests = {
+        name: [read_listed_table(output, file, INDEX_COLUMNS) for file in split.indexes]
+        for name, split in earlier.items()
+    }
+    splits = dict(earlier)
+    for name in dict.fromkeys(task.split for task in plan.tasks):
+        parts = [w for task, w in zip(plan.tasks, written, strict=True) if task.split == name]
         old = splits.get(name, SplitManifest(shards=(), indexes=(), balance=()))
-        index = _index(generation, parts, first_shard=len(old.shards))
+        index = _index(plan, parts, first_shard=len(old.shards))
+        digests.setdefault(name, []).append(index.select(INDEX_COLUMNS))
         splits[name] = SplitManifest(
             shards=(*old.shards, *(shard for shard, _ in parts)),
             indexes=(*old.indexes, store(layout.INDEX_TABLE.format(split=name), index)),
-            balance=(*old.balance, _balance(generation.version, parts)),
+            balance=(*old.balance, _balance(plan.version, parts)),
         )
     splits = {name: splits[name] for name in sorted(splits, key=layout.split_order)}
-    classes = read_table(generation.work(output, layout.CLASSES_TABLE))
     duplicates, duplicate_counts = find_duplicates(
-        {name: _digests(output, split) for name, split in splits.items()},
+        {name: pa.concat_tables(digests[name]) for name in splits},
         classes["name"].to_pylist(),
     )
-    shards = msgspec.json.encode([split.shards for split in splits.values()])
     return Manifest(
-        version=generation.version,
-        fingerprint=xxhash.xxh3_128_hexdigest(shards),
-        encoding=generation.settings.encoding,
-        channels=3 if generation.settings.channels == 3 else 1,
-        default_crop=generation.settings.default_crop,
-        columns=generation.columns,
-        class_count=generation.class_count,
-        settings=generation.settings.fixed() | {"classes": bool(generation.settings.classes)},
-        libraries=generation.libraries,
-        accounting=_accounting(output, generation, splits, rejects),
+        version=plan.version,
+        fingerprint=fingerprint_of(splits),
+        encoding=plan.settings.encoding,
+        channels=3 if plan.settings.channels == 3 else 1,
+        default_crop=plan.settings.default_crop,
+        columns=plan.columns,
+        class_count=plan.class_count,
+        settings=plan.settings.fixed() | {"classes": bool(plan.settings.classes)},
+        libraries=plan.libraries,
+        accounting=_accounting(output, plan, splits, rejects),
         duplicates=duplicate_counts,
         classes_file=store(layout.CLASSES_TABLE, classes),
         rejects_file=store(layout.REJECTS_TABLE, rejects),
@@ -81,10 +91,10 @@ def assemble(
     )
 
 
-def _index(generation: Generation, parts: Sequence[Written], first_shard: int) -> pa.Table:
-    schema = index_schema(generation.columns)
+def _index(plan: ShardPlan, parts: Sequence[Written], first_shard: int) -> pa.Table:
+    schema = index_schema(plan.columns)
     # An older shardkit may have resumed the build, and its receipts have no checksums.
-    if generation.index_has_crcs and all(CRC in rows.column_names for _, rows in parts):
+    if plan.index_has_crcs and all(CRC in rows.column_names for _, rows in parts):
         schema = schema.append(pa.field(CRC, pa.uint32()))
     return pa.concat_tables(
         rows.append_column("shard", pa.repeat(number, rows.num_rows))
@@ -105,25 +115,19 @@ def _balance(version: int, parts: Sequence[Written]) -> Balance:
     )
 
 
-def _digests(output: str, split: SplitManifest) -> pa.Table:
-    return pa.concat_tables(
-        read_listed_table(output, file, INDEX_COLUMNS) for file in split.indexes
-    )
-
-
 def _accounting(
-    output: str, generation: Generation, splits: dict[str, SplitManifest], rejects: pa.Table
+    output: str, plan: ShardPlan, splits: dict[str, SplitManifest], rejects: pa.Table
 ) -> Accounting:
     records = sum(split.records for split in splits.values())
-    found = records + rejects.num_rows + sum(generation.left_out.values())
-    if found != generation.rows_in:
+    found = records + rejects.num_rows + sum(plan.left_out.values())
+    if found != plan.rows_in:
         raise CorruptDatasetError(
-            f"The receipts in {output} account for {found:,} rows but {generation.rows_in:,} went "
-            "in. Delete the output and build again."
+            f"The receipts in {output} account for {found:,} rows but {plan.rows_in:,} went "
+            f"in. Build again with {option('overwrite', True)}."
         )
     return Accounting(
-        rows_in=generation.rows_in,
+        rows_in=plan.rows_in,
         records=records,
         rejects=dict(sorted(Counter(rejects["reason"].to_pylist()).items())),
-        left_out=generation.left_out,
+        left_out=plan.left_out,
     )

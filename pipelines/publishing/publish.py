@@ -1,138 +1,114 @@
-"""A build's last step: check every receipt against storage, then write the manifest."""
-
-import contextlib
-from collections.abc import Callable, Sequence
+"""A build's last step: check every receipt against storage, then commit the manifest."""
 
 import pyarrow as pa
 
 from shardkit import storage
-from shardkit.dataset import Dataset, open_dataset
-from shardkit.errors import (
-    ConflictError,
-    CorruptDatasetError,
-    CorruptShardError,
-    NotFoundError,
-    TooManyRejectsError,
-)
+from shardkit.dataset import Dataset
+from shardkit.errors import CorruptShardError
 from shardkit.format import layout
-from shardkit.format.manifest import Manifest, Shard, encode_manifest
-from shardkit.format.parquet import read_table
-from shardkit.format.rejects import Reject
-from shardkit.report import render_report
-from shardkit.support.spreadsheet import encode_csv
-from shardkit.support.threads import map_in_order
+from shardkit.format.manifest import Manifest, Shard, StoredFile, encode_manifest
+from shardkit.format.parquet import encode_table, read_table
+from shardkit.kernel.checksums import crc32c
+from shardkit.support.threads import for_each, map_in_order
 
-from ..state.receipts import read_receipt
-from ..state.resume import is_whole
-from ..state.stored_plan import Generation, Task, is_published
+from ..state.guarded import write_guarded
+from ..state.manifests import added_files, manifest_uri, read_manifest
+from ..state.receipts import readable_receipt
+from ..state.shard_plan import ShardPlan, Task
+from ..state.tasks import has_size, is_intact
 from ..writing.job import Job
-from ..writing.preflight import summarize_rejects
 from .assemble import assemble, rejects_of
+from .commit import commit, is_switching
+from .leftovers import delete_stale_staging
+from .reject_checks import check_reject_count, check_source_stayed
 from .result import BuildResult
+
+_UNUSED = ["location", "stamp", "origin", "split", "label_text", "group", "reason", "detail"]
 
 
 def publish(job: Job) -> BuildResult:
     """Commit the job's newest version, after restoring any lost table of an earlier one."""
+    top = job.check_claim()
     manifest = None
-    for generation in job.generations():
-        manifest = _publish_version(job, generation, manifest)
+    for plan in job.plans():
+        if published := job.published_manifest(plan.version, top.manifest):
+            manifest = _restore(job, plan, manifest, published)
+        else:
+            manifest = _assemble(job, plan, manifest, None)
     assert manifest is not None
-    if not is_published(job.output, manifest.version + 1):
-        dataset = Dataset(job.output, manifest)
-        # These describe the newest version, so an append changes them only after it commits.
-        if manifest.version == 1:
-            _write_summaries(dataset)
-        _write_if_changed(storage.join(job.output, layout.MANIFEST), encode_manifest(manifest))
-        if manifest.version > 1:
-            _write_summaries(dataset)
+    commit(job, manifest, top, is_new=published is None)
+    delete_stale_staging(job.output)
     return BuildResult.of(Dataset(job.output, manifest))
 
 
-def _publish_version(job: Job, generation: Generation, previous: Manifest | None) -> Manifest:
-    output = job.output
-    published = None
-    with contextlib.suppress(NotFoundError, CorruptDatasetError):
-        published = open_dataset(output, version=generation.version).manifest
+def _restore(job: Job, plan: ShardPlan, previous: Manifest | None, newest: Manifest) -> Manifest:
+    """A published version's manifest, once it and its tables are intact."""
+    output, version = job.output, plan.version
 
-    def checked_receipt(task: Task) -> tuple[Shard, pa.Table]:
-        with contextlib.suppress(NotFoundError):
-            shard, rows = read_receipt(generation.receipt_uri(output, task))
-            if published and shard not in published.splits[task.split].shards:
-                raise ConflictError(
-                    f"{task.shard} came out differently from when it was published, so the source "
-                    "or a codec's version has changed. Build again with --overwrite."
-                )
-            if is_whole(output, shard):
-                return shard, rows
-        raise CorruptShardError(
-            f"{storage.join(output, task.shard)} is missing or differs from what was written. Run "
-            "the same command to write it again."
-        )
+    def require_size(shard: Shard) -> None:
+        if not has_size(output, shard):
+            raise _lost(output, shard.path)
 
-    receipts = []
-    for shard, rows in map_in_order(
-        checked_receipt, generation.tasks, workers=storage.workers_for(output)
-    ):
-        receipts.append((shard, rows.filter(rows["reason"].is_valid()), _written(rows)))
-    if published and all(is_whole(output, file) for file in published.tables()):
-        return published
-    rejects = rejects_of(output, generation, [rejected for _, rejected, _ in receipts])
-    if not published:
-        _check_rejects(job, generation, [shard for shard, _, _ in receipts], rejects)
-    job.generation(generation.version)  # the output is still ours
-    shards = [(shard, written) for shard, _, written in receipts]
-    manifest = assemble(output, generation, previous, shards, rejects)
-    uri = storage.join(output, layout.versioned(generation.version, layout.MANIFEST))
-    storage.write(uri, encode_manifest(manifest))
+    own = newest if newest.version == version else read_manifest(output, version).manifest
+    if own and not set(own.shards()) <= set(newest.shards()):
+        own = None  # left by a build that was overtaken
+    if own and _has_intact_tables(output, own, previous):
+        # The launcher has read these through, and the tasks have checked those that they wrote.
+        shards = [shard for shard in own.shards() if shard.generation == version]
+        for_each(require_size, shards, workers=storage.workers_for(output))
+        manifest = own
+    else:
+        manifest = _assemble(job, plan, previous, own or newest)
+    write_guarded(manifest_uri(output, version), encode_manifest(manifest), job.check_claim)
     return manifest
 
 
-def _written(rows: pa.Table) -> pa.Table:
-    """A receipt's records, without the columns that would only take up memory."""
-    unused = ["location", "stamp", "origin", "split", "label_text", "group", "reason", "detail"]
-    return rows.drop_columns(unused).filter(rows["reason"].is_null())
+def _has_intact_tables(output: str, manifest: Manifest, previous: Manifest | None) -> bool:
+    splits = previous.splits.values() if previous else ()
+    older = [index for split in splits for index in split.indexes]
+    added = [file for file in added_files(manifest) if not isinstance(file, Shard)]
+    return set(older) <= set(manifest.tables()) and all(is_intact(output, file) for file in added)
 
 
-def _check_rejects(
-    job: Job, generation: Generation, shards: Sequence[Shard], rejects: pa.Table
-) -> None:
-    rows = sum(task.rows for task in generation.tasks) + generation.new_rejects
-    written = sum(shard.records for shard in shards)
-    if written and (rows - written) / rows <= job.max_rejects:
-        return
-    first = generation.version == 1
-    name = layout.REJECTS if first else layout.versioned(generation.version, layout.REJECTS)
-    uri = storage.join(job.output, name)
-    storage.write(uri, encode_csv(rejects.select(Reject._fields)))
-    enough = min(1.0, -(-(rows - written) * 1000 // rows) / 1000)
-    advice = (
-        f"The shards are kept: to accept them, run again with --max-rejects {enough:g}."
-        if written
-        else "Nothing could be written."
+def _assemble(
+    job: Job, plan: ShardPlan, previous: Manifest | None, published: Manifest | None
+) -> Manifest:
+    """Store a version's tables, but for those that are `published` and intact."""
+    root = job.root(plan.version)
+    listed_shards = set(published.shards()) if published else set()
+    listed_tables = {table.path: table for table in published.tables()} if published else {}
+
+    def checked_receipt(task: Task) -> tuple[Shard, pa.Table]:
+        if receipt := readable_receipt(plan.receipt_uri(root, task)):
+            shard = receipt[0]
+            if shard in listed_shards and has_size(root, shard):
+                return receipt
+            if not published and is_intact(root, shard):
+                return receipt
+        job.check_claim()  # another build's clearing up is the likelier cause
+        raise _lost(root, task.shard)
+
+    def store_table(path: str, table: pa.Table) -> StoredFile:
+        if path in listed_tables and is_intact(root, listed_tables[path]):
+            return listed_tables[path]
+        write_guarded(storage.join(root, path), data := encode_table(table), job.check_claim)
+        return StoredFile(path=path, bytes=len(data), crc32c=crc32c(data))
+
+    written, failed = [], []
+    for shard, rows in map_in_order(checked_receipt, plan.tasks, workers=storage.workers_for(root)):
+        failed.append(rows.filter(rows["reason"].is_valid()))
+        written.append((shard, rows.drop_columns(_UNUSED).filter(rows["reason"].is_null())))
+    rejects = rejects_of(root, plan, failed)
+    if not published and not is_switching(job):
+        check_source_stayed(job, plan, failed)
+        check_reject_count(job, plan, sum(shard.records for shard, _ in written), rejects)
+    classes = read_table(plan.working_file(root, layout.CLASSES_TABLE))
+    tables = {"classes": classes, "rejects": rejects}
+    return assemble(job.output, plan, previous, written, **tables, store_table=store_table)
+
+
+def _lost(root: str, path: str) -> CorruptShardError:
+    return CorruptShardError(
+        f"{storage.join(root, path)} is missing or differs from what was written. Run the same "
+        "build to write it again."
     )
-    raise TooManyRejectsError(
-        f"{rows - written:,} of {rows:,} rows were rejected, and --max-rejects is "
-        f"{job.max_rejects:g} ({summarize_rejects(rejects)}). {uri} lists them. {advice}"
-    )
-
-
-def _write_summaries(dataset: Dataset) -> None:
-    """The files that are there for people to read."""
-    rejects = storage.join(dataset.uri, dataset.manifest.rejects_file.path)
-    contents: dict[str, Callable[[], bytes]] = {
-        layout.REPORT: lambda: render_report(dataset),
-        layout.REJECTS: lambda: encode_csv(read_table(rejects).select(Reject._fields)),
-        layout.DUPLICATES: lambda: encode_csv(dataset.duplicates()),
-    }
-
-    def write(name: str) -> None:
-        _write_if_changed(storage.join(dataset.uri, name), contents[name]())
-
-    list(map_in_order(write, contents, workers=len(contents)))
-
-
-def _write_if_changed(uri: str, data: bytes) -> None:
-    with contextlib.suppress(NotFoundError):
-        if storage.read(uri) == data:
-            return
-    storage.write(uri, data)

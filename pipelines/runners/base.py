@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from shardkit.errors import ShardkitError, UsageError
 from shardkit.support.progress import Reporter
 
+from ..planned import Plan
 from ..sources.base import Source
-from ..work import Work
 from ..writing.failures import recover
 
 
@@ -35,13 +35,13 @@ class Runner(ABC):
     def check(self, source: Source, output: str, *, dry_run: bool) -> None:  # noqa: B027
         """Refuse what cannot work, before the source is listed."""
 
-    def rehearse(self, work: Work) -> list[str]:
+    def rehearse(self, plan: Plan) -> list[str]:
         """For a dry run: check the job without starting it or writing, and describe it."""
         return []
 
     @abstractmethod
-    def run(self, work: Work, reporter: Reporter) -> None:
-        """Stage the work and run it until the dataset is published."""
+    def run(self, plan: Plan, reporter: Reporter) -> None:
+        """Store the plan and run it until the dataset is published."""
 
 
 @contextlib.contextmanager

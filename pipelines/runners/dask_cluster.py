@@ -13,19 +13,18 @@ from shardkit import __version__, storage
 from shardkit.errors import MissingDependencyError, ShardkitError, UsageError
 from shardkit.images.convert import codec_versions
 from shardkit.kernel import compiler, library
-from shardkit.storage.disk.writing import sweep_partials
 from shardkit.support.cpus import usable_cpus
 from shardkit.support.progress import Reporter
 from shardkit.support.wording import option
 
+from ..planned import Plan
 from ..sources.base import Source
-from ..state.stored_plan import plan_uri
-from ..work import Work
+from ..state.shard_plan import plan_uri
 from .base import Runner, muted, plain_failures
 from .beam_flags import parse_beam_flags
 from .following import watch_receipts
 
-_THREADS_A_TASK = 2  # a worker usually has a task for each core; this covers the waits between
+_THREADS_PER_TASK = 2  # a worker usually has a task for each core; this covers the waits between
 _CONNECT_SECONDS = 10
 # Nobody reads a profile of our own workers, and their errors come back with the result.
 _OWN_CLUSTER = {"distributed.worker.profile.enabled": False, "logging": {"distributed": "critical"}}
@@ -54,30 +53,29 @@ class DaskRunner(Runner):
             for location in source.locations():
                 _check_shared(client, location)
 
-    def rehearse(self, work: Work) -> list[str]:
+    def rehearse(self, plan: Plan) -> list[str]:
         if existing := self._existing_cluster():
             return [f"It would run on the Dask cluster at {', '.join(existing.values())}."]
         return [f"It would start {self.workers or usable_cpus()} Dask workers on this machine."]
 
-    def run(self, work: Work, reporter: Reporter) -> None:
+    def run(self, plan: Plan, reporter: Reporter) -> None:
         from distributed import KilledWorker
 
-        work.stage()
-        with muted("distributed"), self._cluster(len(work.to_write)) as cluster:
+        plan.store()
+        with muted("distributed"), self._cluster(len(plan.to_write)) as cluster:
             with _connect(cluster) as client:
-                _check_shared(client, plan_uri(work.output, 1))
+                _check_shared(client, plan_uri(plan.job.root(1), 1))
             try:
-                with watch_receipts(work.output, work.generations, reporter), plain_failures():
-                    self._run_pipeline(work, cluster)
+                with watch_receipts(plan.output, plan.attempts, reporter), plain_failures():
+                    self._run_pipeline(plan, cluster)
             except KilledWorker as error:
                 raise ShardkitError(
                     "Several Dask workers died on the same shard, most likely for lack of memory. "
                     "Give them more, or fewer threads, and run the same command to resume."
                 ) from error
-        if not storage.is_remote(work.output):
-            sweep_partials(work.output, recursive=True)
+        storage.sweep_partials(plan.output, recursive=True)
 
-    def _run_pipeline(self, work: Work, cluster: dict[str, str]) -> None:
+    def _run_pipeline(self, plan: Plan, cluster: dict[str, str]) -> None:
         import apache_beam as beam
         from apache_beam.runners.dask import dask_runner
 
@@ -89,8 +87,8 @@ class DaskRunner(Runner):
         if not dask.npartitions:
             dask.partition_size = dask.partition_size or 1  # or a few workers would get everything
         pipeline = beam.Pipeline(dask_runner.DaskRunner(), options)
-        job = dataclasses.replace(work.job, threads=_THREADS_A_TASK)
-        run_job(pipeline, job, work.task_count)
+        job = dataclasses.replace(plan.job, threads=_THREADS_PER_TASK)
+        run_job(pipeline, job, plan.task_count)
         result = pipeline.run()
         with result.client:  # closing it cancels whatever a failure leaves behind
             result.wait_until_finish()

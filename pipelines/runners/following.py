@@ -13,7 +13,11 @@ from shardkit.support.progress import Reporter
 from shardkit.support.threads import map_in_order
 
 from ..publishing.result import BuildResult
-from ..state.stored_plan import Generation, read_generations
+from ..state.manifests import read_manifest
+from ..state.output import read_output
+from ..state.shard_plan import plan_uri, readable_shard_plan
+from ..state.states import Attempt, Empty, Foreign, Published, Switching
+from ..writing.job import overtaken
 from .dataflow.job import JobMonitor, UnknownStateError, gist, recorded_job
 
 _FIRST_PAUSE_SECONDS = 0.25
@@ -41,36 +45,51 @@ def wait(
         dataflow_endpoint: If the job was submitted with Beam's option of that name.
     """
     root, reporter = storage.normalize(output), Reporter(progress)
-    if not (generations := read_generations(root)):
+    if not (attempts := newest_build(root)):
         raise NotFoundError(
             f"No build has been started in {root}. Check the path, or run `shardkit build`."
         )
-    version = generations[-1].version
-    if not is_finished(root, version):
-        job = recorded_job(root, version)
+    newest = attempts[-1]
+    if not is_finished(root, newest):
+        job = recorded_job(newest.root(root), newest.plan.version)
         if job:
             reporter.say(f"Dataflow job: {job.url}")
         monitor = JobMonitor(job, dataflow_endpoint) if job else None
-        follow(root, generations, reporter, monitor, timeout_seconds)
-    return BuildResult.of(open_dataset(root, version=version))
+        follow(root, attempts, reporter, monitor, timeout_seconds)
+    return BuildResult.of(open_dataset(root, version=newest.plan.version))
+
+
+def newest_build(output: str) -> list[Attempt]:
+    """The plan of each version of the build that was begun last, oldest first."""
+    state = read_output(output).state
+    if isinstance(state, Empty | Foreign):
+        return []
+    published = list(map(Attempt, state.plans)) if isinstance(state, Published | Switching) else []
+
+    def stored_at(attempt: Attempt) -> int:
+        return storage.object_generation(plan_uri(attempt.root(output), attempt.plan.version))
+
+    if newest := max(state.attempts, key=stored_at, default=None):
+        return [*published[: newest.plan.version - 1], newest]
+    return published
 
 
 def follow(
     output: str,
-    generations: Sequence[Generation],
+    attempts: Sequence[Attempt],
     reporter: Reporter,
     monitor: JobMonitor | None,
     timeout_seconds: float | None = None,
 ) -> None:
-    """Show progress until the newest of `generations` is published, or its job has ended."""
+    """Show progress until the last of `attempts` is published, or its job has ended."""
     deadline = time.monotonic() + (math.inf if timeout_seconds is None else timeout_seconds)
-    pause, version = _FIRST_PAUSE_SECONDS, generations[-1].version
+    pause, newest = _FIRST_PAUSE_SECONDS, attempts[-1]
     said: set[str] = set()
-    with watch_receipts(output, generations, reporter):
-        while not is_finished(output, version):
+    with watch_receipts(output, attempts, reporter):
+        while not is_finished(output, newest):
             try:
                 # The job may have published since the look above, so look again before blaming it.
-                if monitor and (ending := monitor.ending()) and not is_finished(output, version):
+                if monitor and (ending := monitor.ending()) and not is_finished(output, newest):
                     raise monitor.failure(ending)
                 news = [f"Dataflow: {gist(text)}." for text in monitor.errors()] if monitor else []
             except UnknownStateError as error:
@@ -89,13 +108,13 @@ def follow(
 
 
 def watch_receipts(
-    output: str, generations: Sequence[Generation], reporter: Reporter
+    output: str, attempts: Sequence[Attempt], reporter: Reporter
 ) -> contextlib.AbstractContextManager[None]:
     """A progress bar over the shards that have no receipt yet. It costs one listing a poll."""
     left = {
-        generation.receipt_uri(output, task): task.rows
-        for generation in generations
-        for task in generation.tasks
+        attempt.plan.receipt_uri(attempt.root(output), task): task.rows
+        for attempt in attempts
+        for task in attempt.plan.tasks
     }
     folders = {uri.rpartition("/")[0] for uri in left}
 
@@ -109,13 +128,17 @@ def watch_receipts(
     return reporter.watch(total, lambda: total - rows_left(), poll_seconds=_RECEIPT_POLL_SECONDS)
 
 
-def is_finished(output: str, version: int) -> bool:
-    """Whether the version is published. A repair has a manifest all along, so shards count too."""
-    try:
-        dataset = open_dataset(output)
-    except NotFoundError:
+def is_finished(output: str, attempt: Attempt) -> bool:
+    """Whether it is published. A repair has a manifest all along, so shards count too."""
+    top_generation, top = read_manifest(output)
+    plan, staging = attempt.plan, attempt.staging
+    if top is None or top.staging_folder() or (staging and staging.base == top_generation):
         return False
-    if dataset.version < version:
+    in_place = readable_shard_plan(output, plan.version)
+    is_own = in_place is not None and in_place.fingerprint == plan.fingerprint
+    if top.version < plan.version and is_own and not staging:
         return False
-    shards = [uri for split in dataset.splits.values() for uri in split.shard_uris]
+    if top.version < plan.version or not is_own:
+        raise overtaken(output)
+    shards = [storage.join(output, shard.path) for shard in top.shards()]
     return all(map_in_order(storage.stat, shards, workers=_WORKERS))

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shardkit import storage
 from shardkit.format.layout import TRAIN
+from shardkit.settings import Settings, settings_over
 
 LISTING_SCHEMA = pa.schema(
     {
@@ -87,6 +88,10 @@ class Source(ABC):
     def defaults(self) -> Mapping[str, Any]:
         """The `Settings` that suit this source, used where the caller gives none."""
         return {}
+
+    def settings(self, **changes: Any) -> Settings:
+        """Its `defaults`, with these changes."""
+        return settings_over(self.defaults(), changes)
 
     def locations(self) -> Sequence[str]:
         """The folders and files that workers must be able to reach, where known in advance."""

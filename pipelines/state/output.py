@@ -1,80 +1,145 @@
-"""Telling shardkit's files in an output from everyone else's, and deleting only ours."""
+"""Reading what an output holds, once."""
 
-import contextlib
-import os
-import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from shardkit import storage
-from shardkit.dataset import open_dataset
-from shardkit.errors import ConflictError, CorruptDatasetError, NotFoundError
-from shardkit.export import exported_files
 from shardkit.format import layout
-from shardkit.support.threads import map_in_order
+from shardkit.format.manifest import Manifest
 
-from .stored_plan import PLAN, read_generation
+from .guarded import file_sizes
+from .manifests import extends, is_committed, read_manifest
+from .ownership import belongs_to_versions, foreign_file, own_shards
+from .shard_plan import PLAN, ShardPlan, readable_shard_plan
+from .states import (
+    Attempt,
+    Damaged,
+    Empty,
+    Foreign,
+    Published,
+    Staging,
+    State,
+    Switching,
+    Unfinished,
+    root_of,
+)
 
-_INTERNAL_FILE = re.compile(rf"{layout.INTERNAL}/v(\d+)/(.+)")
 
+@dataclass(frozen=True)
+class Output:
+    """An output as a build found it. With only a `uri`, one that is taken to be empty.
 
-def own_files(output: str, *, from_version: int = 1) -> dict[str, int]:
-    """The sizes of the files that shardkit wrote for these versions, in a safe order to delete.
-
-    Manifests go first, so that no reader finds a dataset with holes; plans go after the shards that
-    they name, so that a deletion which is killed can be finished.
+    Attributes:
+        top_generation: The object generation of the top manifest. Every commit changes it.
+        sizes: Of every file, by path.
+        own_shards: The names of shards that are known to be shardkit's.
     """
-    files = storage.list_files(output)
-    sizes = dict(zip(files["path"].to_pylist(), files["size"].to_pylist(), strict=True))
-    internal = [
-        (int(match[1]), match[2], path)
-        for path in sorted(sizes, reverse=True)
-        if (match := _INTERNAL_FILE.fullmatch(path)) and int(match[1]) >= from_version
-    ]
-    named: list[str] = []
-    for version in {version for version, _, _ in internal}:
-        with contextlib.suppress(CorruptDatasetError):
-            generation = read_generation(output, version)
-            named += [task.shard for task in generation.tasks] if generation else []
-    top_level: Sequence[str] = ()
-    if from_version == 1:
-        with contextlib.suppress(CorruptDatasetError, NotFoundError):
-            splits = open_dataset(output).manifest.splits.values()
-            named += [shard.path for split in splits for shard in split.shards]
-        top_level = (*exported_files(output), *layout.TOP_LEVEL) if named else ()
-    ordered = [
-        *top_level,
-        *(path for _, name, path in internal if name == layout.MANIFEST),
-        *named,
-        *(path for _, name, path in internal if name == PLAN),
-        *(path for _, _, path in internal),
-    ]
-    ours = {path: sizes[path] for path in ordered if path in sizes}
-    if from_version == 1:
-        _refuse_foreign(output, [path for path in sizes if path not in ours])
-    return ours
+
+    uri: str
+    state: State = field(default_factory=Empty)
+    top_generation: int = storage.ABSENT
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    own_shards: Collection[str] = ()
+
+    def foreign_file(self, version: int) -> str | None:
+        return foreign_file(self.sizes, self.own_shards, version)
+
+    def is_claimed(self, version: int) -> bool:
+        """Whether another attempt at a version holds its final names."""
+        commits = {layout.versioned(version, name) for name in (PLAN, layout.MANIFEST)}
+        receipts = (path for path in self.sizes if "/receipts/" in path)
+        return (
+            not commits.isdisjoint(self.sizes)
+            or version in map(layout.generation_of, self.sizes)
+            or version in map(layout.version_of, receipts)
+        )
+
+    def files_from(self, version: int) -> dict[str, int]:
+        """The sizes of the files that a staged build of this version would replace."""
+        return {path: n for path, n in self.sizes.items() if belongs_to_versions(path, version)}
+
+    def staged_bytes(self, *, besides: Staging | None = None) -> int:
+        return sum(n for path, n in self.sizes.items() if Staging.of(path) not in (None, besides))
+
+    def new_staging(self, fingerprint: str, *, overwrites: bool) -> Staging:
+        """A folder that is not in use."""
+        numbers = [staging.number for staging in _stagings(self.sizes)]
+        return Staging(overwrites, self.top_generation, fingerprint, max(numbers, default=0) + 1)
 
 
-def delete_files(output: str, paths: Sequence[str]) -> None:
-    """Delete `own_files`, each kind only once the kind before it has gone."""
-    batch: list[str] = []
-    for path in [*paths, None]:
-        if path is None or path.endswith(".json"):
-            list(map_in_order(storage.delete, batch, workers=storage.workers_for(output)))
-            batch = []
-            if path:
-                storage.delete(storage.join(output, path))
-        else:
-            batch.append(storage.join(output, path))
-    if paths and not storage.is_remote(output):
-        for folder, _, _ in os.walk(storage.join(output, layout.INTERNAL), topdown=False):
-            with contextlib.suppress(OSError):
-                os.rmdir(folder)
+def read_output(uri: str) -> Output:
+    """The top manifest is read first, so a commit that comes meanwhile is noticed later on."""
+    top_generation, top = read_manifest(uri)
+    sizes = file_sizes(uri)
+    own = own_shards(uri, sizes)
+    state = _state(uri, _newest_manifest(uri, top, sizes), top_generation, sizes)
+    if isinstance(state, Empty) and (path := foreign_file(sizes, own, 1)):
+        state = Foreign(path)
+    return Output(uri, state, top_generation, sizes, own)
 
 
-def _refuse_foreign(output: str, paths: Sequence[str]) -> None:
-    for path in sorted(paths):
-        if path in layout.TOP_LEVEL or ("/" not in path and path.endswith(".tfrecord")):
-            raise ConflictError(
-                f"{storage.join(output, path)} was not written by shardkit, and would be replaced "
-                "or be taken for part of the dataset. Move it, or choose another output."
-            )
+def _newest_manifest(uri: str, top: Manifest | None, sizes: Mapping[str, int]) -> Manifest | None:
+    """A version is committed by its own manifest, and the top one may lag behind or be lost."""
+    newest = top
+    for version in sorted(set(filter(None, map(layout.version_of, sizes)))):
+        if newest and (version <= newest.version or newest.staging_folder()):
+            continue
+        if (own := read_manifest(uri, version).manifest) is None:
+            continue
+        if is_committed(own, newest, sizes) if top else newest is None or extends(own, newest):
+            newest = own
+    return newest
+
+
+def _state(
+    uri: str, manifest: Manifest | None, top_generation: int, sizes: Mapping[str, int]
+) -> State:
+    switching = Staging.of(manifest.classes_file.path) if manifest else None
+    versions = range(1, manifest.version + (not switching) if manifest else 1)
+    found = [readable_shard_plan(uri, version) for version in versions]
+    plans, lost = tuple(filter(None, found)), found.index(None) + 1 if None in found else None
+    if manifest and switching:
+        own = None if lost else _resumable(uri, switching, manifest.version, sizes)
+        return Switching(manifest, plans, (own,) if own else ())
+    attempts = tuple(_attempts(uri, manifest, top_generation, sizes))
+    if not manifest and layout.versioned(1, PLAN) in sizes and not readable_shard_plan(uri, 1):
+        lost = 1
+    if lost:
+        return Damaged(layout.versioned(lost, PLAN), tuple(a for a in attempts if a.overwrites))
+    if manifest:
+        return Published(manifest, plans, attempts)
+    return Unfinished(attempts) if attempts else Empty()
+
+
+def _attempts(
+    uri: str, manifest: Manifest | None, top_generation: int, sizes: Mapping[str, int]
+) -> Iterator[Attempt]:
+    """The unfinished builds that could still be published; of those with one plan, the newest."""
+    live = [staging for staging in _stagings(sizes) if staging.can_be_published(top_generation)]
+    seen = set()
+    for staging in (*sorted(live, key=lambda staging: -staging.number), None):
+        overwrites = bool(staging and staging.overwrites)
+        basis = None if overwrites else manifest
+        attempt = _resumable(uri, staging, basis.version + 1 if basis else 1, sizes)
+        if attempt and _builds_on(attempt.plan, basis):
+            if (key := (overwrites, attempt.plan.fingerprint)) not in seen:
+                yield attempt
+            seen.add(key)
+
+
+def _builds_on(plan: ShardPlan, manifest: Manifest | None) -> bool:
+    return plan.appends_to in (None, manifest and manifest.fingerprint)
+
+
+def _resumable(
+    uri: str, staging: Staging | None, version: int, sizes: Mapping[str, int]
+) -> Attempt | None:
+    root = root_of(uri, staging)
+    if (plan := readable_shard_plan(root, version)) is None:
+        return None
+    needed = (file.removeprefix(storage.join(uri, "")) for file in plan.input_uris(root))
+    return Attempt(plan, staging) if all(path in sizes for path in needed) else None
+
+
+def _stagings(paths: Collection[str]) -> set[Staging]:
+    return set(filter(None, map(Staging.of, paths)))

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import msgspec
 import pyarrow as pa
 
-from shardkit import storage
-from shardkit.errors import ConflictError, CorruptDatasetError
+from shardkit.errors import CorruptDatasetError, NotFoundError
 from shardkit.format.index import CRC
 from shardkit.format.manifest import Shard
 from shardkit.format.parquet import encode_table, read_table
@@ -27,17 +26,8 @@ OUTCOME_TYPES: Mapping[str, pa.DataType] = {
 }
 
 
-def write_receipt(uri: str, shard: Shard, outcomes: pa.Table) -> None:
-    """Store a receipt. If an earlier attempt left one, this attempt's shard must match it."""
-    data = encode_table(outcomes.replace_schema_metadata({_SHARD_KEY: msgspec.json.encode(shard)}))
-    try:
-        storage.write(uri, data, replacing=storage.ABSENT)
-    except ConflictError:
-        if read_receipt(uri)[0] != shard:
-            raise ConflictError(
-                f"{shard.path} came out differently from when it was first written, so the source "
-                "or a codec's version has changed. Build again with --overwrite."
-            ) from None
+def encode_receipt(shard: Shard, outcomes: pa.Table) -> bytes:
+    return encode_table(outcomes.replace_schema_metadata({_SHARD_KEY: msgspec.json.encode(shard)}))
 
 
 def read_receipt(uri: str) -> tuple[Shard, pa.Table]:
@@ -48,3 +38,11 @@ def read_receipt(uri: str) -> tuple[Shard, pa.Table]:
     except (KeyError, msgspec.DecodeError, UnicodeDecodeError):
         raise CorruptDatasetError(f"{uri} is damaged. Run the build again to restore it.") from None
     return shard, table.replace_schema_metadata()
+
+
+def readable_receipt(uri: str) -> tuple[Shard, pa.Table] | None:
+    """The same, but None if it is missing or damaged."""
+    try:
+        return read_receipt(uri)
+    except (NotFoundError, CorruptDatasetError):
+        return None

@@ -1,64 +1,122 @@
-"""All that a worker is told. Its size does not depend on the dataset's."""
+"""All that a worker is told, and its check that the build still has a claim on the output."""
 
-import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
+from shardkit import storage
 from shardkit.errors import ConflictError
+from shardkit.format.manifest import Manifest
 from shardkit.storage.gcs import settings as gcs_settings
+from shardkit.support.wording import called_from, is_from_command_line
 
 from ..sources.base import Source
-from ..state.stored_plan import Generation, read_generation
+from ..state.manifests import StoredManifest, read_manifest
+from ..state.shard_plan import ShardPlan, read_shard_plan
+from ..state.states import Staging, root_of
+
+Address = tuple[int, int]  # of a task: a version, and a position in that version's plan
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Job:
-    """One run of a build.
+    """One run of a build. Apart from `redo`, its size does not depend on the dataset's.
 
     Attributes:
         source: Reads the images.
         output: The dataset's folder.
-        fingerprints: Of each generation's plan, oldest first.
+        fingerprints: Of each version's plan, oldest first. The job publishes the last.
+        published: How many of those versions are published already.
+        top_generation: The object generation of the top manifest that the job was planned on.
+        staging: Where the last version is written, if not under its final names.
+        overwrites: Whether it takes the place of whatever is published.
+        deletes_first: Whether that has to go before anything is written, for lack of room.
+        reuse_from: The root of an earlier attempt at the same plan, whose shards may be taken over.
+        redo: The tasks to carry out even though a shard and a receipt of theirs exist.
         max_rejects: As in `Settings`; it may differ from run to run.
         threads: Images that one task converts at once. Default: the worker's CPUs.
         shared_threads: Whether the tasks of one process have that many between them instead.
         scratch: A local folder shared with the launcher, for live progress and for stopping.
         environment: The launcher's storage settings, such as the project that pays for reads.
+        from_command_line: Whether errors name flags.
     """
 
     source: Source
     output: str
     fingerprints: tuple[str, ...]
+    published: int
+    top_generation: int
+    staging: Staging | None = None
+    overwrites: bool = False
+    deletes_first: bool = False
+    reuse_from: str | None = None
+    redo: frozenset[Address] = frozenset()
     max_rejects: float
     threads: int | None = None
     shared_threads: bool = False
     scratch: str | None = None
     environment: Mapping[str, str] = field(default_factory=gcs_settings.for_workers)
+    from_command_line: bool = field(default_factory=is_from_command_line)
 
-    def generation(self, version: int) -> Generation:
+    @property
+    def version(self) -> int:
+        return len(self.fingerprints)
+
+    def is_staged(self, version: int) -> bool:
+        return self.staging is not None and version == self.version
+
+    def root(self, version: int) -> str:
+        """Where a version's files are written."""
+        return root_of(self.output, self.staging if self.is_staged(version) else None)
+
+    def plan(self, version: int) -> ShardPlan:
         """A stored plan, if it is still the one that this job was launched for."""
-        gcs_settings.adopt(self.environment)  # every step on a worker begins here
-        stored = read_generation(self.output, version)
+        stored = read_shard_plan(self.root(version), version)
         if stored is None or stored.fingerprint != self.fingerprints[version - 1]:
-            raise ConflictError(
-                f"The plan in {self.output} was replaced while this build ran. Another build is "
-                "writing there; let it finish, or choose another output."
-            )
+            raise overtaken(self.output)
         return stored
 
-    def generations(self) -> list[Generation]:
-        return [self.generation(version + 1) for version in range(len(self.fingerprints))]
+    def plans(self) -> list[ShardPlan]:
+        return [self.plan(version + 1) for version in range(self.version)]
+
+    def check_claim(self) -> StoredManifest:
+        """The top manifest, unless another build has published since this one was planned.
+
+        The same build may have: a runner can repeat a step, and a user a command.
+        """
+        top = read_manifest(self.output)
+        expected = storage.ABSENT if self.deletes_first else self.top_generation
+        if top.object_generation != expected and not (top.manifest and self._is_own(top.manifest)):
+            raise overtaken(self.output)
+        self.plan(self.version)
+        return top
+
+    def _is_own(self, manifest: Manifest) -> bool:
+        folder = self.staging.folder if self.staging else None
+        return manifest.staging_folder() == folder and manifest.version >= self.version
+
+    def published_manifest(self, version: int, top: Manifest | None) -> Manifest | None:
+        """One that lists a version's shards under their final names, if it is published."""
+        if self.is_staged(version):
+            return None
+        if top and top.version >= version:
+            return top
+        return (
+            read_manifest(self.output, self.published).manifest
+            if version <= self.published
+            else None
+        )
 
 
-def tasks_in_lane(lane: int, job: Job, lanes: int) -> list[tuple[int, int]]:
-    """Every `lanes`-th task of a job, as (version, position in that version's plan)."""
-    return _addresses(job)[lane::lanes]
+def on_worker(element: Any, step: Callable[[Any, Job], Any], job: Job) -> Any:
+    """Run a step of the pipeline with the launcher's settings."""
+    gcs_settings.adopt(job.environment)
+    with called_from(command_line=job.from_command_line):
+        return step(element, job)
 
 
-@functools.lru_cache(maxsize=1)  # or each of hundreds of lanes would wait for the plan in turn
-def _addresses(job: Job) -> list[tuple[int, int]]:
-    return [
-        (generation.version, number)
-        for generation in job.generations()
-        for number in range(len(generation.tasks))
-    ]
+def overtaken(output: str) -> ConflictError:
+    return ConflictError(
+        f"Another build changed {output} while this one ran, so this one stops. Once the other "
+        "has finished, run this again if it is still wanted."
+    )

@@ -8,7 +8,7 @@ import xxhash
 from shardkit.errors import MissingDependencyError, NotFoundError, SourceError
 from shardkit.format import example, tfrecord
 from shardkit.format.index import META
-from shardkit.images.convert import Converted, convert_each
+from shardkit.images.convert import Converted, convert, convert_each
 from shardkit.images.faults import BadImage
 from shardkit.settings import Settings
 
@@ -88,3 +88,12 @@ def _frame(row: Row, image: Converted, settings: Settings) -> bytes:
         example.ENCODED: image.data,  # last, where loaders find it without parsing
     }
     return tfrecord.frame(example.encode_example(features))
+
+
+def reject_reason(source: Source, row: Row, settings: Settings, converter: int) -> str | None:
+    """Why a row would be rejected if it were converted now, if it would."""
+    try:
+        convert(read_row(source, row), settings, converter)
+    except BadImage as fault:
+        return fault.reason
+    return None

@@ -1,147 +1,72 @@
 """Writing one shard: what a Beam worker does. Running it twice, even at once, is harmless."""
 
 import contextlib
-import functools
-import itertools
-import threading
-from collections.abc import Generator, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Generator
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardkit import storage
+from shardkit.errors import ConflictError, NotFoundError
 from shardkit.format import tfrecord
 from shardkit.format.index import CRC
 from shardkit.format.manifest import Shard
 from shardkit.format.parquet import read_table
-from shardkit.images.convert import CONVERTER
-from shardkit.kernel.binding import LANES
-from shardkit.settings import Settings
-from shardkit.support.cpus import usable_cpus
-from shardkit.support.threads import map_in_order
+from shardkit.support.wording import option
 
-from ..sources.base import Source
-from ..state.receipts import OUTCOME_TYPES, write_receipt
-from ..state.stored_plan import Generation, Task
+from ..state.manifests import read_manifest
+from ..state.receipts import OUTCOME_TYPES, encode_receipt, readable_receipt
+from ..state.shard_plan import ShardPlan, Task, readable_shard_plan
+from .converting import convert_rows
 from .heartbeat import Heartbeat
-from .job import Job
-from .records import Fetched, Outcome, Row, fetch, make_records
-
-_WINDOW_BYTES = 64 * 2**20  # of files and records in flight for one task
-_WINDOW_BYTES_A_THREAD = 24 * 2**20  # so that large files, such as mammograms, fill a large host
-_REMOTE_READS_A_THREAD = 32  # with 1.5 ms of work an image, this hides about 50 ms a request
-_MOST_READERS = 256
-_CHUNK_ROWS = 32
-_CHUNK_BYTES = 4 * 2**20
-_LARGEST_CHUNK_BYTES = 20 * 2**20  # for the sake of filling the kernel's lanes
-
-Item = TypeVar("Item")
+from .job import Address, Job
+from .records import Outcome
 
 
-def write_shard(address: tuple[int, int], job: Job) -> str:
-    """Carry out the task at (version, position) unless it is done, and return its shard's name."""
-    generation = job.generation(address[0])
-    task = generation.tasks[address[1]]
-    uris = (generation.receipt_uri(job.output, task), storage.join(job.output, task.shard))
+def write_shard(address: Address, job: Job) -> str:
+    """Carry out a task unless it is done, and return its shard's name."""
+    plan, root = job.plan(address[0]), job.root(address[0])
+    task = plan.tasks[address[1]]
+    uris = (plan.receipt_uri(root, task), storage.join(root, task.shard))
     with Heartbeat(job.scratch, task.shard) as heartbeat:
-        if not all(map(storage.stat, uris)):
-            _write(job, generation, task, heartbeat)
+        is_done = all(map(storage.stat, uris)) or _reuse(job, plan, task, address)
+        if address in job.redo or not is_done:
+            _write(job, plan, task, heartbeat)
     return task.shard
 
 
-def convert_rows(
-    rows: pa.Table,
-    source: Source,
-    settings: Settings,
-    *,
-    converter: int = CONVERTER,
-    threads: int | None = None,
-    shared_threads: bool = False,
-    record_bytes: int = 0,
-) -> Generator[Outcome, None, None]:
-    """The outcome of each row, in order, with reads running ahead of the conversions.
-
-    `record_bytes` is the expected size of a record, which as PNG or raw can far exceed its file's.
-    """
-    threads = threads or usable_cpus()
-    workers = threads + 1  # one is usually reading, or waiting for the GIL
-    cpus = _shared_cpus(threads) if shared_threads else contextlib.nullcontext()
-    budget = max(_WINDOW_BYTES, threads * _WINDOW_BYTES_A_THREAD)
-    row_bytes = max(record_bytes, int(pc.mean(rows["size"]).as_py()), 1)
-    fitting = max(_CHUNK_BYTES // row_bytes, min(LANES, _LARGEST_CHUNK_BYTES // row_bytes))
-    chunk_rows = max(1, min(fitting, len(rows) // (2 * workers), _CHUNK_ROWS))
-    listed = (row for batch in rows.to_batches(max_chunksize=256) for row in batch.to_pylist())
-
-    def weigh(chunk: Iterable[Row], at_least: int) -> int:
-        """Small files are bounded in number too."""
-        return max(at_least, sum(max(row["size"], record_bytes) for row in chunk))
-
-    def convert(chunk: list[Fetched]) -> list[Outcome]:
-        with cpus:
-            return make_records(chunk, settings, converter)
-
-    with contextlib.ExitStack() as stack:
-        if storage.is_remote(rows["location"][0].as_py()):  # each read waits on a thread of its own
-            readers = min(threads * _REMOTE_READS_A_THREAD, _MOST_READERS)
-            fetched = map_in_order(
-                functools.partial(fetch, source),
-                listed,
-                workers=readers,
-                weigh=lambda row: weigh([row], budget // (4 * readers)),
-                budget=budget,
-            )
-            stack.enter_context(contextlib.closing(fetched))
-            converted = map_in_order(
-                convert,
-                _chunks(fetched, chunk_rows),
-                workers=workers,
-                weigh=lambda chunk: weigh((row for row, _ in chunk), budget // (2 * workers)),
-                budget=budget,
-            )
-        else:
-            converted = map_in_order(
-                lambda chunk: convert([fetch(source, row) for row in chunk]),
-                _chunks(listed, chunk_rows),
-                workers=workers,
-                weigh=lambda chunk: weigh(chunk, budget // (4 * workers)),
-                budget=budget,
-            )
-        for outcomes in stack.enter_context(contextlib.closing(converted)):
-            yield from outcomes
-
-
-def _chunks(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
-    while chunk := list(itertools.islice(items, size)):
-        yield chunk
-
-
-@functools.cache
-def _shared_cpus(count: int) -> threading.Semaphore:
-    """One for the process, so that tasks which run side by side do not each take every core."""
-    return threading.Semaphore(count)
-
-
-def _write(job: Job, generation: Generation, task: Task, heartbeat: Heartbeat) -> None:
-    rows = read_table(generation.rows_uri(job.output, task))
-    results = convert_rows(
-        rows,
-        job.source,
-        generation.settings,
-        converter=generation.converter,
-        threads=job.threads,
-        shared_threads=job.shared_threads,
-        record_bytes=task.estimated_bytes // task.rows,
+def _reuse(job: Job, plan: ShardPlan, task: Task, address: Address) -> bool:
+    """Whether the task's files could be taken over from an earlier attempt."""
+    if job.reuse_from is None or not job.is_staged(plan.version) or address in job.redo:
+        return False
+    old, new = (
+        (plan.receipt_uri(root, task), storage.join(root, task.shard))
+        for root in (job.reuse_from, job.root(plan.version))
     )
-    outcomes: dict[str, list[object]] = {name: [] for name in OUTCOME_TYPES}
-    with (
-        storage.upload(storage.join(job.output, task.shard)) as upload,
-        contextlib.closing(results),
-    ):
+    seen = list(map(storage.object_generation, old))
+    if storage.ABSENT in seen:
+        return False
+    job.check_claim()
+    with contextlib.suppress(NotFoundError):
+        for source, target, pinned in zip(old, new, seen, strict=True):
+            storage.copy(source, target, object_generation=pinned, replacing=storage.ABSENT)
+        return True
+    return False
+
+
+def _write(job: Job, plan: ShardPlan, task: Task, heartbeat: Heartbeat) -> None:
+    root = job.root(plan.version)
+    uri, receipt_uri = storage.join(root, task.shard), plan.receipt_uri(root, task)
+    old_shard, old_receipt = map(storage.object_generation, (uri, receipt_uri))
+    rows = read_table(plan.rows_uri(root, task))
+    receipt = readable_receipt(receipt_uri) if old_receipt else None
+    results = _outcomes(job, plan, task, rows, receipt[1] if receipt else None)
+    columns: dict[str, list[object]] = {name: [] for name in OUTCOME_TYPES}
+    with storage.upload(uri, replacing=old_shard) as upload, contextlib.closing(results):
         for outcome in results:
             values = outcome._asdict() | {"offset": upload.size, "length": len(outcome.frame)}
             values[CRC] = tfrecord.stored_crc(outcome.frame)
-            for name, column in outcomes.items():
+            for name, column in columns.items():
                 column.append(values[name])
             upload.write(outcome.frame)
             heartbeat.advance()
@@ -149,12 +74,73 @@ def _write(job: Job, generation: Generation, task: Task, heartbeat: Heartbeat) -
             path=task.shard,
             bytes=upload.size,
             crc32c=upload.crc32c,
-            records=outcomes["reason"].count(None),
-            generation=generation.version,
+            records=columns["reason"].count(None),
+            generation=plan.version,
         )
-        for name, kind in OUTCOME_TYPES.items():
-            rows = rows.append_column(name, pa.array(outcomes[name], kind))
-        job.generation(generation.version)  # not into an output that has since been overwritten
+        published = job.published_manifest(plan.version, job.check_claim().manifest)
+        if published and shard not in published.shards():
+            raise _came_out_differently(uri, "published")
+        if not published and receipt and shard != receipt[0]:
+            raise _came_out_differently(uri, "first written")
         # The receipt goes first, so that a shard which exists is never made again.
-        write_receipt(generation.receipt_uri(job.output, task), shard, rows.drop_columns("handle"))
+        if not receipt or shard != receipt[0]:
+            for name, kind in OUTCOME_TYPES.items():
+                rows = rows.append_column(name, pa.array(columns[name], kind))
+            _store_receipt(receipt_uri, shard, rows.drop_columns("handle"), old_receipt)
         upload.commit()
+    if not job.is_staged(plan.version):
+        _withdraw_if_overtaken(job, plan.version, task.shard)
+
+
+def _outcomes(
+    job: Job, plan: ShardPlan, task: Task, rows: pa.Table, receipt: pa.Table | None
+) -> Generator[Outcome, None, None]:
+    """Rows that a receipt rejects stay rejected, or a repair could not give the same shard."""
+    rejected = receipt["reason"].is_valid().to_numpy() if receipt else np.zeros(len(rows), bool)
+    converted = convert_rows(
+        rows.filter(~rejected),
+        job.source,
+        plan.settings,
+        converter=plan.converter,
+        threads=job.threads,
+        shared_threads=job.shared_threads,
+        record_bytes=task.estimated_bytes // task.rows,
+    )
+    with contextlib.closing(converted):
+        for number, is_rejected in enumerate(rejected.tolist()):
+            if receipt and is_rejected:
+                kept = {
+                    name: receipt[name][number].as_py() for name in ("digest", "reason", "detail")
+                }
+                yield Outcome(**kept)
+            else:
+                yield next(converted)
+
+
+def _store_receipt(uri: str, shard: Shard, outcomes: pa.Table, replacing: int) -> None:
+    try:
+        storage.write(uri, encode_receipt(shard, outcomes), replacing=replacing)
+    except ConflictError:  # another run of the task, perhaps from another copy of the source
+        if (other := readable_receipt(uri)) is None or other[0] != shard:
+            raise
+
+
+def _came_out_differently(uri: str, when: str) -> ConflictError:
+    return ConflictError(
+        f"{uri} came out differently from when it was {when}, so the source or a codec's version "
+        f"has changed. Restore them, or build again with {option('overwrite', True)}."
+    )
+
+
+def _withdraw_if_overtaken(job: Job, version: int, path: str) -> None:
+    """A shard that lands after another build has cleared up would pass for part of its dataset."""
+    try:
+        job.check_claim()
+    except ConflictError:
+        seen = storage.object_generation(uri := storage.join(job.output, path))
+        if top := read_manifest(job.output).manifest:
+            plan = None if top.staging_folder() else readable_shard_plan(job.output, version)
+            wanted = [shard.path for shard in top.unstaged().shards()]
+            if path not in (*wanted, *(task.shard for task in (plan.tasks if plan else ()))):
+                storage.delete(uri, object_generation=seen)
+        raise

@@ -22,7 +22,7 @@ _SAMPLE_VALIDATION = 0.1
 _build_options = group(
     click.option("--output", metavar="OUT", help="The dataset's folder.  [default: shards/KIND]"),
     settings_options,
-    click.option("--overwrite", is_flag=True, help="Replace a dataset built some other way."),
+    click.option("--overwrite", is_flag=True, help="Convert again, and replace the dataset."),
     click.option("--append", is_flag=True, help="Add new ids to the dataset, as a new version."),
     click.option("--dry-run", is_flag=True, help="Print the plan and write nothing."),
     json_option,
@@ -94,8 +94,8 @@ def _build(kind: str, flags: Flags, usual_output: str, preset: dict[str, Any]) -
     settings = make_settings(flags, preset | usual_settings(source, output, append=flags["append"]))
     modes = {name: flags[name] for name in ("overwrite", "append")}
     if flags["dry_run"]:
-        work = plan_for(runner, source, output, settings, Reporter(True), **modes, dry_run=True)
-        plan = work.summary() | {"runner": runner.rehearse(work)}
+        planned = plan_for(runner, source, output, settings, Reporter(True), **modes, dry_run=True)
+        plan = planned.summary() | {"runner": runner.rehearse(planned)}
         (print_json if flags["as_json"] else summaries.print_plan)(plan)
         return
     if flags["detach"]:

@@ -9,7 +9,7 @@ import click
 from shardkit import storage
 from shardkit.cli.flags import Flags, group
 from shardkit.errors import NotFoundError, UsageError
-from shardkit.settings import Crop, Encoding, Settings
+from shardkit.settings import Crop, Encoding, Settings, settings_over
 from shardkit.support.units import parse_bytes
 
 settings_options = group(
@@ -40,15 +40,6 @@ settings_options = group(
     ),
 )
 
-# Giving a flag on the left drops the preset's value on the right, which it would contradict.
-_REPLACES = {
-    "short_side": "long_side",
-    "long_side": "short_side",
-    "folds": "validation",
-    "validation": "folds",
-    "shard_size_bytes": "shards",
-}
-
 
 def make_settings(flags: Flags, usual: Mapping[str, Any]) -> Settings:
     """The flags that were given, over the `usual` settings."""
@@ -62,11 +53,7 @@ def make_settings(flags: Flags, usual: Mapping[str, Any]) -> Settings:
     if flags["classes"] is not None:
         given["classes"] = _read_classes(flags["classes"])
     given = {name: value for name, value in given.items() if value is not None}
-    replaced = {_REPLACES.get(name) for name in given}
-    values = {name: value for name, value in usual.items() if name not in replaced} | given
-    if "group_by" not in given and not (values.get("validation") or values.get("folds")):
-        values.pop("group_by", None)
-    return Settings(**values)
+    return settings_over(usual, given)
 
 
 def _read_classes(location: str) -> list[str]:

@@ -38,7 +38,8 @@ def print_plan(plan: Mapping[str, Any]) -> None:
             for name, split in plan["splits"].items()
         ),
     )
-    deleting = f", after deleting {plural(plan['files_to_delete'], 'file')}"
+    when = "after deleting" if plan["deletes_first"] else "and then replace"
+    deleting = f", {when} {plural(plan['files_to_delete'], 'file')}"
     echo(
         "",
         f"Rows in: {plan['rows_in']:,}; rejected unread: {plan['rejects']:,}; left out: "

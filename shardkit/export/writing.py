@@ -48,6 +48,11 @@ def export(dataset: Dataset, *, to: str | os.PathLike[str] | None = None) -> Exp
     """
     folder = dataset.uri if to is None else storage.normalize(to)
     manifest = dataset.manifest
+    if manifest.staging_folder():
+        raise ConflictError(
+            f"The shards of {dataset.uri} are about to get their final names. Let its build "
+            "finish, or run that again, and then export."
+        )
     metadata = tfds.tfds_files(dataset, beside_shards=folder == dataset.uri)
     shards = [shard for split in manifest.splits.values() for shard in split.shards]
     paths, earlier = [*metadata, *map(offsets.index_path, shards)], exported_files(folder)

@@ -18,6 +18,8 @@ CLASSES_TABLE = "classes.parquet"
 REJECTS_TABLE = "rejects.parquet"
 DUPLICATES_TABLE = "duplicates.parquet"
 INDEX_TABLE = "{split}.index.parquet"
+DATAFLOW_JOB = "dataflow-job.json"
+DATAFLOW_FILES = "dataflow"
 
 # No hyphen, or `train-*.tfrecord` would match a split called `train-extra` too.
 SPLIT_NAME = r"[a-z][a-z0-9_]{0,63}"

@@ -10,7 +10,8 @@ import re
 from typing import TYPE_CHECKING
 
 from shardkit.errors import UsageError
-from shardkit.storage.base import ABSENT, Backend, FileInfo, Upload
+from shardkit.storage.base import ABSENT, PARTIAL_SUFFIX, Backend, FileInfo, Upload
+from shardkit.storage.disk import writing
 from shardkit.support.cpus import usable_cpus
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ABSENT",
+    "PARTIAL_SUFFIX",
     "FileInfo",
     "Upload",
     "checksum",
@@ -29,7 +31,9 @@ __all__ = [
     "normalize",
     "object_generation",
     "read",
+    "remove_empty_folders",
     "stat",
+    "sweep_partials",
     "upload",
     "workers_for",
     "write",
@@ -128,6 +132,18 @@ def delete(uri: str, *, object_generation: int | None = None) -> None:
     """Remove a file if it is there; with an `object_generation`, only if it is still that one."""
     if object_generation != ABSENT:
         _backend(uri).delete(uri, object_generation)
+
+
+def sweep_partials(folder: str, *, recursive: bool) -> None:
+    """Remove the half-written files of killed processes, which a bucket never has."""
+    if not is_remote(folder):
+        writing.sweep_partials(folder, recursive=recursive)
+
+
+def remove_empty_folders(folder: str) -> None:
+    """Those below a folder, and then itself if that leaves it empty. A bucket has none."""
+    if not is_remote(folder):
+        writing.remove_empty_folders(folder)
 
 
 def _backend(uri: str) -> Backend:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 ABSENT = 0  # the object generation of a file that is not there
+PARTIAL_SUFFIX = ".shardkit-partial"  # of a file on disk that is still being written
 _LITTER = frozenset({"__MACOSX", "Thumbs.db", "desktop.ini", "__pycache__"})
 
 

@@ -5,6 +5,7 @@ import datetime
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
@@ -26,6 +27,13 @@ class Reporter:
         """One line."""
         if self._enabled:
             print(printable(message), file=sys.stderr, flush=True)
+
+    def warn(self, message: str, *, stacklevel: int) -> None:
+        """A line that is not to be missed: a Python warning where nothing is being reported."""
+        if self._enabled:
+            self.say(f"Warning: {message}")
+        else:
+            warnings.warn(printable(message), stacklevel=stacklevel + 1)
 
     @contextlib.contextmanager
     def watch(

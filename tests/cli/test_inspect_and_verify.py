@@ -4,10 +4,9 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 import pytest
-from crc32c import crc32c
 
-from shardkit.format.parquet import encode_table, read_table
 from tests.support.commands import shardkit
+from tests.support.datasets import edit_manifest, rewrite_index
 
 
 @pytest.fixture
@@ -55,13 +54,31 @@ def test_verify_names_each_damaged_file(copy):
 
 
 def test_verify_finds_wrong_index_entries_and_checksums_in_a_consistent_manifest(copy):
-    manifest = json.loads((copy / "manifest.json").read_text())
-    entry = manifest["splits"]["train"]["indexes"][0]
-    index = read_table(str(copy / entry["path"]))
-    labels = pc.if_else(pc.equal(index["shard"], 2), 0, index["label"]).cast("int32")
-    data = encode_table(index.set_column(1, "label", labels))
-    (copy / entry["path"]).write_bytes(data)
-    entry |= {"bytes": len(data), "crc32c": crc32c(data)}
-    manifest["splits"]["train"]["shards"][5]["crc32c"] ^= 1
-    (copy / "manifest.json").write_text(json.dumps(manifest))
-    assert list(damaged(copy)) == [f"train-0000{n}-of-00008.tfrecord" for n in (2, 5)]
+    def relabel(index):
+        labels = pc.if_else(pc.equal(index["shard"], 2), 0, index["label"]).cast("int32")
+        crcs = pc.if_else(pc.equal(index["shard"], 3), 0, index["crc"]).cast("uint32")
+        return index.set_column(1, "label", labels).drop_columns("crc").append_column("crc", crcs)
+
+    rewrite_index(copy, relabel)
+    edit_manifest(copy, lambda manifest: manifest["splits"]["train"]["shards"][5].update(crc32c=1))
+    assert list(damaged(copy)) == [f"train-0000{n}-of-00008.tfrecord" for n in (2, 3, 5)]
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda m: m.update(fingerprint="0" * 32), "fingerprint"),
+        (lambda m: m.update(version=2), "version"),
+        (lambda m: m.update(class_count=5), "class_count"),
+        (lambda m: m.update(encoding="png"), "encoding"),
+        (lambda m: m.update(channels=1), "channels"),
+        (lambda m: m.update(columns={"age": "int"}), "columns"),
+        (lambda m: m["accounting"].update(rejects={"empty": 1}), "accounting.rejects"),
+        (lambda m: m["accounting"].update(rows_in=1), "accounting.rows_in"),
+        (lambda m: m["duplicates"].update(records=2), "duplicates.records"),
+        (lambda m: m["splits"].update(test=m["splits"].pop("validation")), "a split's name"),
+    ],
+)
+def test_verify_finds_a_manifest_that_disagrees_with_its_files(copy, change, named):
+    edit_manifest(copy, change)
+    assert f"disagrees with its files: {named} is" in damaged(copy)["manifest.json"]

@@ -14,7 +14,7 @@ from shardkit.export import Export, export
 # Callers get these from `open_dataset` and `plan`, and never make them.
 RETURNED = (shardkit.Dataset, shardkit.Split, shardkit.pipelines.Plan)
 # A runner's methods, and the like, are for shardkit itself to call.
-INTERNAL = {"check", "rehearse", "run", "launch", "of", "fixed"}
+INTERNAL = {"check", "rehearse", "run", "launch", "store", "of", "fixed"}
 
 
 def signature(function):

@@ -14,7 +14,7 @@ from shardkit.verify import verify
 from tests.support.datasets import picture
 from tests.support.images import psnr
 from tests.support.loading import take
-from tests.support.memory_source import Drawn
+from tests.support.memory_source import InMemory
 
 FIXTURE = Path(__file__).with_name("format-1")
 DATASET = FIXTURE / "dataset"
@@ -54,7 +54,7 @@ def test_a_format_1_checkpoint_resumes_to_the_pinned_order(saved):
 def test_a_format_1_dataset_takes_an_append(tmp_path):
     copy = shutil.copytree(DATASET, tmp_path / "copy")
     row = {"n": 200, "label": "b", "meta": {"age": 1, "weight": 0.5, "site": "x"}}
-    result = build(Drawn([row]), copy, append=True)
+    result = build(InMemory([row]), copy, append=True)
     assert (result.version, result.records, result.rejects) == (3, 31, 1)
     assert shardkit.open_dataset(copy).classes == [*CONTENTS[1]["classes"], "b"]
 

@@ -12,7 +12,7 @@ from shardkit.export import export
 from shardkit.pipelines import Settings, build
 from tests.support.commands import shardkit
 from tests.support.datasets import snapshot
-from tests.support.memory_source import Drawn
+from tests.support.memory_source import InMemory
 
 
 @pytest.mark.parametrize(
@@ -43,12 +43,12 @@ def test_an_export_of_another_dataset_is_replaced_whole(built, tmp_path):
     listing["files"] += ["notes.txt", "index/../notes.txt"]
     (folder / "shardkit-export.json").write_text(json.dumps(listing))
     (folder / "notes.txt").write_text("mine")
-    files = export(open_dataset(build(Drawn([{}]), tmp_path / "other").output), to=folder).files
+    files = export(open_dataset(build(InMemory([{}]), tmp_path / "other").output), to=folder).files
     assert set(snapshot(folder, "*")) == {*files, "shardkit-export.json", "notes.txt"}
 
 
 def test_overwriting_a_dataset_deletes_its_export(tmp_path):
-    source = Drawn([{"label": "a"}] * 4)
+    source = InMemory([{"label": "a"}] * 4)
     files = export(open_dataset(build(source, tmp_path).output)).files
     build(source, tmp_path)
     assert set(files) <= set(snapshot(tmp_path, "*"))

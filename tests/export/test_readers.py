@@ -14,7 +14,7 @@ from shardkit.export import export
 from shardkit.pipelines import Settings, build
 from tests.support.commands import shardkit
 from tests.support.datasets import snapshot
-from tests.support.memory_source import Drawn
+from tests.support.memory_source import InMemory
 
 
 @pytest.fixture(autouse=True)
@@ -94,7 +94,7 @@ def test_tfds_reads_other_encodings_kept_columns_and_unlabelled_splits(
         {"split": "all", "meta": {}},
     ]
     settings = Settings(encoding=encoding, channels=channels, keep=("age", "dose", "site/name"))
-    dataset = open_dataset(build(Drawn(rows), tmp_path / "{odd} name", settings).output)
+    dataset = open_dataset(build(InMemory(rows), tmp_path / "{odd} name", settings).output)
     result = export(dataset, to=tmp_path / "elsewhere")
     for name, split in dataset.splits.items():
         assert_same(read(result.folder, result.tfds_splits[name]), split)
@@ -104,7 +104,7 @@ def test_tfds_reads_other_encodings_kept_columns_and_unlabelled_splits(
     assert [bare[key] for key in keys] == [-(2**63), np.finfo(np.float32).min, b""]
 
 
-class Holed(Drawn):
+class Holed(InMemory):
     def read(self, entry):
         return b"" if entry.location == "0" else super().read(entry)
 
@@ -130,7 +130,7 @@ def test_tfds_reads_every_generation_past_an_empty_shard(tmp_path):
 
 
 def test_a_class_name_that_spans_lines_cannot_shift_the_others(tmp_path):
-    build(Drawn([{"label": "a\nb"}, {"label": "c"}]), tmp_path)
+    build(InMemory([{"label": "a\nb"}, {"label": "c"}]), tmp_path)
     assert "image/class/text" in shardkit("export", tmp_path).stderr
     assert tfds.builder_from_directory(tmp_path).info.features["image/class/label"].names == [
         "0",

@@ -10,7 +10,6 @@ from shardkit.loaders.reading import reader
 from tests.support.datasets import encoded, picture
 from tests.support.images import psnr
 from tests.support.loading import (
-    Files,
     assert_same,
     build_files,
     column,
@@ -18,6 +17,7 @@ from tests.support.loading import (
     side_by_side,
     take,
 )
+from tests.support.memory_source import InMemory
 
 SIZES = [(64, 48), (50, 90), (333, 250), (700, 900), (40, 40), (300, 1)]
 STORAGE = {
@@ -31,7 +31,7 @@ STORAGE = {
 @pytest.fixture(scope="module", params=STORAGE)
 def varied(request, tmp_path_factory):
     files = [encoded(picture(n, size), progressive=n == 2) for n, size in enumerate(SIZES)]
-    source = Files(files, [None] * len(files))
+    source = InMemory.of_files(files, [None] * len(files))
     return build_files(tmp_path_factory.mktemp("varied"), source, **STORAGE[request.param])
 
 
@@ -101,7 +101,7 @@ META = {
 def clinic(tmp_path_factory):
     """400 records, 2% positive, in 5 folds, with kept columns."""
     files = [encoded(picture(n, (40, 40))) for n in range(400)]
-    source = Files(files, [int(n % 50 == 0) for n in range(400)], **META)
+    source = InMemory.of_files(files, [int(n % 50 == 0) for n in range(400)], **META)
     return build_files(tmp_path_factory.mktemp("clinic"), source, keep=tuple(META), folds=5)
 
 
@@ -190,13 +190,13 @@ def test_class_balance_reads_no_more_than_it_delivers_and_caches_repeats(
 def test_a_running_or_resumed_job_keeps_the_version_it_began_with(tmp_path):
     files = [encoded(picture(n)) for n in range(60)]
     labels = [n % 2 for n in range(40)] + [2] * 20
-    uri = build_files(tmp_path, Files(files[:40], labels[:40]))
+    uri = build_files(tmp_path, InMemory.of_files(files[:40], labels[:40]))
     options = {"global_batch_size": 8, "class_weights": [1, 3]}
     expected, running = take(loader(uri, **options), 12), loader(uri, **options)
     take(running, 3)
     state = running.state_dict()
 
-    build_files(tmp_path, Files(files, labels), append=True)
+    build_files(tmp_path, InMemory.of_files(files, labels), append=True)
     resumed = loader(uri, global_batch_size=8, class_weights=[1, 3, 5])
     assert (resumed.dataset.version, len(resumed)) == (2, 7)
     resumed.load_state_dict(state)

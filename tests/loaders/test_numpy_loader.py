@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import pytest
 
 import shardkit
 from shardkit import CorruptShardError, UnsupportedFormatError, UsageError, storage
-from shardkit.loaders import LoaderOptions, NumpyLoader
+from shardkit.loaders import LoaderOptions, NumpyLoader, gather_predictions
 from shardkit.loaders.engine import runtime as engine
 from shardkit.loaders.engine.read_plan import plan_reading
 from shardkit.loaders.engine.runtime import Runtime
@@ -194,14 +195,6 @@ def test_damage_raises_in_the_loop_and_names_the_shard(
         assert len(list(batches)) == 7 - failed_at
 
 
-def test_a_shard_replaced_during_a_run_is_not_mixed_in(copy, either_way):
-    batches, shard = loader(copy, training=False), copy / "train-00002-of-00008.tfrecord"
-    list(batches)
-    os.replace(shutil.copy(shard, copy / "new"), shard)
-    with pytest.raises(CorruptShardError, match=f"{shard.name} is missing, or was replaced"):
-        list(batches)
-
-
 def test_large_records_are_read_one_at_a_time_only_from_a_disk_of_this_machine(
     tmp_path, monkeypatch
 ):
@@ -360,6 +353,26 @@ def test_a_faulty_transform_raises_in_the_loop(built, transform, error, message,
 def test_a_wrong_option_says_what_to_change(built, options, message):
     with pytest.raises(UsageError, match=message):
         loader(built, **options)
+
+
+def test_assigning_another_value_to_an_option_warns_and_the_same_value_does_not(built):
+    batches = loader(built)
+    with warnings.catch_warnings(action="error"):
+        batches.image_size, batches.seed, batches.rank, batches.note = 32, 0, 0, "mine"
+    for name, value in {"image_size": 16, "training": False, "world_size": 8, "seed": "x"}.items():
+        with pytest.warns(UserWarning, match=f"Setting {name} on a loader has no effect") as said:
+            setattr(batches, name, value)
+        assert (said[0].filename, getattr(batches, name)) == (__file__, value)
+    assert take(batches, 1)[0]["image"].shape == (16, 32, 32, 3)
+
+
+def test_gathering_a_record_twice_warns(built):
+    batches = loader(built, "validation", training=False)
+    steps = [(batch["index"], batch["label"]) for batch in batches]
+    with warnings.catch_warnings(action="error"):
+        gather_predictions(batches, steps)
+    with pytest.warns(UserWarning, match="16 of the 53 predictions repeat a record"):
+        assert len(gather_predictions(batches, steps + steps[:1])) == 53
 
 
 def test_a_missing_option_is_named(built):

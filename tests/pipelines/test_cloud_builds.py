@@ -11,12 +11,12 @@ from click.testing import CliRunner
 from shardkit import ConflictError, CorruptShardError, StorageError, open_dataset, storage
 from shardkit.cli import main
 from shardkit.loaders import NumpyLoader
-from shardkit.pipelines import Folder, Settings, build
-from shardkit.pipelines.planner import plan_work
+from shardkit.pipelines import Folder, Settings, build, plan
 from shardkit.pipelines.publishing.publish import publish
-from shardkit.pipelines.writing.job import tasks_in_lane
+from shardkit.pipelines.transforms import tasks_in_lane
 from shardkit.pipelines.writing.shard_task import write_shard
 from tests.support.datasets import class_folders, encoded, picture, snapshot
+from tests.support.writers import carry_out
 
 SETTINGS = Settings(short_side=32, shards=4)
 RIVAL = Settings(short_side=24, shards=4)
@@ -53,10 +53,10 @@ def two_epochs(uri):
     return batches
 
 
-def staged(photos, output, settings, *, overwrite=False):
-    work = plan_work(Folder(photos), output, settings, overwrite=overwrite, append=False)
-    work.stage()
-    return work.job, tasks_in_lane(0, work.job, 1)
+def stored(photos, output, settings, *, overwrite=False):
+    planned = plan(Folder(photos), output, settings, overwrite=overwrite)
+    planned.store()
+    return planned.job, tasks_in_lane(0, planned.job, lanes=1)
 
 
 def cli(*arguments):
@@ -127,7 +127,7 @@ def test_a_forbidden_image_fails_the_build_and_is_no_reject(bucket, photos):
 
 
 def test_duplicate_attempts_at_every_step_are_harmless(photos, local, output):
-    job, tasks = staged(photos, output, SETTINGS)
+    job, tasks = stored(photos, output, SETTINGS)
     together = threading.Barrier(3)
 
     def attempt(_):
@@ -142,45 +142,39 @@ def test_duplicate_attempts_at_every_step_are_harmless(photos, local, output):
 
 
 def test_of_two_builds_racing_for_an_output_one_wins_whole(photos, local, output):
-    works = [plan_work(Folder(photos), output, s, overwrite=False, append=False) for s in local]
+    plans = {settings: plan(Folder(photos), output, settings) for settings in local}
 
-    def run(work):
+    def run(settings):
         try:
-            work.stage()
+            return carry_out(plans[settings]) and settings
         except ConflictError:
             return None
-        for task in tasks_in_lane(0, work.job, 1):
-            write_shard(task, work.job)
-        publish(work.job)
-        return work.settings
 
     with ThreadPoolExecutor(2) as pool:
-        (winner,) = filter(None, pool.map(run, works))
+        (winner,) = filter(None, pool.map(run, plans))
     assert shards_in(output) == snapshot(local[winner])
     assert cli("verify", output).exit_code == 0
 
 
 def test_a_build_that_was_overwritten_cannot_write_or_publish(photos, local, output):
-    old, tasks = staged(photos, output, SETTINGS)
+    old, tasks = stored(photos, output, SETTINGS)
     write_shard(tasks[0], old)
-    new, _ = staged(photos, output, RIVAL, overwrite=True)
-    for step in (lambda: write_shard(tasks[1], old), lambda: publish(old)):
-        with pytest.raises(ConflictError, match="replaced while this build ran"):
-            step()
+    new, _ = stored(photos, output, RIVAL, overwrite=True)
     for task in tasks:
         write_shard(task, new)
     publish(new)
+    for step in (lambda: write_shard(tasks[1], old), lambda: publish(old)):
+        with pytest.raises(ConflictError, match="Another build changed"):
+            step()
     assert shards_in(output) == snapshot(local[RIVAL])
 
 
 def test_a_shard_that_an_overwritten_build_commits_late_is_never_published(photos, local, output):
-    job, tasks = staged(photos, output, RIVAL)
+    job, tasks = stored(photos, output, RIVAL)
     name = "train-00000-of-00004.tfrecord"
-    storage.write(f"{output}/{name}", snapshot(local[SETTINGS])[name])
-    with pytest.raises(ConflictError, match=name):
-        write_shard(tasks[0], job)
-    for task in tasks:  # as a runner's retry would
+    for task in tasks:
         write_shard(task, job)
+    storage.write(f"{output}/{name}", snapshot(local[SETTINGS])[name])
     with pytest.raises(CorruptShardError, match=name):
         publish(job)
     build(Folder(photos), output, RIVAL)

@@ -15,7 +15,7 @@ from shardkit.report import contact_sheet, render_report
 from tests.support.commands import shardkit
 from tests.support.datasets import build_folders, class_folders, encoded, picture, write_files
 from tests.support.inflated import inflate
-from tests.support.memory_source import Drawn
+from tests.support.memory_source import InMemory
 
 HOSTILE = "\"'><img src=x onerror=alert(1)>{{7*7}}"
 
@@ -142,7 +142,7 @@ def test_the_page_stays_small_with_200_000_classes_and_4_000_shards(built, tmp_p
 
 @pytest.mark.parametrize(("encoding", "channels"), [("raw", 1), ("png", 3)])
 def test_one_unlabelled_record_is_enough(tmp_path, encoding, channels):
-    result = build(Drawn([{}]), tmp_path, Settings(encoding=encoding, channels=channels))
+    result = build(InMemory([{}]), tmp_path, Settings(encoding=encoding, channels=channels))
     page = stored_page(result.output)
     assert len(page.images()) == 1
     assert "unlabelled" in page.text("records")

@@ -1,12 +1,15 @@
 """Small sources and built datasets for tests."""
 
 import io
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
+from crc32c import crc32c
 from PIL import Image
 
+from shardkit.format.parquet import encode_table, read_table
 from shardkit.pipelines import Folder, Settings, build
 
 
@@ -59,3 +62,22 @@ def built(tmp_path_factory):
     counts = {"train/ant": 120, "train/bee": 60, "train/cat": 20, "train/dog": 3}
     counts |= {"val/ant": 20, "val/bee": 12, "val/cat": 5}
     return build_folders(tmp_path_factory.mktemp("built"), counts)
+
+
+def edit_manifest(dataset, change):
+    """Change the top manifest of a dataset on disk, as JSON."""
+    path = Path(dataset, "manifest.json")
+    change(manifest := json.loads(path.read_text()))
+    path.write_text(json.dumps(manifest))
+
+
+def rewrite_index(dataset, change, split="train"):
+    """Change a split's first index, and its entry in the top manifest to match."""
+
+    def rewrite(manifest):
+        entry = manifest["splits"][split]["indexes"][0]
+        path = Path(dataset, entry["path"])
+        path.write_bytes(data := encode_table(change(read_table(str(path)))))
+        entry |= {"bytes": len(data), "crc32c": crc32c(data)}
+
+    edit_manifest(dataset, rewrite)

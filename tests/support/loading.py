@@ -6,22 +6,7 @@ import threading
 import numpy as np
 
 from shardkit.loaders import NumpyLoader
-from shardkit.pipelines import Entry, Settings, Source, build
-
-
-class Files(Source):
-    """Image files given as bytes. Record n has the id "n", and the n-th of each other list."""
-
-    def __init__(self, files, labels=None, **meta):
-        self.files, self.labels, self.meta = files, labels or [0] * len(files), meta
-
-    def entries(self, columns):
-        for n, (data, label) in enumerate(zip(self.files, self.labels, strict=True)):
-            meta = {name: values[n] for name, values in self.meta.items()}
-            yield Entry(id=str(n), location=str(n), size=len(data), label=label, meta=meta)
-
-    def read(self, entry):
-        return self.files[int(entry.id)]
+from shardkit.pipelines import Settings, build
 
 
 def build_files(output, source, *, append=False, **settings):

@@ -13,7 +13,6 @@ from shardkit.format import layout
 
 from ...writing.failures import recover
 
-_RECORD = "dataflow-job.json"
 _ENDED = frozenset({"DONE", "FAILED", "CANCELLED", "UPDATED", "DRAINED"})
 _TIMEOUT_SECONDS = 30
 
@@ -37,15 +36,15 @@ class UnknownStateError(ShardkitError):
     """The service could not be asked about a job. The job itself may be well."""
 
 
-def record_job(output: str, version: int, job: DataflowJob) -> None:
+def record_job(root: str, version: int, job: DataflowJob) -> None:
     """Note which job builds a version, for `wait` on any machine."""
-    storage.write(_record_uri(output, version), msgspec.json.encode(job))
+    storage.write(_record_uri(root, version), msgspec.json.encode(job))
 
 
-def recorded_job(output: str, version: int) -> DataflowJob | None:
+def recorded_job(root: str, version: int) -> DataflowJob | None:
     """The last job launched for a version, if there is a sound record of one."""
     with contextlib.suppress(NotFoundError, msgspec.DecodeError, UnicodeDecodeError):
-        return msgspec.json.decode(storage.read(_record_uri(output, version)), type=DataflowJob)
+        return msgspec.json.decode(storage.read(_record_uri(root, version)), type=DataflowJob)
     return None
 
 
@@ -124,5 +123,5 @@ def gist(message: str) -> str:
     return line.strip().rstrip(".")[:500]
 
 
-def _record_uri(output: str, version: int) -> str:
-    return storage.join(output, layout.versioned(version, _RECORD))
+def _record_uri(root: str, version: int) -> str:
+    return storage.join(root, layout.versioned(version, layout.DATAFLOW_JOB))

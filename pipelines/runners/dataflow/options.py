@@ -8,8 +8,6 @@ import re
 from typing import Any
 
 from apache_beam.options import pipeline_options
-from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
-from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner
 
 from shardkit import storage
 from shardkit.errors import UsageError
@@ -17,6 +15,7 @@ from shardkit.format import layout
 from shardkit.support.wording import either, option
 
 from ..beam_flags import parse_beam_flags
+from .beam_internals import option_errors
 from .sizing import Pool
 
 _PROJECT_ID = r"([a-z0-9.-]+:)?[a-z][a-z0-9-]*[a-z0-9]"
@@ -28,8 +27,8 @@ def job_options(flags: list[str], output: str, version: int = 1) -> Any:
     options = parse_beam_flags(["--no_save_main_session", *flags])
     cloud = options.view_as(pipeline_options.GoogleCloudOptions)
     _check_place(cloud.project, cloud.region)
-    # Under the version's folder, so that --overwrite clears it with the rest.
-    default_temp = storage.join(output, layout.versioned(version, "dataflow"))
+    # Under the version's folder, so that it goes with the version.
+    default_temp = storage.join(output, layout.versioned(version, layout.DATAFLOW_FILES))
     cloud.temp_location = _in_bucket("--temp_location", cloud.temp_location or default_temp)
     staging = cloud.staging_location or cloud.temp_location
     cloud.staging_location = _in_bucket("--staging_location", staging)
@@ -44,10 +43,7 @@ def job_options(flags: list[str], output: str, version: int = 1) -> Any:
 def validate(options: Any) -> None:
     """Run Beam's own validation, on a copy that reaches no service and skips no rule."""
     offline = options.get_all_options() | {"dry_run": True, "dataflow_endpoint": ""}
-    validator = PipelineOptionsValidator(
-        pipeline_options.PipelineOptions([], **offline), DataflowRunner()
-    )
-    if errors := validator.validate():
+    if errors := option_errors(pipeline_options.PipelineOptions([], **offline)):
         raise UsageError(f"Beam refuses the options: {' '.join(' '.join(errors).split())}")
 
 

@@ -11,7 +11,6 @@ from typing import Any
 from shardkit import storage
 from shardkit.errors import (
     ConflictError,
-    CorruptDatasetError,
     MissingDependencyError,
     ShardkitError,
     UsageError,
@@ -19,19 +18,19 @@ from shardkit.errors import (
 from shardkit.support.progress import Reporter
 from shardkit.support.wording import either
 
+from ...planned import Plan
 from ...publishing.publish import publish
 from ...sources.base import Source
-from ...state.stored_plan import read_generations
-from ...work import Work
 from ..base import Runner, plain_failures
 from ..beam_flags import notes_on_unknown_flags
-from ..following import follow, is_finished
+from ..following import follow, is_finished, newest_build
+from .beam_internals import job_already_exists_error
 from .job import DataflowJob, JobMonitor, UnknownStateError, gist, record_job, recorded_job
 from .sizing import size_pool
 from .worker_package import kernel_for_workers, worker_requirements, write_wheel
 
 # Dataflow runs one task on each vCPU; a second thread converts while the first waits on a read.
-_THREADS_A_TASK = 2
+_THREADS_PER_TASK = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,10 +68,10 @@ class DataflowRunner(Runner):
             _check_access(settled)
             self._check_no_job_runs(output, settled["dataflow_endpoint"])
 
-    def rehearse(self, work: Work) -> list[str]:
-        options, pool = self._sized_options(work, "--dry_run=true", "--no_auth")
-        job = _send(work, options).job
-        requirements = worker_requirements(work.source.extras(), _oldest_converter(work))
+    def rehearse(self, plan: Plan) -> list[str]:
+        options, pool = self._sized_options(plan, "--dry_run=true", "--no_auth")
+        job = _send(plan, options).job
+        requirements = worker_requirements(plan.job.source.extras(), _oldest_converter(plan))
         pins = [line for line in requirements if "==" in line]
         return [
             *notes_on_unknown_flags(self.beam_options),
@@ -80,29 +79,29 @@ class DataflowRunner(Runner):
             f"Workers would install this shardkit with {', '.join(pins)}.",
         ]
 
-    def run(self, work: Work, reporter: Reporter) -> None:
-        if job := self.launch(work, reporter):
+    def run(self, plan: Plan, reporter: Reporter) -> None:
+        if job := self.launch(plan, reporter):
             reporter.say("Workers take a few minutes to start. Ctrl-C leaves the job running.")
             with plain_failures():
-                endpoint = self._options(work.output).get_all_options()["dataflow_endpoint"]
-            follow(work.output, work.generations, reporter, JobMonitor(job, endpoint))
+                endpoint = self._options(plan.output).get_all_options()["dataflow_endpoint"]
+            follow(plan.output, plan.attempts, reporter, JobMonitor(job, endpoint))
 
-    def launch(self, work: Work, reporter: Reporter) -> DataflowJob | None:
-        """Stage the work and submit its job. With no shard to write, publish from here instead."""
-        options, pool = self._sized_options(work)
-        work.stage()
-        if not work.to_write:
-            publish(work.job)
+    def launch(self, plan: Plan, reporter: Reporter) -> DataflowJob | None:
+        """Store the plan and submit its job. With no shard to write, publish from here instead."""
+        options, pool = self._sized_options(plan)
+        plan.store()
+        if not plan.to_write and not plan.job.reuse_from:
+            publish(plan.job)
             return None
         for note in notes_on_unknown_flags(self.beam_options):
             reporter.say(note)
         reporter.say(f"Submitting a Dataflow job, on {pool}.")
-        result = _send(work, options)
+        result = _send(plan, options)
         with plain_failures():
             settled = options.get_all_options()
         job = DataflowJob(project=settled["project"], region=settled["region"], id=result.job_id())
         reporter.say(f"Dataflow job: {job.url}")
-        record_job(work.output, work.generations[-1].version, job)
+        record_job(plan.job.root(plan.job.version), plan.job.version, job)
         return job
 
     def _options(self, output: str, *flags: str, version: int = 1) -> Any:
@@ -111,20 +110,28 @@ class DataflowRunner(Runner):
         place = [f"--project={self.project or ''}", f"--region={self.region or ''}"]
         return job_options([*place, *self.beam_options, *flags], output, version)
 
-    def _sized_options(self, work: Work, *flags: str) -> tuple[Any, str]:
+    def _sized_options(self, plan: Plan, *flags: str) -> tuple[Any, str]:
         from .options import set_workers
 
-        options = self._options(work.output, *flags, version=work.generations[-1].version)
-        return options, set_workers(options, size_pool(work.to_write), self.workers)
+        options = self._options(plan.output, *flags, version=plan.job.version)
+        return options, set_workers(options, size_pool(plan.to_write), self.workers)
 
     def _check_no_job_runs(self, output: str, endpoint: str) -> None:
-        """Staging again would pull receipts from under a job that is still writing."""
+        """Dataflow would refuse a second job of the same name, but only after the listing."""
         try:
-            version = len(read_generations(output))
-            job = recorded_job(output, version)
-            if job is None or is_finished(output, version) or JobMonitor(job, endpoint).ending():
+            attempts = newest_build(output)
+            job = (
+                recorded_job(attempts[-1].root(output), attempts[-1].plan.version)
+                if attempts
+                else None
+            )
+            if (
+                job is None
+                or is_finished(output, attempts[-1])
+                or JobMonitor(job, endpoint).ending()
+            ):
                 return
-        except (UnknownStateError, CorruptDatasetError):  # the service forgets old jobs
+        except UnknownStateError:  # the service forgets old jobs
             return
         raise ConflictError(
             f"A Dataflow job is still at work on {output}. Follow it with `shardkit wait "
@@ -159,32 +166,32 @@ def _check_access(options: dict[str, Any]) -> None:
         gcs_objects.check_bucket(options["staging_location"])
 
 
-def _oldest_converter(work: Work) -> int:
-    return min(generation.converter for generation in work.generations)
+def _oldest_converter(plan: Plan) -> int:
+    return min(attempt.plan.converter for attempt in plan.attempts)
 
 
-def _send(work: Work, options: Any) -> Any:
+def _send(plan: Plan, options: Any) -> Any:
     """Hand the job, and a wheel of this code, to Beam's Dataflow runner."""
     import apache_beam as beam
     from apache_beam.options.pipeline_options import SetupOptions
-    from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyExistsError
 
     from ...transforms import run_job
 
+    already_exists = job_already_exists_error()
     with tempfile.TemporaryDirectory(prefix="shardkit-") as folder, plain_failures():
         setup = options.view_as(SetupOptions)
         # First, so that the user's own packages can depend on it.
-        wheel = write_wheel(Path(folder), work.source.extras(), _oldest_converter(work))
+        wheel = write_wheel(Path(folder), plan.job.source.extras(), _oldest_converter(plan))
         setup.extra_packages = [str(wheel), *(setup.extra_packages or ())]
-        job = dataclasses.replace(work.job, threads=_THREADS_A_TASK)
+        job = dataclasses.replace(plan.job, threads=_THREADS_PER_TASK)
         try:
             pipeline = beam.Pipeline("DataflowRunner", options)
-            run_job(pipeline, job, work.task_count)
+            run_job(pipeline, job, plan.task_count)
             return pipeline.run()
-        except DataflowJobAlreadyExistsError as error:
-            raise _already_running(work.output) from error
+        except already_exists as error:
+            raise _already_running(plan.output) from error
         except Exception as error:  # Beam and the service's client raise many kinds
-            raise _refusal(error, work.output) from error
+            raise _refusal(error, plan.output) from error
 
 
 def _already_running(output: str) -> ConflictError:

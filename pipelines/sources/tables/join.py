@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from shardkit.errors import SourceError, UsageError
 from shardkit.format.index import META
 from shardkit.format.layout import SPLIT_NAME, TRAIN
+from shardkit.support import arrow
 from shardkit.support.units import plural
 from shardkit.support.wording import option
 
@@ -72,14 +73,14 @@ class Joiner:
         # Rows go in the files' order, so that the files' wide columns need no copying.
         shared = used.sum() < len(found)
         files = (
-            tree.files.take(positions[found])
+            arrow.take(tree.files, positions[found])
             if shared
             else tree.where(pa.chunked_array([used])).files
         )
-        self._add(split, _beside(rows.take(found), files.drop_columns("path")))
+        self._add(split, _beside(arrow.take(rows, found), files.drop_columns("path")))
 
         if len(lost := np.flatnonzero(fresh & (positions < 0))):
-            table = rows.take(lost).append_column(
+            table = arrow.take(rows, lost).append_column(
                 "location", match.tried(lost).cast(pa.large_string())
             )
             self._add(split, _rejected(table, "missing", "The file does not exist."))
@@ -155,14 +156,16 @@ def rows_by_split(sheet: Sheet, column: str) -> dict[str, Sheet]:
 
 def _repeats(sheet: Sheet, rows: pa.Table, positions: Ints) -> np.ndarray:
     """Which rows repeat an earlier one. One that has its id and says something else is an error."""
-    firsts = pc.index_in(rows["id"], rows["id"]).to_numpy()
+    ids = arrow.widened(rows["id"])
+    firsts = pc.index_in(ids, ids).to_numpy()
     repeated: np.ndarray = (firsts != np.arange(len(firsts))) & rows["id"].is_valid().to_numpy()
     if not len(later := np.flatnonzero(repeated)):
         return repeated
     rows = rows.append_column("file", pa.array(positions))
     for name in rows.column_names[1:]:
         one, other = (
-            rows[name].take(at).cast(pa.string()).fill_null("") for at in (firsts[later], later)
+            arrow.widened(rows[name]).take(at).cast(pa.large_string()).fill_null("")
+            for at in (firsts[later], later)
         )
         if (at := pc.index(pc.not_equal(one, other), True).as_py()) >= 0:
             what = f"values of {name.removeprefix(META)}" if name.startswith(META) else f"{name}s"

@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardkit.errors import SourceError, UsageError
+from shardkit.support import arrow
 from shardkit.support.wording import either
 
 from ...planning.ranks import Ints
@@ -104,7 +105,7 @@ class Sheet:
     def take(self, positions: Ints) -> "Sheet":
         """These rows, which may repeat."""
         return dataclasses.replace(
-            self, table=self.table.take(positions), rows=self.rows[positions]
+            self, table=arrow.take(self.table, positions), rows=self.rows[positions]
         )
 
     def place(self, position: int) -> str:
@@ -204,7 +205,7 @@ def _read_parquet(data: bytes, uri: str) -> pa.Table:
             kind = pa.float64()
         elif kind in (pa.large_string(), pa.string_view()):
             kind = pa.string()
-        table = table.set_column(at, field.name, table[at].cast(kind))
+        table = table.set_column(at, field.name, arrow.narrowed(table[at]).cast(kind))
     return table
 
 

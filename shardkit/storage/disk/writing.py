@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from shardkit.storage.base import ABSENT, Upload, already_written
+from shardkit.storage.base import ABSENT, PARTIAL_SUFFIX, Upload, already_written
 from shardkit.storage.disk.files import (
     BUFFER_BYTES,
     checksum,
@@ -20,7 +20,6 @@ from shardkit.storage.disk.files import (
     require_generation,
 )
 
-PARTIAL_SUFFIX = ".shardkit-partial"
 _NO_HARD_LINKS = {errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.EMLINK, errno.EXDEV}
 
 
@@ -89,7 +88,7 @@ def delete(path: str, pinned: int | None) -> None:
 
 
 def sweep_partials(folder: str, *, recursive: bool) -> None:
-    """Remove the half-written files of killed processes. A living writer locks its own."""
+    """A living writer locks its own."""
     for place, inner, names in os.walk(folder):
         inner *= recursive
         for path in (Path(place, name) for name in names if name.endswith(PARTIAL_SUFFIX)):
@@ -99,7 +98,6 @@ def sweep_partials(folder: str, *, recursive: bool) -> None:
 
 
 def remove_empty_folders(folder: str) -> None:
-    """Those below a folder, and then itself if that leaves it empty."""
     for place, _, _ in os.walk(folder, topdown=False):
         with contextlib.suppress(OSError):
             os.rmdir(place)

@@ -9,12 +9,12 @@ from PIL import Image
 
 from shardkit import CorruptShardError, open_dataset
 from shardkit.format import tfrecord
-from shardkit.format.parquet import encode_table
 from shardkit.images.converter_1 import encode_jpeg
 from shardkit.images.entry_points import add_entry_points
-from tests.support.datasets import encoded
+from tests.support.datasets import encoded, rewrite_index
 from tests.support.kernel import jpeg, scene
-from tests.support.loading import Files, build_files, loader
+from tests.support.loading import build_files, loader
+from tests.support.memory_source import InMemory
 
 KINDS = {
     "baseline": lambda pixels: jpeg(pixels),
@@ -25,7 +25,7 @@ KINDS = {
 
 
 def build_one(folder, data, **settings):
-    return build_files(folder, Files([data]), **settings)
+    return build_files(folder, InMemory.of_files([data]), **settings)
 
 
 def load(uri, **options):
@@ -34,13 +34,15 @@ def load(uri, **options):
 
 
 def rewrite_image(uri, change):
-    """Change the only record's image, keeping its length, and mend the record's checksum."""
+    """Change the only record's image, keeping its length, and mend the checksums."""
     split = open_dataset(uri).splits["train"]
     with open(split.shard_uris[0], "r+b") as file:
         payload = bytearray(file.read()[tfrecord.HEADER_BYTES : -tfrecord.FOOTER_BYTES])
         change(memoryview(payload)[-int(split.array("image_bytes")[0]) :])
         file.seek(0)
-        file.write(tfrecord.frame(bytes(payload)))
+        file.write(frame := tfrecord.frame(bytes(payload)))
+    crc = pa.array([tfrecord.stored_crc(frame)], pa.uint32())
+    rewrite_index(uri, lambda index: index.drop_columns("crc").append_column("crc", crc))
 
 
 def erase(start, stop):
@@ -95,15 +97,15 @@ def test_a_mutated_image_loads_or_raises_and_nothing_else(tmp_path, kind):
 @pytest.mark.parametrize("column", ["shard", "offset", "length", "image_bytes", "height", "width"])
 def test_a_wrong_index_entry_raises(tmp_path, encoding, column, either_way):
     uri = build_files(
-        tmp_path, Files([jpeg(scene(40, 50, n)) for n in range(3)]), encoding=encoding, shards=1
+        tmp_path,
+        InMemory.of_files([jpeg(scene(40, 50, n)) for n in range(3)]),
+        encoding=encoding,
+        shards=1,
     )
-    dataset = open_dataset(uri)
-    table = dataset.splits["train"].table()
-    index = tmp_path / dataset.manifest.splits["train"].indexes[0].path
-    first, right, last = table[column].to_pylist()
+    stored = open_dataset(uri).splits["train"].table()[column]
+    first, right, last = stored.to_pylist()
     for wrong in {right - 1, right + 1, 0, -5, 2**31 - 1, -(2**31), None} - {right}:
-        values = pa.array([first, wrong, last], table[column].type)
-        changed = table.set_column(table.column_names.index(column), column, values)
-        index.write_bytes(encode_table(changed))
+        values = pa.array([first, wrong, last], stored.type)
+        rewrite_index(uri, lambda t, v=values: t.drop_columns(column).append_column(column, v))
         with pytest.raises(CorruptShardError):
             load(uri, global_batch_size=3)

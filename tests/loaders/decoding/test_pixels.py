@@ -17,7 +17,8 @@ from shardkit.loaders.options import Options
 from tests.support.datasets import encoded, picture
 from tests.support.images import psnr
 from tests.support.kernel import code_path, draw
-from tests.support.loading import Files, assert_same, build_files, loader, take
+from tests.support.loading import assert_same, build_files, loader, take
+from tests.support.memory_source import InMemory
 
 
 def noise(height, width, channels=3):
@@ -75,7 +76,9 @@ KINDS = {
 def test_any_stored_jpeg_gives_the_crops_of_a_whole_decode(kind, tmp_path, either_way):
     sizes = [(1, 1), (1, 70), (70, 1), (16, 16), (17, 33), (203, 150), (160, 320), (500, 401)]
     files = [KINDS[kind](np.asarray(picture(n, size[::-1]))) for n, size in enumerate(sizes)]
-    uri = build_files(tmp_path, Files(files), channels=1 if kind.endswith("grey") else 3)
+    uri = build_files(
+        tmp_path, InMemory.of_files(files), channels=1 if kind.endswith("grey") else 3
+    )
     split = open_dataset(uri).splits["train"]
     assert sorted(record.encoded for record in split) == sorted(files)
     options = {"global_batch_size": 8, "image_size": 24}
@@ -117,7 +120,9 @@ def test_bytes_that_are_not_the_indexed_jpeg_are_a_plain_error(data):
 
 
 def test_a_flipped_letterbox_is_the_mirror_of_the_whole_row(tmp_path):
-    uri = build_files(tmp_path, Files([pillow()(noise(64, 30))] * 16))  # bars of 8 and 9 pixels
+    uri = build_files(
+        tmp_path, InMemory.of_files([pillow()(noise(64, 30))] * 16)
+    )  # bars of 8 and 9 pixels
     (plain,), (batch,) = (take(loader(uri, crop="letterbox", flip=f), 1) for f in (False, True))
     row = plain["image"][0]
     assert {image.tobytes() for image in batch["image"]} == {row.tobytes(), row[:, ::-1].tobytes()}

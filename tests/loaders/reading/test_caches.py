@@ -15,7 +15,8 @@ from shardkit.kernel.binding import Drawing, PictureCache, address_of
 from shardkit.loaders.reading.memory_cache import MemoryCache
 from tests.support.datasets import encoded, picture
 from tests.support.kernel import draw, jpeg, scene
-from tests.support.loading import Files, assert_same, build_files, loader, take
+from tests.support.loading import assert_same, build_files, loader, take
+from tests.support.memory_source import InMemory
 
 STEPS = 203 // 16
 
@@ -49,7 +50,9 @@ def test_later_epochs_make_no_requests(built, uncached, bucket, tmp_path, kind):
 @pytest.mark.parametrize("kind", ["baseline", "progressive", "png"])
 def test_a_warm_memory_cache_decodes_nothing(kind, tmp_path, monkeypatch):
     files = [encoded(picture(n, (90, 70)), progressive=kind == "progressive") for n in range(20)]
-    uri = build_files(tmp_path, Files(files), encoding="png" if kind == "png" else "jpeg")
+    uri = build_files(
+        tmp_path, InMemory.of_files(files), encoding="png" if kind == "png" else "jpeg"
+    )
     render = Drawing.render
 
     def without_bytes(drawing, *arguments):

@@ -12,7 +12,8 @@ from shardkit.loaders.stats import monitor
 from shardkit.loaders.stats.advice import Setup
 from shardkit.loaders.stats.monitor import Monitor
 from tests.support.datasets import encoded
-from tests.support.loading import Files, build_files, loader, take
+from tests.support.loading import build_files, loader, take
+from tests.support.memory_source import InMemory
 
 SETUP = Setup(workers=8, cpus=8, stored_side=256, needed_side=256, encoding="jpeg", cache=None)
 
@@ -22,7 +23,7 @@ def large(tmp_path_factory):
     """Noise, so that decoding outweighs everything else by far."""
     pixels = np.random.default_rng(0).integers(0, 256, (640, 640, 3), dtype=np.uint8)
     return build_files(
-        tmp_path_factory.mktemp("large"), Files([encoded(Image.fromarray(pixels))] * 32)
+        tmp_path_factory.mktemp("large"), InMemory.of_files([encoded(Image.fromarray(pixels))] * 32)
     )
 
 

@@ -9,7 +9,8 @@ from shardkit.loaders.options import Options
 from shardkit.loaders.tf.images import plan_jobs
 from tests.support.datasets import encoded, picture
 from tests.support.images import psnr
-from tests.support.loading import Files, assert_same, build_files, column, loader
+from tests.support.loading import assert_same, build_files, column, loader
+from tests.support.memory_source import InMemory
 from tests.support.tf_loading import arrays, on_hosts, tf_loader
 
 
@@ -27,7 +28,7 @@ def folded(tmp_path_factory):
     """One shard of 60 records, with folds and with gaps in its columns."""
     files = [encoded(picture(n, (20, 16))) for n in range(60)]
     ages = [None if n % 7 == 0 else n for n in range(60)]
-    source = Files(files, age=ages, dose=[age and age / 4 for age in ages])
+    source = InMemory.of_files(files, age=ages, dose=[age and age / 4 for age in ages])
     output = tmp_path_factory.mktemp("folded")
     return build_files(output, source, shards=1, folds=3, keep=("age", "dose"))
 
@@ -57,7 +58,7 @@ def test_folds_and_columns_match_in_a_split_smaller_than_a_batch(folded):
 def test_every_encoding_gives_the_engines_crops_at_any_reduction(tmp_path, crop, settings):
     sizes = [(41, 30), (67, 99), (170, 131), (330, 400)]
     files = [encoded(picture(n, size)) for n, size in enumerate(sizes)]
-    uri = build_files(tmp_path, Files(files), shards=1, **settings)
+    uri = build_files(tmp_path, InMemory.of_files(files), shards=1, **settings)
     options = {"crop": crop, "image_size": (24, 32), "training": False, "global_batch_size": 4}
     found = arrays(tf_loader(uri, native=True, **options).dataset())
     assert_alike(found, list(loader(uri, **options)))
@@ -65,7 +66,7 @@ def test_every_encoding_gives_the_engines_crops_at_any_reduction(tmp_path, crop,
 
 def test_fine_stripes_do_not_alias(tmp_path):
     stripes = Image.fromarray(np.tile(np.array([0, 255], np.uint8), (160, 80)))
-    uri = build_files(tmp_path, Files([encoded(stripes, "PNG")]), encoding="png")
+    uri = build_files(tmp_path, InMemory.of_files([encoded(stripes, "PNG")]), encoding="png")
     options = {"crop": "stretch", "training": False, "global_batch_size": 1}
     (batch,) = arrays(tf_loader(uri, native=True, **options).dataset())
     assert np.abs(batch["image"][:, :, 1:-1] - 127.5).max() < 12

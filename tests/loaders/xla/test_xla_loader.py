@@ -16,7 +16,8 @@ import shardkit
 from shardkit import UsageError
 from shardkit.loaders import gather_predictions
 from tests.support.datasets import encoded, picture
-from tests.support.loading import Files, build_files, column, loader, side_by_side, take
+from tests.support.loading import build_files, column, loader, side_by_side, take
+from tests.support.memory_source import InMemory
 from tests.support.torch_processes import arrays, assert_like_numpy, isolated, launched, xla_loader
 
 STEPS = 203 // 16
@@ -117,7 +118,7 @@ def test_spmd_shards_every_key_of_the_batches_that_numpy_gives(aged):
 @pytest.fixture(scope="module")
 def aged(tmp_path_factory):
     files = [encoded(picture(n)) for n in range(40)]
-    source = Files(files, age=list(range(40)), weight=[n / 4 for n in range(40)])
+    source = InMemory.of_files(files, age=list(range(40)), weight=[n / 4 for n in range(40)])
     return build_files(tmp_path_factory.mktemp("aged"), source, keep=("age", "weight"))
 
 

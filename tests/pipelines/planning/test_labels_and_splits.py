@@ -6,12 +6,12 @@ import pytest
 
 import shardkit
 from shardkit.pipelines import Listing, Settings, build, plan
-from tests.support.memory_source import Drawn
+from tests.support.memory_source import InMemory
 
 
 def built_from(rows, output, **settings):
     return shardkit.open_dataset(
-        build(Drawn(rows), output, Settings(**{"shards": 2} | settings)).output
+        build(InMemory(rows), output, Settings(**{"shards": 2} | settings)).output
     )
 
 
@@ -120,11 +120,11 @@ def test_identical_images_are_grouped_with_their_conflicts_and_leaks(tmp_path):
 )
 def test_input_that_cannot_be_planned_says_why(rows, settings, message, tmp_path):
     with pytest.raises(shardkit.ShardkitError, match=message):
-        plan(Drawn(rows), tmp_path, Settings(**settings))
+        plan(InMemory(rows), tmp_path, Settings(**settings))
 
 
 def test_over_twenty_million_rows_are_refused_by_name(tmp_path):
-    class Huge(Drawn):
+    class Huge(InMemory):
         def entries(self, columns):
             return Listing(pa.table({"id": pa.nulls(20_000_001)}))
 

@@ -14,12 +14,11 @@ import shardkit
 from shardkit import storage
 from shardkit.cli import main
 from shardkit.kernel import compiler, library
-from shardkit.pipelines import DataflowRunner, Folder, Settings, build, submit, wait
-from shardkit.pipelines.planner import plan_work
+from shardkit.pipelines import DataflowRunner, Folder, Settings, build, plan, submit, wait
 from shardkit.pipelines.runners import following
 from shardkit.pipelines.runners.dataflow.sizing import size_pool
 from shardkit.pipelines.runners.dataflow.worker_package import worker_requirements, write_wheel
-from shardkit.pipelines.state.stored_plan import Task, plan_uri
+from shardkit.pipelines.state.shard_plan import Task, plan_uri
 from tests.project.installing import install, run
 from tests.support import dataflow_worker
 from tests.support.dataflow import serve_dataflow
@@ -192,6 +191,24 @@ def test_an_attached_build_ends_when_the_job_has_published(cli, bucket, service)
     assert len(service.jobs) == 1
 
 
+def test_an_overwrite_deletes_nothing_until_its_job_has_written_everything(cli, bucket, service):
+    build(Folder(f"{bucket.uri}/photos"), f"{bucket.uri}/out", Settings(short_side=16, shards=3))
+    old = bucket.files("out")
+    service.refusal = (403, "Not today")
+    assert cli("--overwrite").exit_code == 1
+    service.refusal = None
+    assert cli("--overwrite", "--detach").exit_code == 0
+    assert "still at work" in cli("--overwrite").stderr
+    (job,) = service.jobs
+    dataflow_worker.work_on(options_of(job)["pipelineUrl"], publish=False)
+    assert bucket.files("out").items() > old.items()
+
+    service.on_poll = lambda: dataflow_worker.work_on(options_of(job)["pipelineUrl"])
+    assert json.loads(cli_wait(bucket, service, "--json").stdout)["shards"] == 4
+    assert len(bucket.files("out", ".tfrecord")) == 4
+    assert staged(job, ".whl")  # which a worker that starts late would need
+
+
 def test_wait_follows_receipts_and_a_second_launch_is_refused(cli, bucket, service):
     assert "No build has been started" in cli_wait(bucket, service).stderr
     assert f"wait {bucket.uri}/out" in cli("--detach").stdout
@@ -203,9 +220,7 @@ def test_wait_follows_receipts_and_a_second_launch_is_refused(cli, bucket, servi
             return total, rows_done
 
     output, url = f"{bucket.uri}/out", options_of(service.jobs[0])["pipelineUrl"]
-    total, rows_done = following.watch_receipts(
-        output, following.read_generations(output), Watcher()
-    )
+    total, rows_done = following.watch_receipts(output, following.newest_build(output), Watcher())
     assert (total, rows_done()) == (20, 0)
     dataflow_worker.work_on(url, publish=False)
     assert rows_done() == 20
@@ -357,7 +372,7 @@ def test_workers_get_the_launchers_pylibjpeg_only_to_resume_converter_1(
         write_files(tmp_path / "site", {f"{name}-{version}.dist-info/METADATA": metadata})
     monkeypatch.syspath_prepend(tmp_path / "site")
     source, output = Scans(f"{bucket.uri}/photos"), f"{bucket.uri}/out"
-    plan_work(source, output, None, overwrite=False, append=False).stage()
+    plan(source, output).store()
     stored = json.loads(storage.read(plan_uri(output, 1))) | {"converter": converter}
     bucket.put("out/_shardkit/v1/plan.json", json.dumps(stored).encode())
 

@@ -1,15 +1,18 @@
 import itertools
 import shutil
+from collections import Counter
 
 import pytest
 
 import shardkit
 from shardkit import storage
-from shardkit.pipelines import Folder, Settings, build
+from shardkit.pipelines import Folder, Settings, build, plan
+from shardkit.pipelines.publishing import summaries
 from shardkit.storage.disk.writing import LocalUpload
 from shardkit.verify import verify
 from tests.support.datasets import class_folders, encoded, picture, snapshot, write_files
-from tests.support.memory_source import Drawn
+from tests.support.memory_source import InMemory
+from tests.support.writers import build_in_order, carry_out
 
 SETTINGS = Settings(shards=2, validation=0.25, max_rejects=0.3)
 
@@ -81,8 +84,8 @@ def test_an_append_with_other_settings_is_refused(source, output):
 def test_new_images_of_a_known_group_join_its_side(tmp_path, settings):
     rows = [{"label": "a", "meta": {"patient": n % 15}} for n in range(50)]
     settings = Settings(shards=1, group_by="patient", keep=["patient"], **settings)
-    build(Drawn(rows[:20]), tmp_path, settings)
-    build(Drawn(rows), tmp_path, settings, append=True)
+    build(InMemory(rows[:20]), tmp_path, settings)
+    build(InMemory(rows), tmp_path, settings, append=True)
     splits = shardkit.open_dataset(tmp_path).splits
     sides = {(r.meta["patient"], n, r.meta.get("fold")) for n in splits for r in splits[n]}
     assert len(sides) == 15
@@ -124,10 +127,10 @@ def test_an_append_killed_before_any_one_write_leaves_a_whole_version_and_resume
     for writes in itertools.count():
         trial, made = shutil.copytree(output, tmp_path / str(writes)), itertools.count()
 
-        def dying(upload, made=made, writes=writes, **options):
+        def dying(upload, made=made, writes=writes):
             if next(made) >= writes:
                 raise shardkit.StorageError("killed")
-            commit(upload, **options)
+            commit(upload)
 
         with monkeypatch.context() as patch:
             patch.setattr(LocalUpload, "commit", dying)
@@ -143,3 +146,77 @@ def test_an_append_killed_before_any_one_write_leaves_a_whole_version_and_resume
         build(Folder(source), trial, append=True)
         assert snapshot(trial, "*") == snapshot(finished, "*")
     assert writes > 12
+
+
+def test_an_append_to_an_unpublished_build_is_refused_and_touches_nothing(source, tmp_path):
+    output = tmp_path / "out"
+    with pytest.raises(shardkit.TooManyRejectsError):
+        build_in_order(Folder(source), output, Settings(shards=2))
+    before = snapshot(output, "*")
+    extra = class_folders(tmp_path / "extra", {"m": 4}, first=100)
+    with pytest.raises(shardkit.ConflictError, match="has not been published"):
+        build_in_order(Folder(extra), output, append=True)
+    assert snapshot(output, "*") == before
+
+
+def test_whichever_file_is_lost_an_append_keeps_every_record_or_names_it(output, tmp_path):
+    build_in_order(Folder(class_folders(tmp_path / "2", {"m": 4}, first=50)), output, append=True)
+    extra = Folder(class_folders(tmp_path / "3", {"m": 4}, first=100))
+    shards, appended = snapshot(output), 0
+    for number, lost in enumerate(snapshot(output, "*")):
+        trial = shutil.copytree(output, tmp_path / f"trial-{number}")
+        (trial / lost).unlink()
+        try:
+            assert build_in_order(extra, trial, append=True).records == 28
+            assert not verify(shardkit.open_dataset(trial))
+            appended += 1
+        except shardkit.ShardkitError as error:
+            assert lost in str(error) or "no longer lists" in str(error)  # noqa: PT017
+        assert snapshot(trial).items() >= {n: d for n, d in shards.items() if n != lost}.items()
+    assert appended > 10
+
+
+@pytest.mark.parametrize("is_stored_early", [False, True])
+def test_of_two_appends_the_first_to_publish_wins_and_the_other_is_told(
+    output, tmp_path, is_stored_early
+):
+    first = write_files(class_folders(tmp_path / "1", {"m": 4}, first=70), {"m/bad.jpg": "text"})
+    with pytest.raises(shardkit.TooManyRejectsError):
+        build_in_order(Folder(first), output, append=True)
+    second = Folder(class_folders(tmp_path / "2", {"m": 4}, first=90))
+    stale = plan(second, output, append=True)
+    if is_stored_early:
+        stale.store()
+    build_in_order(Folder(first), output, SETTINGS, append=True)
+    published = snapshot(output, "*")
+    with pytest.raises(shardkit.ConflictError, match="Another build changed"):
+        carry_out(stale)
+    assert snapshot(output, "*") == published
+    assert build_in_order(second, output, append=True).records == 28
+
+
+@pytest.mark.parametrize("new_rows", [0, 2])
+def test_an_append_says_how_many_known_ids_were_relabelled(tmp_path, new_rows):
+    build_in_order(InMemory([{"label": "x"}] * 5), tmp_path)
+    corrected = InMemory([{"label": "y"}] * 2 + [{"label": "x"}] * (3 + new_rows))
+    for _ in range(2):
+        said = r"relabelled 2 known ids, such as '0000' from 'x' to 'y'.* overwrite=True"
+        with pytest.warns(UserWarning, match=said):
+            assert build_in_order(corrected, tmp_path, append=True).records == 5 + new_rows
+    assert not shardkit.open_dataset(tmp_path).splits["train"].labels.any()
+
+
+def test_an_append_reads_old_shards_once_and_the_plans_once(source, output, monkeypatch):
+    class_folders(source, {"a": 30}, first=100)
+    reads, checksum, read = Counter(), storage.checksum, storage.read
+
+    def counted(function):
+        return lambda uri, *more, **named: reads.update([uri]) or function(uri, *more, **named)
+
+    monkeypatch.setattr(storage, "checksum", counted(checksum))
+    monkeypatch.setattr(storage, "read", counted(read))
+    monkeypatch.setattr(summaries, "render_report", lambda _: b"")
+    old = list(map(str, output.glob("*.tfrecord")))
+    assert build_in_order(Folder(source), output, append=True).shards_written > 3
+    assert {reads[uri] for uri in old} == {1}
+    assert max(count for uri, count in reads.items() if uri.endswith("plan.json")) == 1

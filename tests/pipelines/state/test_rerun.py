@@ -7,6 +7,7 @@ from apache_beam.testing.util import assert_that, equal_to
 
 import shardkit
 from shardkit.pipelines import Folder, LocalRunner, Settings, WriteShards, build, plan
+from shardkit.pipelines.publishing import summaries
 from tests.support.datasets import class_folders, encoded, picture, snapshot, write_files
 
 SETTINGS = Settings(shards=4, short_side=32)
@@ -89,7 +90,7 @@ def test_other_settings_or_input_are_refused_and_nothing_is_touched(source, outp
     with pytest.raises(shardkit.ConflictError, match=r"00003\.jpg has changed"):
         build(Folder(source), output, SETTINGS)
     victim.unlink()
-    with pytest.raises(shardkit.ConflictError, match=r"other input.*--append"):
+    with pytest.raises(shardkit.ConflictError, match=r"other input.*append=True"):
         build(Folder(source), output, SETTINGS)
     assert snapshot(output, "*") == before
 
@@ -98,15 +99,14 @@ def test_overwrite_deletes_only_our_files_and_only_for_a_sound_plan(source, outp
     mine = {"notes.txt": b"mine", "old/train-00000-of-00004.tfrecord": b"mine too"}
     before = snapshot(write_files(output, mine), "*")
     junk = write_files(tmp_path / "junk", {"a/1.jpg": "text"})
-    for doomed in (junk, tmp_path / "nowhere"):
-        with pytest.raises(shardkit.ShardkitError, match=str(doomed)):
-            build(Folder(doomed), output, SETTINGS, overwrite=True)
+    for unsound in (junk, tmp_path / "nowhere"):
+        with pytest.raises(shardkit.ShardkitError, match=str(unsound)):
+            build(Folder(unsound), output, SETTINGS, overwrite=True)
     assert snapshot(output, "*") == before
 
     build(Folder(source), output, Settings(shards=2), overwrite=True)
     build(Folder(source), tmp_path / "fresh", Settings(shards=2))
     assert snapshot(output, "*") == snapshot(tmp_path / "fresh", "*") | mine
-    assert build(Folder(source), output, Settings(shards=2), overwrite=True).shards_written == 0
 
 
 @pytest.mark.parametrize("name", ["manifest.json", "train-00000-of-00001.tfrecord", "report.html"])
@@ -120,7 +120,7 @@ def test_files_of_others_are_never_replaced(source, tmp_path, name):
 def test_too_many_rejects_keep_the_shards_for_a_run_with_a_higher_limit(source, tmp_path):
     write_files(source, {"a/bad.jpg": "text", "b/empty.jpg": ""})
     output = tmp_path / "out"
-    with pytest.raises(shardkit.TooManyRejectsError, match=r"2 of 26 .* --max-rejects 0\.077"):
+    with pytest.raises(shardkit.TooManyRejectsError, match=r"2 of 26 .* max_rejects=0\.077"):
         build(Folder(source), output, SETTINGS)
     assert not (output / "manifest.json").exists()
     assert "a/bad.jpg" in (output / "rejects.csv").read_text()
@@ -152,3 +152,16 @@ def test_a_storage_error_fails_the_build_and_is_never_a_reject(source, tmp_path)
 def test_fewer_records_than_shards_leave_no_shard_empty(tmp_path):
     source = class_folders(tmp_path / "source", {"a": 2, "b": 1})
     assert build(Folder(source), tmp_path / "out", Settings(shards=16)).shards == 3
+
+
+@pytest.mark.parametrize("modes", [{}, {"append": True}, {"overwrite": True}], ids=str)
+def test_a_report_that_cannot_be_drawn_does_not_hold_up_the_manifest(
+    source, output, tmp_path, modes, monkeypatch, caplog
+):
+    monkeypatch.setattr(summaries, "render_report", lambda _: 1 / 0)
+    target = output if modes else tmp_path / "new"
+    class_folders(source, {"c": 3}, first=100)
+    assert build(Folder(source), target, SETTINGS, **modes).records == 27
+    assert "report.html could not be made: ZeroDivisionError" in caplog.text
+    assert not (target / "report.html").exists()
+    assert (target / "rejects.csv").exists()

@@ -1,32 +1,22 @@
-"""Checks that make a doomed build fail in seconds, before anything is written."""
+"""Checks that make a hopeless build fail in seconds, before anything is written."""
 
 import os
 import shutil
-from collections import Counter
 
 import numpy as np
-import pyarrow as pa
 
 from shardkit import storage
 from shardkit.errors import StorageError, TooManyRejectsError
 from shardkit.support.units import format_bytes, plural
 from shardkit.support.wording import option, option_name
 
-from ..planning.selection import Selection
-from ..sources.base import Source
-from .shard_task import convert_rows
+from .planning.selection import Selection, summarize_rejects
+from .sources.base import Source
+from .writing.converting import convert_rows
 
-_TRIED_A_SPLIT = 32
+_TRIED_PER_SPLIT = 32
 _HOPELESS = 0.5  # with fewer bad rows than this, converting the rest is still worth doing
 _DISK_MARGIN = 1.02
-
-
-def summarize_rejects(rejects: pa.Table) -> str:
-    """Counts by reason, and the first row as an example."""
-    reasons = Counter(rejects["reason"].to_pylist()).most_common()
-    first = rejects.slice(0, 1).to_pylist()[0]
-    counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons)
-    return f"{counts}; for example {first['source'] or first['id']}: {first['detail'].rstrip('.')}"
 
 
 def check_enough_rows(selection: Selection) -> None:
@@ -54,7 +44,7 @@ def estimate_bytes(source: Source, selection: Selection) -> dict[str, float]:
     estimates = {}
     failures = []
     for split, positions in selection.splits.items():
-        spaced = np.linspace(0, len(positions) - 1, min(len(positions), _TRIED_A_SPLIT))
+        spaced = np.linspace(0, len(positions) - 1, min(len(positions), _TRIED_PER_SPLIT))
         rows = selection.task_rows(split, positions[spaced.astype(np.int64)])
         tried = list(zip(rows.to_pylist(), convert_rows(rows, source, settings), strict=True))
         failures += [f"{row['location']}: {out.detail}" for row, out in tried if out.reason]
@@ -65,7 +55,7 @@ def estimate_bytes(source: Source, selection: Selection) -> dict[str, float]:
             estimates[split] = float(written / len(good) * len(positions))
         else:
             estimates[split] = float(written / read * sizes[positions].sum())
-    if not estimates and settings.max_rejects < 1 - 1 / _TRIED_A_SPLIT:
+    if not estimates and settings.max_rejects < 1 - 1 / _TRIED_PER_SPLIT:
         raise TooManyRejectsError(
             f"Tried {plural(len(failures), 'file')} and none is a usable image; for example "
             f"{failures[0]} Check the source's path and layout."
@@ -76,19 +66,26 @@ def estimate_bytes(source: Source, selection: Selection) -> dict[str, float]:
     }
 
 
+def has_room(output: str, needed_bytes: int) -> bool:
+    """A bucket always has."""
+    return storage.is_remote(output) or _free_bytes(output) >= needed_bytes * _DISK_MARGIN
+
+
 def check_disk(output: str, needed_bytes: int) -> None:
-    """Fail if a local output lacks the room."""
-    if storage.is_remote(output):
-        return
+    """Fail if a local output cannot be written, or lacks the room."""
+    if not has_room(output, needed_bytes):
+        raise StorageError(
+            f"The shards need about {format_bytes(needed_bytes)} but the disk of {output} has "
+            f"{format_bytes(_free_bytes(output))} free. Free some space, choose another output, or "
+            f"shrink the images with {option('short_side')}."
+        )
+
+
+def _free_bytes(output: str) -> int:
     folder = output
     while not os.path.exists(folder):
         folder = os.path.dirname(folder)
     if not os.path.isdir(folder) or not os.access(folder, os.W_OK | os.X_OK):
         fault = "is read-only" if os.path.isdir(folder) else "is not a folder"
         raise StorageError(f"Cannot write to {output}: {folder} {fault}. Choose another output.")
-    if (free := shutil.disk_usage(folder).free) < needed_bytes * _DISK_MARGIN:
-        raise StorageError(
-            f"The shards need about {format_bytes(needed_bytes)} but {folder} has "
-            f"{format_bytes(free)} free. Free some space, choose another output, or shrink the "
-            f"images with {option('short_side')}."
-        )
+    return shutil.disk_usage(folder).free

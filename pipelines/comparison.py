@@ -1,0 +1,191 @@
+"""How a request's settings and input compare with those of a stored plan."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardkit import storage
+from shardkit.images.convert import CONVERTER, codec_versions
+from shardkit.images.faults import BadImage
+from shardkit.settings import Settings
+from shardkit.support.threads import for_each, map_in_order
+
+from .planning.history import positions_in
+from .planning.rows import Rows
+from .sources.base import Source
+from .state.decide import Comparison, Match, Mode
+from .state.history import read_outcomes
+from .state.receipts import readable_receipt
+from .state.shard_plan import ShardPlan, Task
+from .state.states import Attempt
+from .state.tasks import read_task_rows
+from .writing.records import Row, content_digest, read_row, reject_reason
+
+_READERS = 16
+_OTHER_LISTING = "ids, labels, columns or file sizes have changed"
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a build was asked for. Until the source has been listed, only settings are compared."""
+
+    source: Source
+    settings: Settings
+    mode: Mode
+    rows: Rows | None = None
+
+    def against_published(self, output: str, plans: Sequence[ShardPlan]) -> Comparison:
+        if detail := _other_settings(plans[-1], self.settings, self.mode):
+            return Comparison(Match.OTHER_SETTINGS, detail)
+        if (rows := self.rows) is None:
+            return Comparison()
+        if rows.digest != plans[-1].input_digest:
+            return Comparison(Match.OTHER_INPUT, _OTHER_LISTING)
+        stamps_differ = rows.stamps_digest != plans[-1].stamps_digest
+        if not stamps_differ and self.mode is not Mode.APPEND:
+            return Comparison()
+        outcomes = read_outcomes(output, plans, strict=False)
+        written = outcomes.filter(outcomes["reason"].is_null())
+        rejected = outcomes.filter(positions_in(outcomes, written) < 0)
+        was_read = pc.not_equal(rejected["reason"], "missing")
+        read = pa.concat_tables([written, rejected.filter(was_read)])
+        if stamps_differ and (location := _first_rewritten(self.source, rows, read)):
+            return Comparison(Match.OTHER_INPUT, f"{location} has changed")
+        missing = rejected.filter(pc.invert(was_read))
+        if self.mode is Mode.APPEND and _any_recovered(self.source, rows, missing, plans[-1]):
+            return Comparison(Match.RECOVERED)
+        return Comparison()
+
+    def against_attempt(self, output: str, attempt: Attempt) -> Comparison:
+        plan = attempt.plan
+        if detail := _other_settings(plan, self.settings, Mode.BUILD):
+            return Comparison(Match.OTHER_SETTINGS, detail)
+        if self.mode is Mode.OVERWRITE and (plan.converter, plan.libraries) != (
+            CONVERTER,
+            codec_versions(),
+        ):
+            return Comparison(Match.OTHER_SETTINGS, "other codecs")
+        if (rows := self.rows) is None:
+            return Comparison()
+        if rows.digest != plan.input_digest:
+            is_mended = plan.version == 1 and _only_rejects_differ(output, attempt, rows)
+            return Comparison(Match.MENDED if is_mended else Match.OTHER_INPUT, _OTHER_LISTING)
+        if rows.stamps_digest != plan.stamps_digest:
+            outcomes = read_outcomes(attempt.root(output), [plan], strict=False)
+            written = outcomes.filter(outcomes["reason"].is_null())
+            if location := _first_rewritten(self.source, rows, written):
+                return Comparison(Match.OTHER_INPUT, f"{location} has changed")
+        stale = frozenset(_stale_tasks(self.source, rows, output, attempt))
+        return Comparison(Match.RECOVERED if stale else Match.SAME, stale_tasks=stale)
+
+
+def _other_settings(stored: ShardPlan, settings: Settings, mode: Mode) -> str:
+    before, now = stored.settings.fixed(), settings.fixed()
+    changed = [name for name in now if now[name] != before[name]]
+    if mode is Mode.APPEND and "classes" in changed:  # a class list may grow; numbering checks how
+        changed.remove("classes")
+    return ", ".join(
+        "another class list"
+        if name == "classes"
+        else f"{name}={before[name]!r} (now {now[name]!r})"
+        for name in changed
+    )
+
+
+def _as_listed(rows: Rows, outcomes: pa.Table) -> pa.Table:
+    """Those of these rows that the source still lists, beside what became of them then."""
+    at = positions_in(outcomes, rows.table)
+    then = outcomes.filter(at >= 0)
+    now = rows.table.select(["id", "split", "location", "size", "stamp", "handle"]).take(
+        at[at >= 0]
+    )
+    for name in ("digest", "reason", "stamp"):
+        now = now.append_column(f"old_{name}", then[name])
+    return now.rename_columns({"split": "origin"})
+
+
+def _each(table: pa.Table) -> Iterator[Row]:
+    for batch in table.to_batches(max_chunksize=1024):
+        yield from batch.to_pylist()
+
+
+def _first_rewritten(source: Source, rows: Rows, outcomes: pa.Table) -> str | None:
+    """The location of a file whose content changed after it was converted, if there is one.
+
+    Only files with a new stamp are read, so copying the source to another disk changes nothing.
+    """
+
+    def location_if_changed(row: Row) -> str | None:
+        try:
+            digest = content_digest(read_row(source, row))
+        except BadImage:
+            digest = None
+        return None if digest == row["old_digest"] else str(row["location"])
+
+    now = _as_listed(rows, outcomes)
+    suspects = _each(now.filter(pc.not_equal(now["stamp"], now["old_stamp"])))
+    return next(filter(None, map_in_order(location_if_changed, suspects, workers=_READERS)), None)
+
+
+def _any_recovered(source: Source, rows: Rows, rejected: pa.Table, plan: ShardPlan) -> bool:
+    def is_found(row: Row) -> bool:
+        return reject_reason(source, row, plan.settings, plan.converter) is None
+
+    return any(map_in_order(is_found, _each(_as_listed(rows, rejected)), workers=_READERS))
+
+
+def _stale_tasks(source: Source, rows: Rows, output: str, attempt: Attempt) -> set[int]:
+    """Those with a rejected row that comes out differently now.
+
+    In a staged attempt, also those with a receipt but no shard. Were they held to that receipt, a
+    change in the source would leave an overwrite with no way on.
+    """
+    plan, root = attempt.plan, attempt.root(output)
+    stale = set()
+
+    def rejects_of(number: int) -> pa.Table | None:
+        if (receipt := readable_receipt(plan.receipt_uri(root, plan.tasks[number]))) is None:
+            return None
+        if attempt.staging and not storage.stat(storage.join(root, receipt[0].path)):
+            stale.add(number)
+        rejected = receipt[1].filter(receipt[1]["reason"].is_valid())
+        columns = ["origin", "id", "digest", "reason", "stamp"]
+        return rejected.select(columns).append_column("task", pa.repeat(number, len(rejected)))
+
+    def try_again(row: Row) -> None:
+        if row["task"] not in stale and row["old_reason"] != reject_reason(
+            source, row, plan.settings, plan.converter
+        ):
+            stale.add(row["task"])
+
+    numbers = range(len(plan.tasks))
+    if found := list(
+        filter(None, map_in_order(rejects_of, numbers, workers=storage.workers_for(root)))
+    ):
+        rejected = pa.concat_tables(found)
+        listed = _as_listed(rows, rejected).append_column("task", rejected["task"])
+        for_each(try_again, _each(listed), workers=_READERS)
+    return stale
+
+
+def _only_rejects_differ(output: str, attempt: Attempt, rows: Rows) -> bool:
+    """Whether the source still has every row that was not rejected, and no more rows in all."""
+    plan = attempt.plan
+    outcomes = read_outcomes(attempt.root(output), [plan], strict=False)
+    rejected = outcomes.filter(outcomes["reason"].is_valid())
+    has_grown = len(rows.table) + sum(rows.left_out.values()) > plan.rows_in
+    if has_grown or not (len(rejected) or plan.new_rejects):
+        return False
+
+    def read(task: Task) -> pa.Table:
+        return read_task_rows(output, attempt, task).select(["origin", "id", "size", "label_text"])
+
+    planned = pa.concat_tables(map_in_order(read, plan.tasks, workers=storage.workers_for(output)))
+    usable = planned.filter(positions_in(planned, rejected) < 0)
+    at = positions_in(usable, rows.table)
+    if (at < 0).any():
+        return False
+    now = rows.table.select(["size", "label"]).take(at)
+    return bool(now["size"].equals(usable["size"]) and now["label"].equals(usable["label_text"]))

@@ -1,0 +1,138 @@
+"""Planning a new generation of shards, and storing the plan."""
+
+from collections.abc import Sequence
+
+import msgspec
+import pyarrow as pa
+import xxhash
+
+from shardkit import storage
+from shardkit.errors import ConflictError, SourceError
+from shardkit.format import layout
+from shardkit.format.manifest import ColumnKind
+from shardkit.format.parquet import encode_table
+from shardkit.images.convert import CONVERTER, codec_versions
+from shardkit.settings import FOLD_COLUMN, MAX_SHARDS
+from shardkit.support.hashing import stream
+from shardkit.support.threads import for_each
+from shardkit.support.wording import option
+
+from .planning.deal import deal, shard_count
+from .planning.ranks import Ints
+from .planning.selection import Selection
+from .preflight import estimate_bytes
+from .sources.base import Source
+from .state.shard_plan import ShardPlan, Task, plan_uri, readable_shard_plan
+
+
+def store_new_plan(
+    root: str, plan: ShardPlan, selection: Selection, rows_of_task: Sequence[Ints]
+) -> None:
+    """Write what `plan_shards` gave."""
+
+    def store_task(number: int) -> None:
+        task = plan.tasks[number]
+        rows = selection.task_rows(task.split, rows_of_task[number])
+        storage.write(plan.rows_uri(root, task), encode_table(rows))
+
+    for_each(store_task, range(len(plan.tasks)), workers=storage.workers_for(root))
+    classes = pa.table({"name": pa.array(selection.classes, pa.string())})
+    storage.write(plan.working_file(root, layout.CLASSES_TABLE), encode_table(classes))
+    storage.write(plan.working_file(root, layout.REJECTS_TABLE), encode_table(selection.rejects))
+    claim(root, plan)
+
+
+def claim(root: str, plan: ShardPlan) -> None:
+    """Write a plan's last file, so that a stored plan is a whole one. The first to do so wins."""
+    try:
+        data = msgspec.json.encode(plan)
+        storage.write(plan_uri(root, plan.version), data, replacing=storage.ABSENT)
+    except ConflictError:
+        stored = readable_shard_plan(root, plan.version)
+        if stored is None or stored.fingerprint != plan.fingerprint:
+            raise ConflictError(
+                f"Another build has just claimed {root} with other settings or input. Let it "
+                "finish, or choose another output."
+            ) from None
+
+
+def plan_shards(
+    source: Source, selection: Selection, earlier: Sequence[ShardPlan], appends_to: str | None
+) -> tuple[ShardPlan, list[Ints]]:
+    """Size the shards from a trial conversion, and deal the selected rows to them.
+
+    Also returns the positions in `selection.rows` of each task's rows.
+    """
+    version = len(earlier) + 1
+    settings, rows = selection.settings, selection.rows
+    sizes = rows.table["size"].to_numpy()
+    estimates = estimate_bytes(source, selection)
+    input_digest = rows.digest
+    fingerprint = xxhash.xxh3_64(msgspec.json.encode([settings.fixed(), input_digest, CONVERTER]))
+    fingerprint.update((appends_to or "").encode())
+    tasks: list[Task] = []
+    rows_of_task: list[Ints] = []
+    for split in sorted(selection.splits, key=layout.split_order):
+        positions = selection.splits[split]
+        count = _count_shards(split, selection, estimates[split], earlier)
+        key = stream(settings.seed, "deal", split, version)
+        dealt = deal(selection.labels[positions], sizes[positions], shards=count, key=key)
+        for number, chosen in enumerate(dealt):
+            rows_of_task.append(positions[chosen])
+            tasks.append(
+                Task(
+                    shard=layout.shard(split, number, count, version),
+                    split=split,
+                    rows=len(chosen),
+                    source_bytes=int(sizes[rows_of_task[-1]].sum()),
+                    estimated_bytes=int(estimates[split] / count),
+                )
+            )
+            fingerprint.update(tasks[-1].shard.encode() + rows_of_task[-1].tobytes())
+    plan = ShardPlan(
+        version=version,
+        fingerprint=fingerprint.hexdigest(),
+        appends_to=appends_to,
+        input_digest=input_digest,
+        stamps_digest=rows.stamps_digest,
+        settings=settings,
+        libraries=codec_versions(),
+        converter=CONVERTER,
+        index_has_crcs=True,
+        columns=_columns(selection, earlier),
+        class_count=len(selection.classes),
+        rows_in=selection.rows_in,
+        left_out=selection.left_out,
+        new_rejects=selection.new_rejects,
+        tasks=tuple(tasks),
+    )
+    return plan, rows_of_task
+
+
+def _count_shards(
+    split: str, selection: Selection, estimate: float, earlier: Sequence[ShardPlan]
+) -> int:
+    records, settings = len(selection.splits[split]), selection.settings
+    if settings.shards is None:
+        return shard_count(
+            records=records, total_bytes=estimate, shard_size_bytes=settings.shard_size_bytes
+        )
+    if earlier:
+        records_per_shard: float = earlier[0].tasks[0].rows
+    else:
+        first = min(selection.splits, key=layout.split_order)
+        records_per_shard = len(selection.splits[first]) / settings.shards
+    return max(1, min(records, MAX_SHARDS, round(records / records_per_shard)))
+
+
+def _columns(selection: Selection, earlier: Sequence[ShardPlan]) -> dict[str, ColumnKind]:
+    columns = {name: selection.rows.kinds[name] for name in selection.settings.keep}
+    if selection.settings.folds:
+        columns[FOLD_COLUMN] = "int"
+    for name, kind in (earlier[0].columns if earlier else {}).items():
+        if columns[name] != kind:
+            raise SourceError(
+                f"The column {name!r} holds {columns[name]} values, but in the dataset it is "
+                f"{kind}. Correct the new rows, or build again with {option('overwrite', True)}."
+            )
+    return columns

@@ -1,0 +1,86 @@
+"""A planned build: what is left to do, and how to put the plan where workers read it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from shardkit import storage
+from shardkit.settings import Settings
+from shardkit.support.units import plural
+
+from .state.manifests import manifest_uri
+from .state.shard_plan import Task
+from .state.states import Attempt
+from .writing.job import Job, overtaken
+
+
+class Plan:
+    """What a build will do, from `plan`. Give it to `WriteShards`. Only `summary` is public.
+
+    Args:
+        job: What the workers are told.
+        attempts: The plan of each version, oldest first. The build publishes the last.
+        to_write: The tasks whose shards have to be converted.
+        notes, warnings: What the user should be told, a sentence each.
+        files_to_delete: How many older files the build will take the place of.
+        writes: What `store` does.
+    """
+
+    def __init__(
+        self,
+        *,
+        job: Job,
+        settings: Settings,
+        attempts: Sequence[Attempt],
+        to_write: Sequence[Task],
+        notes: list[str],
+        warnings: list[str],
+        files_to_delete: int,
+        writes: list[Callable[[], None]],
+    ) -> None:
+        self.job, self.output, self.attempts, self.to_write = job, job.output, attempts, to_write
+        self.notes, self.warnings = notes, warnings
+        # Tasks that are done flow through the pipeline too, and end at once.
+        self.task_count = sum(len(attempt.plan.tasks) for attempt in attempts)
+        self.rows_to_convert = sum(task.rows for task in to_write)
+        self._settings, self._files_to_delete, self._writes = settings, files_to_delete, writes
+
+    def store(self) -> None:
+        """Put the plan in the output, and let go of the listing. It deletes nothing."""
+        top_generation = storage.object_generation(manifest_uri(self.output))
+        if self._writes and top_generation != self.job.top_generation:
+            raise overtaken(self.output)
+        while self._writes:
+            self._writes[0]()
+            del self._writes[0]
+        pa.default_memory_pool().release_unused()
+
+    def summary(self) -> dict[str, Any]:
+        """The plan in figures, as `shardkit build --dry-run --json` prints it."""
+        newest = self.attempts[-1].plan
+        splits: dict[str, dict[str, int]] = {}
+        for task in newest.tasks:
+            totals = splits.setdefault(task.split, {})
+            for name in ("rows", "source_bytes", "estimated_bytes"):
+                totals[name] = totals.get(name, 0) + getattr(task, name)
+            totals["shards"] = totals.get("shards", 0) + 1
+        return {
+            "output": self.output,
+            "version": newest.version,
+            "settings": self._settings.fixed(),
+            "classes": newest.class_count,
+            "splits": splits,
+            "rows_in": newest.rows_in,
+            "rejects": newest.new_rejects,
+            "left_out": newest.left_out,
+            "shards_to_write": len(self.to_write),
+            "shards_reused": self.task_count - len(self.to_write),
+            "rows_to_convert": self.rows_to_convert,
+            "files_to_delete": self._files_to_delete,
+            "deletes_first": self.job.deletes_first,
+            "notes": [*self.notes, *self.warnings],
+        }
+
+    def __repr__(self) -> str:
+        return f"<Plan for {self.output}: {plural(len(self.to_write), 'shard')} to write>"

@@ -1,0 +1,58 @@
+"""What the published version did with each row, for an append to build on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardkit.format.rejects import REJECTS_SCHEMA
+
+from .rows import row_keys
+
+# Rejects as a build keeps them: with enough to tell later whether the file has been repaired.
+LEDGER_SCHEMA = pa.schema(
+    [*REJECTS_SCHEMA, ("origin", pa.string()), ("size", pa.int64()), ("stamp", pa.int64())]
+)
+OUTCOME_SCHEMA = pa.schema(
+    {
+        "origin": pa.string(),
+        "id": pa.string(),
+        "split": pa.string(),
+        "label": pa.int32(),
+        "group": pa.string(),
+        "side": pa.int32(),
+        "size": pa.int64(),
+        "stamp": pa.int64(),
+        "digest": pa.binary(16),
+        "reason": pa.string(),
+    }
+)
+
+
+@dataclass(frozen=True)
+class History:
+    """The published version that an append builds on. With no arguments, an empty dataset."""
+
+    classes: Sequence[str] = ()
+    written: pa.Table = field(default_factory=OUTCOME_SCHEMA.empty_table)
+    rejects: pa.Table = field(default_factory=LEDGER_SCHEMA.empty_table)
+
+
+def positions_in(rows: pa.Table, others: pa.Table) -> np.ndarray:
+    """For each of `rows`, where the same row is in `others`, or -1."""
+    if not others.num_rows:
+        return np.full(rows.num_rows, -1, np.int32)
+    found: np.ndarray = pc.index_in(row_keys(rows), row_keys(others)).fill_null(-1).to_numpy()
+    return found
+
+
+def relabelled(history: History, listed: pa.Table) -> pa.Table:
+    """The `id` of each record that a listing gives another label, with its `old` and `new` one."""
+    at = positions_in(listed, history.written)
+    known = listed.select(["id", "label"]).filter(at >= 0)
+    numbers = history.written["label"].to_numpy()[at[at >= 0]]
+    old = pa.array(history.classes, pa.string()).take(pa.array(numbers, mask=numbers < 0))
+    labels = pa.table({"id": known["id"], "old": old, "new": known["label"]})
+    return labels.filter(pc.not_equal(labels["new"], labels["old"].fill_null("")))

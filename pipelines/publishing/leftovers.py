@@ -1,0 +1,64 @@
+"""Deleting what no writer can publish any more, and an old dataset that leaves no room."""
+
+from shardkit import storage
+from shardkit.export import exported_files
+from shardkit.format import layout
+
+from ..state.guarded import delete_seen, file_sizes, look_at
+from ..state.manifests import read_manifest
+from ..state.ownership import own_shards
+from ..state.states import Staging
+from ..writing.job import Job, overtaken
+
+
+def prepare_output(job: Job) -> None:
+    """The first thing that a running pipeline does. Several workers may, at once."""
+    storage.sweep_partials(job.output, recursive=False)
+    storage.sweep_partials(storage.join(job.output, layout.INTERNAL), recursive=True)
+    if job.deletes_first:
+        _delete_dataset(job)
+
+
+def delete_stale_staging(output: str) -> None:
+    """The staging folders that were planned on an earlier top manifest."""
+    seen = look_at(output, file_sizes(output, layout.STAGING))
+    top_generation, top = read_manifest(output)
+    if top is None or not seen:
+        return
+    next_version = read_manifest(output, top.version + 1).manifest
+    in_use = {manifest.staging_folder() for manifest in (top, next_version) if manifest}
+    stale = {
+        staging.folder
+        for staging in map(Staging.of, seen)
+        if staging and not staging.can_be_published(top_generation) and staging.folder not in in_use
+    }
+    delete_seen(output, (path for path in seen if layout.split_staged(path)[0] in stale), seen)
+    for folder in stale:
+        storage.sweep_partials(storage.join(output, folder), recursive=True)
+        storage.remove_empty_folders(storage.join(output, folder))
+    if all(layout.split_staged(path)[0] in stale for path in seen):
+        storage.remove_empty_folders(storage.join(output, layout.STAGING))
+
+
+def _delete_dataset(job: Job) -> None:
+    """Manifests go first, so that no reader finds holes; what shows a shard to be ours, last."""
+    output, paths = job.output, file_sizes(job.output)
+    shards, exports = own_shards(output, paths), exported_files(output)
+    working = [path for path in paths if layout.version_of(path)]
+    manifests = [path for path in working if path.endswith(layout.MANIFEST)]
+    summaries = layout.TOP_LEVEL[1:] if shards else ()
+    kinds = [
+        [layout.MANIFEST],
+        manifests,
+        [*summaries, *exports[:-1]],
+        exports[-1:],
+        shards,
+        working,
+    ]
+    seen = look_at(output, (path for kind in kinds for path in kind))
+    if read_manifest(output).object_generation not in (job.top_generation, storage.ABSENT):
+        raise overtaken(output)
+    for kind in kinds:
+        delete_seen(output, kind, seen)
+    for version in set(filter(None, map(layout.version_of, working))):
+        storage.remove_empty_folders(storage.join(output, layout.versioned(version)))

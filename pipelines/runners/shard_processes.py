@@ -1,0 +1,109 @@
+"""Shard tasks in processes of their own, which Beam's threads reach through private pipes.
+
+Beam's own multi-processing mode would talk over ports that any machine can connect to.
+"""
+
+import contextlib
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection, Pipe
+
+from shardkit.errors import ShardkitError
+from shardkit.support.subprocesses import child_environment, sendable
+
+from ..writing.job import Address, Job, on_worker
+from ..writing.shard_task import write_shard
+
+# By the job's scratch folder. Beam pickles its steps, even those that stay in this process.
+_idle: dict[str | None, "queue.SimpleQueue[_Process]"] = {}
+
+
+@contextlib.contextmanager
+def shard_writer(job: Job, processes: int) -> Iterator[Callable[[Address, Job], str]]:
+    """`write_shard`, spread over this many processes for as long as the block runs."""
+    if processes == 1:
+        yield write_shard
+        return
+    import cloudpickle  # unlike pickle, it carries a script's own Source
+
+    pickled = cloudpickle.dumps(job)
+    with contextlib.ExitStack() as stack:
+        _idle[job.scratch] = queue.SimpleQueue()
+        stack.callback(_idle.pop, job.scratch)
+        started = [stack.enter_context(contextlib.closing(_Process())) for _ in range(processes)]
+        for process in started:
+            process.begin(pickled)
+            _idle[job.scratch].put(process)
+        yield _write_in_a_process
+
+
+def _write_in_a_process(address: Address, job: Job) -> str:
+    if (idle := _idle.get(job.scratch)) is None:  # the user has had Beam start processes after all
+        return write_shard(address, job)
+    process = idle.get()
+    try:
+        return process.write_shard(address)
+    finally:
+        idle.put(process)
+
+
+class _Process:
+    def __init__(self) -> None:
+        self._link, theirs = Pipe()
+        with theirs:
+            # Not multiprocessing: forking is unsafe beside threads, and spawning would run the
+            # user's script again.
+            self._child = subprocess.Popen(
+                [sys.executable, "-m", __name__, str(theirs.fileno())],
+                stdin=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                env=child_environment(),
+            )
+
+    def begin(self, pickled_job: bytes) -> None:
+        with contextlib.suppress(OSError):  # one that has ended says so at its first task
+            self._link.send_bytes(pickled_job)
+
+    def write_shard(self, address: Address) -> str:
+        try:
+            self._link.send(address)
+            answer: str | Exception = self._link.recv()
+        except (EOFError, OSError):
+            raise ShardkitError(
+                f"A worker process ended with status {self._child.wait()}. If the machine ran out "
+                "of memory, use fewer workers. The same build resumes."
+            ) from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        self._child.kill()
+        self._child.communicate()
+
+
+def _serve(link: Connection) -> None:
+    def end_with_the_launcher() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the launcher gets it too, and ends this process
+    threading.Thread(target=end_with_the_launcher, daemon=True).start()
+    with contextlib.suppress(EOFError, ConnectionError):
+        job = pickle.loads(link.recv_bytes())
+        while True:
+            address = link.recv()
+            try:
+                link.send(on_worker(address, write_shard, job))
+            except Exception as error:
+                link.send(sendable(error))
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,49 @@
+"""Telling shardkit's files in an output from everyone else's."""
+
+import re
+from collections.abc import Collection
+
+from shardkit import storage
+from shardkit.errors import ConflictError
+from shardkit.format import layout
+
+from .manifests import read_manifest
+from .shard_plan import readable_shard_plan
+
+_TASK_FILE = re.compile(rf"{layout.INTERNAL}/v\d+/\w+/(?:tasks|receipts)/(.+)\.parquet")
+
+
+def own_shards(output: str, paths: Collection[str]) -> set[str]:
+    """The final name of each shard that a manifest, a plan or a task in the output mentions."""
+    versions = set(filter(None, map(layout.version_of, paths)))
+    named = {found[1] for found in map(_TASK_FILE.fullmatch, paths) if found}
+    for version in (None, *versions):
+        if manifest := read_manifest(output, version).manifest:
+            named |= {shard.path for shard in manifest.unstaged().shards()}
+        if version and (plan := readable_shard_plan(output, version)):
+            named |= {task.shard for task in plan.tasks}
+    return named
+
+
+def foreign_file(paths: Collection[str], own: Collection[str], version: int) -> str | None:
+    """One that a new version of this number would replace, or that would pass for part of it."""
+
+    def is_in_the_way(path: str) -> bool:
+        if version > 1:
+            return (layout.generation_of(path) or 0) >= version
+        is_like_a_shard = "/" not in path and path.endswith(".tfrecord")
+        return is_like_a_shard or (path in layout.TOP_LEVEL and not own)
+
+    return min((path for path in paths if path not in own and is_in_the_way(path)), default=None)
+
+
+def foreign_file_error(output: str, path: str) -> ConflictError:
+    return ConflictError(
+        f"{storage.join(output, path)} was not written by shardkit, and would be replaced or be "
+        "taken for part of the dataset. Move it, or choose another output."
+    )
+
+
+def belongs_to_versions(path: str, first: int) -> bool:
+    """Whether its name is that of a shard or working file of the versions from `first` on."""
+    return (layout.generation_of(path) or layout.version_of(path) or 0) >= first

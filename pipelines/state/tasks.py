@@ -1,0 +1,107 @@
+"""Finding which stored tasks still have to run, and readying them."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from shardkit import storage
+from shardkit.errors import CorruptDatasetError, NotFoundError, SourceError
+from shardkit.format.manifest import Manifest, StoredFile
+from shardkit.format.parquet import encode_table, read_table
+from shardkit.support.arrow import narrowed
+from shardkit.support.threads import for_each, map_in_order
+from shardkit.support.wording import option
+
+from ..planning.history import positions_in
+from .receipts import readable_receipt
+from .shard_plan import Task
+from .states import Attempt
+
+_TASKS_PER_LOOKUP = 512
+
+
+class PendingTask(NamedTuple):
+    """`is_damaged` if its shard or receipt is there, but is not what it should be."""
+
+    number: int
+    task: Task
+    is_damaged: bool
+
+
+def has_size(root: str, file: StoredFile) -> bool:
+    found = storage.stat(storage.join(root, file.path))
+    return found is not None and found.size == file.bytes
+
+
+def is_intact(root: str, file: StoredFile) -> bool:
+    """Whether a file is there with the size and checksum recorded for it."""
+    return has_size(root, file) and storage.checksum(storage.join(root, file.path)) == file.crc32c
+
+
+def find_pending(output: str, attempt: Attempt, published: Manifest | None) -> list[PendingTask]:
+    """The tasks that lack a receipt or an intact shard, or whose shard `published` contradicts."""
+    root, plan = attempt.root(output), attempt.plan
+    listed = {shard.path: shard for shard in published.shards()} if published else {}
+
+    def look(number: int) -> PendingTask | None:
+        task = plan.tasks[number]
+        receipt = readable_receipt(uri := plan.receipt_uri(root, task))
+        shard = receipt[0] if receipt else None
+        if shard and listed.get(task.shard, shard) == shard and is_intact(root, shard):
+            return None
+        is_damaged = all(map(storage.stat, (uri, storage.join(root, task.shard))))
+        return PendingTask(number, task, is_damaged)
+
+    found = map_in_order(look, range(len(plan.tasks)), workers=storage.workers_for(output))
+    return [pending for pending in found if pending]
+
+
+def read_task_rows(output: str, attempt: Attempt, task: Task) -> pa.Table:
+    uri = attempt.plan.rows_uri(attempt.root(output), task)
+    try:
+        return read_table(uri)
+    except (NotFoundError, CorruptDatasetError) as error:
+        way_on = f"Delete {attempt.root(output)}, and build" if attempt.staging else "Build"
+        raise CorruptDatasetError(
+            f"{uri} is missing or damaged, so {task.shard} cannot be written. {way_on} again with "
+            f"{option('overwrite', True)}."
+        ) from error
+
+
+def relocate(
+    output: str, attempt: Attempt, tasks: Sequence[Task], listed: pa.Table, *, to: str
+) -> None:
+    """Store these tasks' rows under the root `to`, pointing at where the source's files are now."""
+    workers, is_move = storage.workers_for(output), to != attempt.root(output)
+
+    def write(change: tuple[Task, pa.Table, pa.Table]) -> None:
+        task, before, after = change
+        if is_move or not after.equals(before):
+            storage.write(attempt.plan.rows_uri(to, task), encode_table(after))
+
+    for start in range(0, len(tasks), _TASKS_PER_LOOKUP):
+        chunk = tasks[start : start + _TASKS_PER_LOOKUP]
+        stored = list(
+            map_in_order(lambda t: read_task_rows(output, attempt, t), chunk, workers=workers)
+        )
+        for_each(
+            write, zip(chunk, stored, _relocated(stored, listed), strict=True), workers=workers
+        )
+
+
+def _relocated(tables: list[pa.Table], listed: pa.Table) -> Iterator[pa.Table]:
+    stored = pa.concat_tables(tables)
+    found = positions_in(stored, listed)
+    if (found < 0).any():
+        raise SourceError(
+            f"A shard has to be written again, but the source no longer lists its image "
+            f"{stored['id'][int(found.argmin())].as_py()!r}. Run the build with a source that does."
+        )
+    for name in ("location", "stamp", "handle"):
+        values = listed[name].take(found)
+        values = narrowed(values) if name == "handle" else values
+        stored = stored.set_column(stored.schema.get_field_index(name), name, values)
+    for table in tables:
+        yield stored.slice(0, table.num_rows)
+        stored = stored.slice(table.num_rows)

@@ -1,0 +1,44 @@
+"""Text columns of any size.
+
+One Arrow array of strings holds 2 GiB. A column can hold more, in chunks, but sorting it or taking
+rows from it joins those. Such a column is widened to 64-bit offsets for the while.
+"""
+
+from typing import Any
+
+import pyarrow as pa
+
+MOST_NARROW_BYTES = 2**30
+_WIDE = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
+_NARROW = {wide: narrow for narrow, wide in _WIDE.items()}
+
+
+def widened(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """In a type whose chunks can be joined: its own, if it is small."""
+    is_large = column.type in _WIDE and column.nbytes > MOST_NARROW_BYTES
+    return column.cast(_WIDE[column.type]) if is_large else column
+
+
+def narrowed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """As plain strings or bytes, in as many chunks as that takes."""
+    if column.type not in _NARROW:
+        return column
+    pieces = [piece for chunk in column.chunks for piece in _narrowed(chunk, _NARROW[column.type])]
+    return pa.chunked_array(pieces, _NARROW[column.type])
+
+
+def _narrowed(array: pa.Array, kind: pa.DataType) -> list[pa.Array]:
+    if array.nbytes > MOST_NARROW_BYTES and (half := len(array) // 2):
+        return [*_narrowed(array[:half], kind), *_narrowed(array[half:], kind)]
+    # A slice keeps the offsets that it had in the whole.
+    return [(pa.concat_arrays([array]) if array.offset else array).cast(kind)]
+
+
+def take(table: pa.Table, positions: Any) -> pa.Table:
+    """`table.take`, in the same types."""
+
+    def of_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        taken = widened(column).take(positions)
+        return taken if taken.type == column.type else narrowed(taken)
+
+    return pa.table(list(map(of_column, table.columns)), schema=table.schema)

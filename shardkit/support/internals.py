@@ -1,0 +1,60 @@
+"""Using another package's private names, which any of its releases may change."""
+
+import contextlib
+import functools
+import importlib.metadata
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from shardkit.errors import MissingDependencyError
+
+
+@dataclass(frozen=True)
+class Internals:
+    """`tested` is a release series; `supported` the first version, and the first one beyond."""
+
+    package: str
+    tested: str
+    supported: tuple[str, str]
+
+    def check_version(self) -> None:
+        """Only a warning, since the names may well be unchanged."""
+        first, beyond = map(_numbers, self.supported)
+        if not first <= _numbers(installed := self._installed()) < beyond:
+            warnings.warn(
+                f"shardkit uses private parts of {self.package}, and is tested with {self.tested}, "
+                f"not {installed}. If anything goes wrong, {self._remedy()}",
+                stacklevel=1,
+            )
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Within the block, a name that has gone is an error that says which version to install."""
+        self.check_version()
+        try:
+            yield
+        except (AttributeError, ImportError) as error:
+            raise MissingDependencyError(
+                f"{self.package} {self._installed()} lacks something that shardkit uses "
+                f"({error}). To get a version that has it, {self._remedy()}"
+            ) from error
+
+    def _installed(self) -> str:
+        return _version_of(self.package)
+
+    def _remedy(self) -> str:
+        return f"run: pip install '{self.package}=={self.tested}.*'"
+
+
+@functools.cache
+def _version_of(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:  # as when it is built from source
+        return "an unknown version"
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:2]]

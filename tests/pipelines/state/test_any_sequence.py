@@ -1,0 +1,274 @@
+"""Random sequences of builds, kills, lost files and rival writers, against a simple model.
+
+SHARDKIT_SEQUENCES=500 runs that many on disk and that many in a bucket, in place of a few.
+"""
+
+import contextlib
+import json
+import os
+import random
+import threading
+import warnings
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from crc32c import crc32c
+from PIL import Image
+
+from shardkit import ShardkitError, open_dataset, storage
+from shardkit.format import layout
+from shardkit.pipelines import Entry, Settings, Source
+from shardkit.verify import verify
+from tests.support.datasets import encoded
+from tests.support.writers import Killed, Watcher, build_in_order
+
+SEQUENCES = int(os.environ.get("SHARDKIT_SEQUENCES", 0))
+LISTINGS = [range(4), range(6), range(4, 8), range(8, 11)]
+EDITIONS = (0, 1)
+
+
+def pixels(number, edition):
+    return np.full((2, 2, 3), 2 * number + edition, np.uint8)
+
+
+@cache
+def image_file(number, edition):
+    return encoded(Image.fromarray(pixels(number, edition)), "BMP")
+
+
+@dataclass(frozen=True)
+class Request(Source):
+    """Records of every edition have the same size, and so do the shards of every seed."""
+
+    mode: str
+    ids: range
+    edition: int = 0
+    seed: int = 0
+    missing: frozenset = frozenset()
+    max_rejects: float = 0
+
+    def entries(self, columns):
+        for n in self.ids:
+            yield Entry(id=f"{n:02}", location=str(n), size=9, label=n % 3, stamp=self.edition)
+
+    def read(self, entry):
+        if int(entry.id) in self.missing:
+            raise FileNotFoundError(entry.id)
+        return image_file(int(entry.id), self.edition)
+
+    def send(self, output):
+        settings = Settings(encoding="raw", shards=2, seed=self.seed, max_rejects=self.max_rejects)
+        modes = {} if self.mode == "build" else {self.mode: True}
+        return build_in_order(self, output, settings, **modes)
+
+
+class Turns:
+    """Lets one of two threads run at a time, and hands over at random requests."""
+
+    def __init__(self, chance):
+        self._chance, self._odds = chance, chance.choice([0.03, 0.1, 0.4])
+        self._gates = [threading.Semaphore(1), threading.Semaphore(0)]
+        self._ended = False
+
+    def begin(self, number):
+        self._gates[number].acquire()
+
+    def maybe_pause(self, number, is_change):
+        # The dangerous moment is between a check and the change that relies on it.
+        if not self._ended and self._chance.random() < self._odds * (1 if is_change else 0.1):
+            self._gates[1 - number].release()
+            self._gates[number].acquire()
+
+    def end(self, number):
+        self._ended = True
+        self._gates[1 - number].release()
+
+
+class Sequence:
+    """The model is `shown`, the ids of the last published version, and what may yet join them."""
+
+    def __init__(self, seed, output, read_file, watcher):
+        self.chance, self.output = random.Random(seed), output
+        self.read_file, self.watcher = read_file, watcher
+        self.shown, self.offered, self.ever_missing, self.lost = set(), set(), set(), set()
+        self.was_published = False
+        self.story = []
+
+    def play(self):
+        for _ in range(self.chance.randint(3, 6)):
+            if self.story and self.chance.random() < 0.12:
+                self.lose_a_file()
+            else:
+                self.write(*[self.new_request() for _ in range(self.chance.choice([1, 1, 2]))])
+        last = Request("overwrite", range(5))
+        assert self.write(last, may_kill=False) == ["done"], "an overwrite is always a way on"
+
+    def new_request(self):
+        choice = self.chance.choice
+        earlier = [step for step, _ in self.story if isinstance(step, Request)]
+        if earlier and self.chance.random() < 0.3:
+            return replace(
+                earlier[-1], **choice([{}, {"missing": frozenset()}, {"max_rejects": 1}])
+            )
+        ids = choice(LISTINGS)
+        return Request(
+            mode=choice(["build", "append", "append", "overwrite"]),
+            ids=ids,
+            edition=choice([0, 0, 1]),
+            seed=choice([0, 0, 0, 0, 1]),
+            missing=frozenset(choice([(), (), ids[-1:]])),
+            max_rejects=choice([0, 1]),
+        )
+
+    def lose_a_file(self):
+        if paths := sorted(storage.list_files(self.output)["path"].to_pylist()):
+            important = [p for p in paths if p.endswith((".json", ".tfrecord"))]
+            path = self.chance.choice(self.chance.choice([paths, important or paths]))
+            storage.delete(f"{self.output}/{path}")
+            self.lost.add(layout.split_staged(path)[1])
+            self.story.append((f"lose {path}", None))
+            self.read_ids()
+
+    def write(self, *requests, may_kill=True):
+        turns, outcomes = Turns(self.chance), [None] * len(requests)
+        kills = [
+            self.chance.randrange(self.chance.choice([14, 45]))
+            if may_kill and self.chance.random() < 0.4
+            else None
+            for _ in requests
+        ]
+
+        def writer(number):
+            turns.begin(number)
+            try:
+                self.watcher.run(
+                    lambda: requests[number].send(self.output),
+                    kill_at=kills[number],
+                    before=len(requests) > 1 and (lambda change: turns.maybe_pause(number, change)),
+                    after_change=self.check_files,
+                )
+                outcomes[number] = "done"
+            except BaseException as error:
+                outcomes[number] = error
+            turns.end(number)
+
+        writers = [
+            threading.Thread(target=writer, args=[n], daemon=True) for n in range(len(requests))
+        ]
+        for thread in writers:
+            thread.start()
+        for thread in writers:
+            thread.join()
+        self.story += [*zip(requests, outcomes, strict=True), ("then", None)]
+        for outcome in outcomes:
+            if outcome != "done" and not isinstance(outcome, Killed | ShardkitError):
+                raise outcome
+        self.check_records(
+            requests, [r for r, o in zip(requests, outcomes, strict=True) if o == "done"]
+        )
+        return outcomes
+
+    def check_files(self):
+        """After every single change, and with none of the product's code."""
+        if (data := self.read_file("manifest.json")) is None:
+            assert not self.was_published or "manifest.json" in self.lost
+            return
+        self.was_published, manifest = True, json.loads(data)
+        files = [manifest[f"{name}_file"] for name in ("classes", "rejects", "duplicates")]
+        for split in manifest["splits"].values():
+            files += split["shards"] + split["indexes"]
+        for file in files:
+            if (data := self.read_file(file["path"])) is None:
+                assert any(map(file["path"].endswith, self.lost)), f"{file['path']} has gone"
+            else:
+                assert crc32c(data) == file["crc32c"], f"{file['path']} was rewritten"
+
+    def read_ids(self):
+        """With the edition of each; None if there is no dataset, or the test has damaged it."""
+        try:
+            dataset = open_dataset(self.output)
+            records = [(r, dataset.classes[r.label]) for r in dataset.splits["train"]]
+        except ShardkitError as error:
+            causes = [*self.lost, *["manifest.json"] * (not self.was_published)]
+            assert any(path in str(error) for path in causes), str(error)  # noqa: PT017
+            return None
+        assert all(any(map(damage.path.endswith, self.lost)) for damage in verify(dataset))
+        editions = {}
+        for record, label in records:
+            number = int(record.id)
+            (editions[number],) = [e for e in EDITIONS if (record.image == pixels(number, e)).all()]
+            assert label == str(number % 3)
+        assert len(editions) == len(records)
+        return editions
+
+    def check_records(self, requests, succeeded):
+        missing = set().union(*(request.missing for request in requests))
+        self.ever_missing |= missing
+        self.offered |= set().union(*(request.ids for request in requests))
+        overwrites = [request for request in requests if request.mode == "overwrite"]
+        if (editions := self.read_ids()) is None:
+            assert not succeeded or len(requests) > 1, "a build said that it was done"
+            self.shown = set() if overwrites else self.shown
+            return
+        ids = set(editions)
+        assert ids <= self.shown | self.offered
+        lost_manifests = [path for path in self.lost if path.endswith("manifest.json")]
+        if not self.shown <= ids and len(lost_manifests) < 2:
+            assert any(set(r.ids) - self.ever_missing <= ids for r in overwrites), "records went"
+        for request in succeeded:
+            if not any(other is not request for other in overwrites):
+                excused = self.ever_missing if request.mode == "build" else missing
+                assert set(request.ids) - excused <= ids, "a build that was done left records out"
+        if len(requests) == 1 and succeeded and overwrites:
+            self.check_replaced(requests[0], editions)
+        self.shown = ids
+
+    def check_replaced(self, request, editions):
+        assert editions.keys() <= set(request.ids)
+        assert set(editions.values()) == {request.edition}
+        paths = storage.list_files(self.output)["path"].to_pylist()
+        shards = open_dataset(self.output).manifest.shards()
+        assert {path for path in paths if path.endswith(".tfrecord")} == {s.path for s in shards}
+        self.offered, self.ever_missing, self.lost = set(), set(request.missing), set()
+
+
+def seeds(usual):
+    count = SEQUENCES or usual
+    return [range(start, min(start + 25, count)) for start in range(0, count, 25)]
+
+
+def play(sequence):
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            sequence.play()
+    except BaseException:
+        print(*(f"{step} -> {outcome!r}" for step, outcome in sequence.story), sep="\n")
+        raise
+
+
+@pytest.mark.parametrize("numbers", seeds(25), ids=str)
+def test_on_disk_the_last_published_version_always_opens_whole(numbers, tmp_path, monkeypatch):
+    watcher = Watcher(monkeypatch)
+    for seed in numbers:
+        output = tmp_path / str(seed)
+
+        def read_file(path, output=output):
+            with contextlib.suppress(FileNotFoundError):
+                return Path(output, path).read_bytes()
+
+        play(Sequence(seed, str(output), read_file, watcher))
+
+
+@pytest.mark.parametrize("numbers", seeds(3), ids=str)
+def test_in_a_bucket_the_last_published_version_always_opens_whole(numbers, gcs, monkeypatch):
+    watcher = Watcher(monkeypatch)
+    for seed in numbers:
+        bucket = gcs.new_bucket()
+
+        def read_file(path, bucket=bucket):
+            return bucket.files(suffix=path).get(path)
+
+        play(Sequence(10**6 + seed, bucket.uri, read_file, watcher))

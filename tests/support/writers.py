@@ -1,0 +1,114 @@
+"""Builds without Beam, whose every request to storage a test can pause, follow or cut off."""
+
+import contextlib
+import os
+import threading
+
+from shardkit import Dataset, storage
+from shardkit.pipelines import LocalRunner, build
+from shardkit.pipelines.publishing import summaries
+from shardkit.pipelines.publishing.publish import publish
+from shardkit.pipelines.transforms import tasks_in_lane
+from shardkit.pipelines.writing.shard_task import write_shard
+from shardkit.support import threads
+
+_CHANGES = ("write", "copy", "delete", "commit")
+
+
+def carry_out(plan):
+    """The pipeline's steps, in order."""
+    plan.store()
+    for task in tasks_in_lane(0, plan.job, lanes=1):
+        write_shard(task, plan.job)
+    return publish(plan.job)
+
+
+class _InOrder(LocalRunner):
+    def run(self, plan, reporter):
+        carry_out(plan)
+
+
+def build_in_order(source, output, settings=None, **modes):
+    return build(source, output, settings, runner=_InOrder(), **modes)
+
+
+class Killed(BaseException):
+    """No handler for ordinary errors sees it."""
+
+
+class _Inline:
+    def __init__(self, *_):
+        pass
+
+    def submit(self, task, *arguments):
+        pending = threads.Pending()
+        pending.settle(task(*arguments), None)
+        return pending
+
+    def stop(self):
+        pass
+
+    join = stop
+
+
+class _Watched:
+    def __init__(self, inner, watcher):
+        self._inner, self._watcher = inner, watcher
+
+    def __getattr__(self, name):
+        def call(*arguments):
+            if name == "upload":
+                upload = self._inner.upload(*arguments)
+                commit = upload.commit
+                upload.commit = lambda: self._watcher.request("commit", commit)
+                return upload
+            return self._watcher.request(name, getattr(self._inner, name), *arguments)
+
+        return call
+
+
+class Watcher:
+    """Keeps each build on one thread, and stands between it and storage."""
+
+    def __init__(self, monkeypatch):
+        self._own = threading.local()
+        backend = storage._backend
+        backend("gs://bucket")  # imports modules, which must get the real pool
+        monkeypatch.setattr(storage, "_backend", lambda uri: _Watched(backend(uri), self))
+        monkeypatch.setattr(threads, "Workers", _Inline)
+        monkeypatch.setattr(summaries, "render_report", lambda d: d.manifest.fingerprint.encode())
+        # Before Python 3.12 all instances share it, so a paused writer would block the other.
+        monkeypatch.setattr(Dataset.classes, "lock", contextlib.nullcontext(), raising=False)
+        monkeypatch.setattr(os, "fsync", lambda _: None)
+
+    def run(self, function, *, kill_at=None, before=None, after_change=None):
+        """Call it, and let nothing of it reach storage from its change number `kill_at` on."""
+        self._own.rules, self._own.changes = (kill_at, before, after_change), 0
+        try:
+            return function()
+        finally:
+            self._own.rules = None
+
+    def request(self, name, call, *arguments):
+        if not (rules := getattr(self._own, "rules", None)):
+            return call(*arguments)
+        kill_at, before, after_change = rules
+        self._own.changes += name in _CHANGES
+        if kill_at is not None and self._own.changes > kill_at:
+            raise Killed
+        self._own.rules = None  # what the test does meanwhile is its own affair
+        try:
+            if before:
+                before(name in _CHANGES)
+            result = call(*arguments)
+            if after_change and name in _CHANGES:
+                after_change()
+            return result
+        finally:
+            self._own.rules = rules
+
+
+def files_in(output):
+    """{path: bytes}, on disk or in a bucket."""
+    names = sorted(storage.list_files(str(output))["path"].to_pylist())
+    return {name: storage.read(f"{output}/{name}") for name in names}
