@@ -5,6 +5,8 @@ import weakref
 from collections.abc import Iterator
 from typing import Protocol, Self
 
+from shardkit.support.finalizing import clear_up
+
 from ..stats.monitor import Monitor
 from .buffers import Batch
 
@@ -29,7 +31,7 @@ class Stream(Iterator[Batch]):
         self._batches, self._monitor = batches, monitor
         self._first = True
         # The threads refer to `batches` alone, so that this object can be collected.
-        weakref.finalize(self, batches.close)
+        weakref.finalize(self, clear_up, batches.close)
 
     def __next__(self) -> Batch:
         began = time.perf_counter()
@@ -46,7 +48,7 @@ class Stream(Iterator[Batch]):
 
     def close(self) -> None:
         """Stop, from any thread. A consumer that is waiting gets `StopIteration`."""
-        self._batches.close()
+        clear_up(self._batches.close)
 
     def __enter__(self) -> Self:
         return self

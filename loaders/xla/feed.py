@@ -2,15 +2,20 @@
 
 import atexit
 import ctypes
+import sys
 import time
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from typing import Any
 
 import torch
 from torch_xla.distributed.parallel_loader import MpDeviceLoader
 
+from shardkit.support.finalizing import clear_up
+
 from ..engine.stream import Stream
 from ..pytorch.tensors import TorchBatch, to_tensors
+from .internals import TransferThreads, torch_library_path
 from .zero_copy import can_share_memory, sharing_images
 
 Report = Callable[[float], None]
@@ -42,12 +47,14 @@ def on_device(
     errors: list[BaseException] = []
     loader = MpDeviceLoader(_tensors(stream, errors), device, input_sharding=sharding, **_QUEUES)
     batches = iter(loader)
-    threads = loader._parallel_loader
-    send = _on_few_threads(threads.send_cpu_data_to_device, -(-workers // _DECODERS_PER_COPIER))
-    if can_share_memory():
-        send = sharing_images(send)
-    threads.send_cpu_data_to_device = _timed(send, sent)
-    threads.next_item = _timed(threads.next_item, waited)
+
+    def around_send(send: Callable[..., Any]) -> Callable[..., Any]:
+        send = _on_few_threads(send, -(-workers // _DECODERS_PER_COPIER))
+        return _timed(sharing_images(send) if can_share_memory() else send, sent)
+
+    threads = TransferThreads(
+        loader, around_send=around_send, around_wait=lambda wait: _timed(wait, waited)
+    )
 
     def stop() -> None:
         stream.close()
@@ -60,10 +67,13 @@ def on_device(
         if errors:
             raise errors.pop()
     finally:
-        atexit.unregister(stop)
-        stop()
-        # The wrappers form cycles, in which queued batches would keep their device memory.
-        del threads.send_cpu_data_to_device, threads.next_item
+        if not sys.is_finalizing():
+            clear_up(partial(_stop_now, stop))
+
+
+def _stop_now(stop: Callable[[], None]) -> None:
+    stop()
+    atexit.unregister(stop)
 
 
 def _tensors(stream: Stream, errors: list[BaseException]) -> Iterator[TorchBatch]:
@@ -78,7 +88,7 @@ def _on_few_threads(function: Callable[..., Any], count: int) -> Callable[..., A
 
     OpenMP's own limit holds for the calling thread alone; `torch.set_num_threads` would outlast it.
     """
-    limit = getattr(ctypes.CDLL(torch._C.__file__), "omp_set_num_threads", None)
+    limit = getattr(ctypes.CDLL(torch_library_path()), "omp_set_num_threads", None)
 
     def limited(*arguments: Any) -> Any:
         if limit and torch.get_num_threads() > count:

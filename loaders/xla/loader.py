@@ -20,6 +20,7 @@ from ..engine.stream import Stream
 from ..options import LoaderOptions, Options
 from ..pytorch.tensors import TorchBatch
 from .feed import on_device
+from .internals import TORCH_XLA
 from .metrics import Compiles, Executions
 from .replicas import Axis, Launched, Spmd, devices_present
 
@@ -49,6 +50,7 @@ class XLALoader(Loader[TorchBatch]):
         batch_axis: Axis | Sequence[Axis] | None = None,
         **options: Unpack[LoaderOptions],
     ) -> None:
+        TORCH_XLA.check_version()
         checked = Options.of(options)
         replicas: Launched | Spmd
         if xr.is_spmd():

@@ -14,13 +14,13 @@ import torch_xla.core.xla_model as xm
 import torch_xla.distributed.spmd as xs
 import torch_xla.runtime as xr
 from numpy.typing import NDArray
-from torch_xla._internal import tpu
 
 from shardkit.errors import UsageError
 
 from ..engine.buffers import ArraySpec
 from ..pytorch.tensors import to_array
 from ..reading.sharing import shared
+from .internals import correct_sharding, tpu_chips_on_this_host
 
 Axis = str | int
 
@@ -110,11 +110,7 @@ class Spmd:
         rows = self._axes if len(self._axes) > 1 else self._axes[0]
         partition = (rows, *[None] * (dimensions - 1))
         spec = xs.ShardingSpec(self._mesh, partition, minibatch=self.world_size > 1)
-        # ShardingSpec takes a vector on a mesh of two axes for a matrix, and the transfer fails.
-        # This is how mark_sharding works the same fields out.
-        fields = self._mesh._get_op_sharding_args(partition)
-        spec._tile_assignment, spec._group_assignment = fields[:2]
-        spec._replication_groups, spec._sharding_type = fields[2:]
+        correct_sharding(spec, self._mesh, partition)
         return spec
 
     def gather(self, rows: torch.Tensor) -> NDArray[Any]:
@@ -158,4 +154,4 @@ def devices_present() -> int:
     # torch_xla's own count of cores asks the metadata service for the TPU's version.
     devices = xr.global_runtime_device_attributes()
     cores_a_chip = 1 + max(int(device.get("core_on_chip", 0)) for device in devices)
-    return max(opened, cores_a_chip * int(tpu.num_available_chips()))
+    return max(opened, cores_a_chip * tpu_chips_on_this_host())

@@ -9,6 +9,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from torch_xla.utils.dlpack import from_dlpack
 
 from ..pytorch.tensors import TorchBatch
+from .internals import has_other_users
 
 Send = Callable[[list[TorchBatch], torch.device], list[TorchBatch]]
 
@@ -52,5 +53,5 @@ def _share(tensor: torch.Tensor) -> torch.Tensor:
 
 def _release_unused() -> None:
     for key, tensor in _shared.copy().items():
-        if tensor._use_count() == 1:  # type: ignore[attr-defined]
+        if not has_other_users(tensor):
             _shared.pop(key, None)

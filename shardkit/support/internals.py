@@ -32,7 +32,6 @@ class Internals:
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
         """Within the block, a name that has gone is an error that says which version to install."""
-        self.check_version()
         try:
             yield
         except (AttributeError, ImportError) as error:

@@ -17,6 +17,7 @@ def job_already_exists_error() -> type[Exception]:
 
 def option_errors(options: Any) -> list[str]:
     """What Beam's own validation finds wrong with a Dataflow job's options."""
+    _BEAM.check_version()
     with _BEAM.in_use():
         from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
         from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner

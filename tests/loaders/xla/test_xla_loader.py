@@ -1,8 +1,11 @@
 """XLALoader on real torch_xla CPU devices: alone, under torch_xla.launch and under SPMD."""
 
+import functools
 import gc
+import itertools
 import json
 import os
+import subprocess
 import sys
 import threading
 import warnings
@@ -202,11 +205,49 @@ def test_no_thread_outlives_a_break_a_close_an_evaluation_or_the_loader(built):
     assert len(list(xla_loader(built, "validation", training=False))) == 3
     assert not started()
     assert len(list(batches)) == STEPS
-    del batches  # unlike `close`, dropping a loader does not promise when they end
-    gc.collect()
-    for thread in started():
-        thread.join(30)
+    del batches
     assert not started()
+
+
+@isolated()
+def test_a_loader_in_a_cycle_may_be_collected_on_one_of_its_own_threads(built):
+    faults, is_dropped, is_collected = [], threading.Event(), threading.Event()
+    sys.unraisablehook = faults.append
+    gc.disable()
+
+    def collecting(send, *arguments):
+        if next(transfers) == STEPS and is_dropped.wait(60):
+            gc.collect()
+            is_collected.set()
+        return send(*arguments)
+
+    import torch_xla.core.xla_model as xm
+
+    transfers, send = itertools.count(), xm.send_cpu_data_to_device
+    xm.send_cpu_data_to_device = functools.partial(collecting, send)
+    cycle = [xla_loader(built)]
+    cycle.append(cycle)
+    assert len(list(cycle[0])) == STEPS
+    own = set(threading.enumerate()) - {threading.main_thread()}
+    del cycle
+    is_dropped.set()
+    assert is_collected.wait(60)
+    for thread in own:
+        thread.join(60)
+    assert (faults, [thread for thread in own if thread.is_alive()]) == ([], [])
+
+
+def test_loaders_that_are_left_open_let_the_program_end_in_silence(built):
+    script = f"""
+from shardkit.loaders import XLALoader
+options = dict(global_batch_size=16, image_size=32, training=True)
+between_epochs, within_one, cycle = (XLALoader({built!r}, "train", **options) for _ in range(3))
+list(between_epochs), next(loop := iter(within_one)), list(cycle)
+cycle.itself = cycle
+del cycle
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, "Exception ignored" in done.stderr) == (0, False), done.stderr
 
 
 @isolated()
