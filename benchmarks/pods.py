@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.markdown import table
-from shardkit.loaders.order.schedule import BlockShuffle, Integers, Schedule, block_records
+from shardkit.loaders.order.schedule import BlockShuffle, Schedule, block_records
 from shardkit.loaders.reading.ranges import merge_ranges
+from shardkit.support.arrays import Integers
 from shardkit.support.units import format_bytes
 
 RECORDS = 1_580_470

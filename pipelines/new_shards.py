@@ -13,12 +13,12 @@ from shardkit.format.manifest import ColumnKind
 from shardkit.format.parquet import encode_table
 from shardkit.images.convert import CONVERTER, codec_versions
 from shardkit.settings import FOLD_COLUMN, MAX_SHARDS
+from shardkit.support.arrays import Integers
 from shardkit.support.hashing import stream
 from shardkit.support.threads import for_each
-from shardkit.support.wording import option
+from shardkit.wording import option
 
 from .planning.deal import deal, shard_count
-from .planning.ranks import Ints
 from .planning.selection import Selection
 from .preflight import estimate_bytes
 from .sources.base import Source
@@ -26,7 +26,7 @@ from .state.shard_plan import ShardPlan, Task, plan_uri, readable_shard_plan
 
 
 def store_new_plan(
-    root: str, plan: ShardPlan, selection: Selection, rows_of_task: Sequence[Ints]
+    root: str, plan: ShardPlan, selection: Selection, rows_of_task: Sequence[Integers]
 ) -> None:
     """Write what `plan_shards` gave."""
 
@@ -58,7 +58,7 @@ def claim(root: str, plan: ShardPlan) -> None:
 
 def plan_shards(
     source: Source, selection: Selection, earlier: Sequence[ShardPlan], appends_to: str | None
-) -> tuple[ShardPlan, list[Ints]]:
+) -> tuple[ShardPlan, list[Integers]]:
     """Size the shards from a trial conversion, and deal the selected rows to them.
 
     Also returns the positions in `selection.rows` of each task's rows.
@@ -71,7 +71,7 @@ def plan_shards(
     fingerprint = xxhash.xxh3_64(msgspec.json.encode([settings.fixed(), input_digest, CONVERTER]))
     fingerprint.update((appends_to or "").encode())
     tasks: list[Task] = []
-    rows_of_task: list[Ints] = []
+    rows_of_task: list[Integers] = []
     for split in sorted(selection.splits, key=layout.split_order):
         positions = selection.splits[split]
         count = _count_shards(split, selection, estimates[split], earlier)

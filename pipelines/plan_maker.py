@@ -10,7 +10,7 @@ from shardkit.errors import CorruptDatasetError, StorageError
 from shardkit.format import layout
 from shardkit.settings import Settings
 from shardkit.support.units import format_bytes, plural
-from shardkit.support.wording import either, option, option_name
+from shardkit.wording import either, option, option_name
 
 from .new_shards import claim, plan_shards, store_new_plan
 from .planned import Plan

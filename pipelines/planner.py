@@ -8,7 +8,7 @@ from shardkit import storage
 from shardkit.errors import ConflictError, UsageError
 from shardkit.settings import Settings
 from shardkit.support.progress import Reporter
-from shardkit.support.wording import either
+from shardkit.wording import either
 
 from .comparison import Wanted
 from .plan_maker import PlanMaker

@@ -8,7 +8,7 @@ import numpy as np
 from shardkit import storage
 from shardkit.errors import StorageError, TooManyRejectsError
 from shardkit.support.units import format_bytes, plural
-from shardkit.support.wording import option, option_name
+from shardkit.wording import option, option_name
 
 from .planning.selection import Selection, summarize_rejects
 from .sources.base import Source

@@ -1,6 +1,6 @@
 """Every expected failure. Messages are one line: the value, the likely cause, the next step."""
 
-from shardkit.support.wording import printable
+from shardkit.wording import printable
 
 
 class ShardkitError(Exception):

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from shardkit.settings import Crop
 from shardkit.support import hashing
+from shardkit.support.arrays import Integers
 
 from ..options import Options
-from ..order.schedule import Integers
 
 TRIES = 10  # at a random crop that fits, as in Inception's and torchvision's
 

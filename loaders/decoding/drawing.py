@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from shardkit.images.stored import decode_stored, undecodable
 from shardkit.kernel.binding import CROP, IMAGE, Drawing, Encoding, Status, address_of
+from shardkit.support.arrays import Integers
 
-from ..order.schedule import Integers
 from ..reading.catalog import Catalog
 from ..reading.reader import RecordReader
 from .crops import Placement

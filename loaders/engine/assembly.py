@@ -8,11 +8,12 @@ import numpy as np
 from shardkit.errors import UsageError
 from shardkit.images.stored import Pixels
 from shardkit.support import hashing
+from shardkit.support.arrays import Integers
 from shardkit.support.threads import Pending, Workers
 
 from ..decoding.drawing import Painter
 from ..options import Transform
-from ..order.schedule import Integers, Round
+from ..order.schedule import Round
 from ..reading.ranges import ByteRange, Ranges, merge_ranges
 from ..reading.reader import RecordReader
 from ..stats.monitor import Monitor

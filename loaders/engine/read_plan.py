@@ -14,19 +14,12 @@ from numpy.typing import NDArray
 from shardkit.dataset import Dataset, open_dataset
 from shardkit.errors import UsageError
 from shardkit.split import Split
+from shardkit.support.arrays import Integers
 
 from ..decoding.crops import Cropping
 from ..options import Options, require_int
 from ..order.balance import ClassBalance, weight_of_each_class
-from ..order.schedule import (
-    BlockShuffle,
-    Integers,
-    Round,
-    Sampler,
-    Schedule,
-    block_records,
-    local_batch_size,
-)
+from ..order.schedule import BlockShuffle, Round, Sampler, Schedule, block_records, local_batch_size
 from ..order.state import State, check_same_run, decode_state, encode_state
 from ..reading.catalog import Catalog, open_catalog
 from .buffers import ArraySpec

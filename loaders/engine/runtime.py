@@ -9,7 +9,7 @@ import numpy as np
 
 from shardkit.errors import UsageError
 from shardkit.support.cpus import usable_cpus
-from shardkit.support.wording import option
+from shardkit.wording import option
 
 from ..decoding.drawing import Painter
 from ..options import require_int

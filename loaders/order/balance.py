@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from shardkit.errors import UsageError
 from shardkit.support import hashing
+from shardkit.support.arrays import Integers
 
-from .schedule import Integers, shuffled
+from .schedule import shuffled
 
 
 class ClassBalance:

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 
 from shardkit.errors import UsageError
 from shardkit.support import hashing
+from shardkit.support.arrays import Integers
 
 from ..options import require_int
-
-Integers = NDArray[np.int64]
 
 ROUND_STEPS = 8
 _BLOCK_BYTES = 2_000_000

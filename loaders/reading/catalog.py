@@ -14,10 +14,10 @@ from shardkit.format.index import META
 from shardkit.format.records import read_identities
 from shardkit.kernel import library
 from shardkit.settings import FOLD_COLUMN
+from shardkit.support.arrays import Integers
 from shardkit.support.threads import map_in_order
-from shardkit.support.wording import option
+from shardkit.wording import option
 
-from ..order.schedule import Integers
 from .sharing import shared
 
 BATCH_KEYS = ("image", "label", "index", "mask")

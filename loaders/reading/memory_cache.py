@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from shardkit.kernel.binding import PictureCache, address_of
-
-from ..order.schedule import Integers
+from shardkit.support.arrays import Integers
 
 _OVERHEAD_BYTES = 64  # of the Python object around an image
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from shardkit.errors import ShardkitError
 from shardkit.format import tfrecord
 from shardkit.kernel.binding import PictureCache, Rows, address_of, first_bad_record, read_ahead
+from shardkit.support.arrays import Integers
 
 from ..options import MEMORY, Options
-from ..order.schedule import Integers
 from ..stats.monitor import Monitor
 from . import page_cache
 from .catalog import Catalog

@@ -5,8 +5,7 @@ import threading
 from shardkit import storage
 from shardkit.errors import CorruptShardError
 from shardkit.format.records import missing_shard, read_records
-
-from ..order.schedule import Integers
+from shardkit.support.arrays import Integers
 
 
 class ShardFile:

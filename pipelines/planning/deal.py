@@ -3,9 +3,10 @@
 import numpy as np
 
 from shardkit.settings import MAX_SHARDS
+from shardkit.support.arrays import Integers
 from shardkit.support.hashing import mix, stream
 
-from .ranks import Ints, rank_in_run
+from .ranks import rank_in_run
 
 _TOLERANCE = 0.002  # of the mean bytes; a fifth of what is promised
 _SHARD_MULTIPLE = 8
@@ -26,7 +27,7 @@ def shard_count(*, records: int, total_bytes: float, shard_size_bytes: int) -> i
     return _SHARD_MULTIPLE * max(1, min(most, round(wanted / _SHARD_MULTIPLE)))
 
 
-def deal(labels: Ints, sizes: Ints, *, shards: int, key: int) -> list[Ints]:
+def deal(labels: Integers, sizes: Integers, *, shards: int, key: int) -> list[Integers]:
     """The positions of the records in each shard, shuffled.
 
     Lining the records up class by class and dealing them in turn makes both counts even:
@@ -43,7 +44,7 @@ def deal(labels: Ints, sizes: Ints, *, shards: int, key: int) -> list[Ints]:
     return [hand[np.argsort(mix(stream(key, "order"), hand))] for hand in hands]
 
 
-def _even_out_bytes(hands: list[Ints], labels: Ints, sizes: Ints) -> None:
+def _even_out_bytes(hands: list[Integers], labels: Integers, sizes: Integers) -> None:
     """Pair heavy shards with light ones until all are near the mean or none can be improved.
 
     Any two shards that differ by more than the largest record can be improved, so the loop ends
@@ -68,8 +69,8 @@ def _even_out_bytes(hands: list[Ints], labels: Ints, sizes: Ints) -> None:
 
 
 def _exchange(
-    heavy: Ints, light: Ints, labels: Ints, sizes: Ints, gap: int
-) -> tuple[Ints, Ints, int]:
+    heavy: Integers, light: Integers, labels: Integers, sizes: Integers, gap: int
+) -> tuple[Integers, Integers, int]:
     """Both shards after moving up to about half of `gap` across, and the bytes that moved."""
     ours, theirs = _partners(heavy, light, labels)
     gains = sizes[ours] - np.where(theirs >= 0, sizes[theirs], 0)
@@ -89,7 +90,7 @@ def _exchange(
     )
 
 
-def _partners(heavy: Ints, light: Ints, labels: Ints) -> tuple[Ints, Ints]:
+def _partners(heavy: Integers, light: Integers, labels: Integers) -> tuple[Integers, Integers]:
     """Pairs of records, one from each shard, any of which can be swapped with all counts even.
 
     Records pair within their class. What remains is each shard's one extra record of various

@@ -8,14 +8,15 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from shardkit.support.arrays import Integers
 from shardkit.support.hashing import mix, stream
 
-from .ranks import Ints, rank_in_run
+from .ranks import rank_in_run
 
 Mask = NDArray[np.bool_]
 
 
-def quotas(counts: Ints, most: Ints, fraction: float, key: int) -> Ints:
+def quotas(counts: Integers, most: Integers, fraction: float, key: int) -> Integers:
     """Records to take from each class: the fraction of the total, by largest remainder.
 
     What a class cannot give, being held to `most`, is taken from the others.
@@ -24,7 +25,7 @@ def quotas(counts: Ints, most: Ints, fraction: float, key: int) -> Ints:
     [0, 0, 1, 4]
     """
     shares = counts * fraction
-    taken: Ints = np.minimum(np.floor(shares + 1e-9).astype(np.int64), most)
+    taken: Integers = np.minimum(np.floor(shares + 1e-9).astype(np.int64), most)
     ties = mix(key, np.arange(len(counts)))
     short = min(int(counts.sum() * fraction + 0.5), int(most.sum())) - int(taken.sum())
     while short > 0:
@@ -42,7 +43,7 @@ def quotas(counts: Ints, most: Ints, fraction: float, key: int) -> Ints:
     return taken
 
 
-def hold_out(labels: Ints, fraction: float, *, key: int, trained: Mask) -> Mask:
+def hold_out(labels: Integers, fraction: float, *, key: int, trained: Mask) -> Mask:
     """Which records go to validation. `trained` marks classes that have training images already."""
     classes, members, counts = np.unique(labels, return_inverse=True, return_counts=True)
     wanted = quotas(counts, counts - _must_keep(classes, trained), fraction, stream(key, "ties"))
@@ -53,7 +54,7 @@ def hold_out(labels: Ints, fraction: float, *, key: int, trained: Mask) -> Mask:
 
 
 def hold_out_groups(
-    labels: Ints, groups: Ints, fraction: float, *, key: int, trained: Mask
+    labels: Integers, groups: Integers, fraction: float, *, key: int, trained: Mask
 ) -> Mask:
     """`hold_out`, with no group on both sides. The total is as near as whole groups allow."""
     classes, members, counts = np.unique(labels, return_inverse=True, return_counts=True)
@@ -76,7 +77,7 @@ def hold_out_groups(
     return held[groups]
 
 
-def assign_folds(labels: Ints, groups: Ints | None, folds: int, *, key: int) -> Ints:
+def assign_folds(labels: Integers, groups: Integers | None, folds: int, *, key: int) -> Integers:
     """Each record's fold, so that every fold has its share of each class."""
     if groups is None:
         line = np.lexsort((mix(key, np.arange(len(labels))), labels))
@@ -97,13 +98,13 @@ def assign_folds(labels: Ints, groups: Ints | None, folds: int, *, key: int) -> 
     return fold_of[groups]
 
 
-def _must_keep(classes: Ints, trained: Mask) -> Ints:
+def _must_keep(classes: Integers, trained: Mask) -> Integers:
     """1 for each class that would otherwise lose its last training image."""
     exempt = np.append(trained, True)  # the unlabelled, -1, are no class
     return (~exempt[classes]).astype(np.int64)
 
 
-def _line_up(members: Ints, groups: Ints, key: int) -> Iterator[tuple[int, int, list[int]]]:
+def _line_up(members: Integers, groups: Integers, key: int) -> Iterator[tuple[int, int, list[int]]]:
     """Each group, its stratum and its records' classes: rarest stratum first, shuffled within it.
 
     A group's stratum is its rarest class, so a patient with one positive image counts as positive.

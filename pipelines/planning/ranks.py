@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+from shardkit.support.arrays import Integers
 
 
-def rank_in_run(values: NDArray[np.integer]) -> Ints:
+def rank_in_run(values: NDArray[np.integer]) -> Integers:
     """How many equal values come just before each one.
 
     >>> rank_in_run(np.array([7, 7, 7, 2, 9, 9])).tolist()

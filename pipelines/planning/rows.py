@@ -18,7 +18,7 @@ from shardkit.format.layout import SPLIT_NAME, TRAIN
 from shardkit.format.manifest import ColumnKind
 from shardkit.images.faults import MAX_FILE_BYTES
 from shardkit.support.arrow import narrowed, widened
-from shardkit.support.wording import option
+from shardkit.wording import option
 
 from ..sources.base import LISTING_SCHEMA, Entry, Listing, Source
 

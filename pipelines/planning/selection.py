@@ -11,14 +11,14 @@ from shardkit.errors import UsageError
 from shardkit.format.index import META
 from shardkit.format.layout import TRAIN, VALIDATION
 from shardkit.settings import FOLD_COLUMN, Settings
+from shardkit.support.arrays import Integers
 from shardkit.support.arrow import narrowed
 from shardkit.support.hashing import stream
-from shardkit.support.wording import option
+from shardkit.wording import option
 
 from .classes import number_classes
 from .history import LEDGER_SCHEMA, History, positions_in
 from .holdout import Mask, assign_folds, hold_out, hold_out_groups
-from .ranks import Ints
 from .rows import Rows
 
 
@@ -37,15 +37,15 @@ class Selection:
     rows: Rows
     settings: Settings
     classes: list[str]
-    splits: dict[str, Ints]
-    labels: Ints
-    sides: Ints
+    splits: dict[str, Integers]
+    labels: Integers
+    sides: Integers
     rejects: pa.Table
     new_rejects: int
     rows_in: int
     left_out: dict[str, int]
 
-    def task_rows(self, split: str, positions: Ints) -> pa.Table:
+    def task_rows(self, split: str, positions: Integers) -> pa.Table:
         """All that a task needs to know of its rows."""
         listed = self.rows.table.take(positions)
         sides = pa.array(self.sides[positions], pa.int32(), mask=self.sides[positions] < 0)
@@ -146,7 +146,7 @@ def _in_small_class(table: pa.Table, usable: Mask, settings: Settings, history: 
     return ~np.asarray(pc.is_in(table["label"], kept), bool)
 
 
-def _check_divisible(splits: dict[str, Ints], settings: Settings, history: History) -> None:
+def _check_divisible(splits: dict[str, Integers], settings: Settings, history: History) -> None:
     if TRAIN not in splits and not history.written.num_rows:
         raise UsageError(
             f"validation and folds divide the train split, and the source has only "
@@ -165,17 +165,17 @@ def _group_names(table: pa.Table, settings: Settings) -> pa.ChunkedArray:
 
 
 def _choose_sides(
-    labels: Ints,
+    labels: Integers,
     group_names: pa.ChunkedArray,
     settings: Settings,
     history: History,
     class_count: int,
     key: int,
-) -> Ints:
+) -> Integers:
     """The `sides` of train rows. A group that the dataset already holds stays on its side."""
     earlier = history.written.filter(history.written["side"].is_valid())
     known_at = pc.index_in(group_names, earlier["group"], skip_nulls=True)
-    sides: Ints = earlier["side"].take(known_at).fill_null(-1).to_numpy().astype(np.int64)
+    sides: Integers = earlier["side"].take(known_at).fill_null(-1).to_numpy().astype(np.int64)
     free = sides < 0
     groups = _group_numbers(group_names.filter(free)) if settings.group_by else None
     if not free.any():
@@ -198,10 +198,10 @@ def _choose_sides(
     return sides
 
 
-def _group_numbers(names: pa.ChunkedArray) -> Ints:
+def _group_numbers(names: pa.ChunkedArray) -> Integers:
     """Dense numbers for the groups. A row with no value is a group of its own."""
     distinct = pc.unique(names).drop_null()
-    numbers: Ints = pc.index_in(names, distinct).fill_null(-1).to_numpy().astype(np.int64)
+    numbers: Integers = pc.index_in(names, distinct).fill_null(-1).to_numpy().astype(np.int64)
     alone = numbers < 0
     numbers[alone] = len(distinct) + np.arange(alone.sum())
     return numbers

@@ -20,7 +20,7 @@ from shardkit.format.manifest import (
     fingerprint_of,
 )
 from shardkit.format.parquet import read_listed_table, read_table
-from shardkit.support.wording import option
+from shardkit.wording import option
 
 from ..planning.balance import class_spread, deviation
 from ..planning.selection import ledger

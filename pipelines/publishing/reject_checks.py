@@ -11,7 +11,7 @@ from shardkit.errors import StorageError, TooManyRejectsError
 from shardkit.format import layout
 from shardkit.format.parquet import read_table
 from shardkit.support.threads import map_in_order
-from shardkit.support.wording import option, option_name
+from shardkit.wording import option, option_name
 
 from ..planning.selection import summarize_rejects
 from ..state.guarded import write_guarded

@@ -15,7 +15,7 @@ from shardkit.format.rejects import Reject
 from shardkit.report import render_report
 from shardkit.support.spreadsheet import encode_csv
 from shardkit.support.threads import for_each
-from shardkit.support.wording import printable
+from shardkit.wording import printable
 
 from ..state.guarded import write_guarded
 

@@ -15,7 +15,7 @@ from shardkit.images.convert import codec_versions
 from shardkit.kernel import compiler, library
 from shardkit.support.cpus import usable_cpus
 from shardkit.support.progress import Reporter
-from shardkit.support.wording import option
+from shardkit.wording import option
 
 from ..planned import Plan
 from ..sources.base import Source

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from shardkit.errors import SourceError, UsageError
 from shardkit.format import example
-from shardkit.support.wording import option, options
+from shardkit.wording import option, options
 
 Features = Mapping[str, example.Values]
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from shardkit.errors import SourceError
 from shardkit.format.layout import TRAIN, split_order
 from shardkit.support.units import plural
-from shardkit.support.wording import option, split_option
+from shardkit.wording import option, split_option
 
 from . import names
 from .archives.index import ARCHIVE_NAME

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from shardkit import storage
 from shardkit.format.layout import TEST, TRAIN
+from shardkit.support.arrays import Integers
 
-from ..planning.ranks import Ints
 from . import names
 from .base import Listing
 from .rooted import TreeSource, no_train_csv, sheet_at, sheet_in
@@ -83,7 +83,7 @@ def _add_sheet(joiner: Joiner, split: str, sheet: Sheet, images: Tree) -> None:
     sheet.check_layout("Landmarks", [_ID] + [_LABEL] * (split == TRAIN))
     ids = sheet.text(_ID)
 
-    def tried(rows: Ints) -> pa.ChunkedArray:
+    def tried(rows: Integers) -> pa.ChunkedArray:
         lost = ids.take(rows)
         folders = [pc.utf8_slice_codeunits(lost, at, at + 1) for at in range(3)]
         paths = pc.binary_join_element_wise(*folders, lost, "/")

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from shardkit import storage
 from shardkit.errors import SourceError, UsageError
 from shardkit.format.layout import SPLIT_NAME, TRAIN, split_order
-from shardkit.support.wording import either, option
+from shardkit.wording import either, option
 
 from .base import Entry, Source
 from .tables.sheet import Sheet, read_sheet

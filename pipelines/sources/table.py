@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from shardkit.errors import UsageError
 from shardkit.format.layout import TRAIN, split_order
-from shardkit.support.wording import option, option_name, split_option
+from shardkit.wording import option, option_name, split_option
 
 from . import names
 from .base import Listing

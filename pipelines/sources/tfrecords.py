@@ -17,7 +17,7 @@ from shardkit.format.example import decode_example
 from shardkit.format.index import META
 from shardkit.kernel.checksums import crc32c
 from shardkit.support.threads import map_in_order
-from shardkit.support.wording import option, split_option
+from shardkit.wording import option, split_option
 
 from .archives.gunzipped import open_stream, read_gunzipped
 from .base import LISTING_SCHEMA, Entry, Listing

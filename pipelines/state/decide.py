@@ -4,7 +4,7 @@ import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from shardkit.support.wording import option
+from shardkit.wording import option
 
 from .states import Attempt, Damaged, Empty, Foreign, Published, State, Switching, Unfinished
 

@@ -18,7 +18,7 @@ from shardkit.format.manifest import (
 )
 from shardkit.images.convert import CONVERTER
 from shardkit.settings import Settings
-from shardkit.support.wording import option
+from shardkit.wording import option
 
 from .guarded import read_small_file
 

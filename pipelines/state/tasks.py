@@ -11,7 +11,7 @@ from shardkit.format.manifest import Manifest, StoredFile
 from shardkit.format.parquet import encode_table, read_table
 from shardkit.support.arrow import narrowed
 from shardkit.support.threads import for_each, map_in_order
-from shardkit.support.wording import option
+from shardkit.wording import option
 
 from ..planning.history import positions_in
 from .receipts import readable_receipt

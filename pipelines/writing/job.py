@@ -8,7 +8,7 @@ from shardkit import storage
 from shardkit.errors import ConflictError
 from shardkit.format.manifest import Manifest
 from shardkit.storage.gcs import settings as gcs_settings
-from shardkit.support.wording import called_from, is_from_command_line
+from shardkit.wording import called_from, is_from_command_line
 
 from ..sources.base import Source
 from ..state.manifests import StoredManifest, read_manifest

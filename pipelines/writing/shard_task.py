@@ -12,7 +12,7 @@ from shardkit.format import tfrecord
 from shardkit.format.index import CRC
 from shardkit.format.manifest import Shard
 from shardkit.format.parquet import read_table
-from shardkit.support.wording import option
+from shardkit.wording import option
 
 from ..state.manifests import read_manifest
 from ..state.receipts import OUTCOME_TYPES, encode_receipt, readable_receipt

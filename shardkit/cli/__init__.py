@@ -19,7 +19,7 @@ from shardkit.cli.report import report
 from shardkit.cli.verify import verify
 from shardkit.cli.wait import wait
 from shardkit.errors import ShardkitError, UsageError
-from shardkit.support.wording import called_from
+from shardkit.wording import called_from
 
 _INTERRUPTED = 130
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from shardkit.support.wording import printable
+from shardkit.wording import printable
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Flags = dict[str, Any]

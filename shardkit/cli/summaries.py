@@ -16,7 +16,7 @@ from shardkit.cli.flags import echo
 from shardkit.dataset import Dataset, open_dataset
 from shardkit.format import layout
 from shardkit.support.units import format_bytes, plural
-from shardkit.support.wording import printable
+from shardkit.wording import printable
 
 if TYPE_CHECKING:
     from shardkit.pipelines.publishing.result import BuildResult

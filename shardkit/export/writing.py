@@ -12,7 +12,7 @@ from shardkit.dataset import Dataset
 from shardkit.errors import ConflictError, NotFoundError
 from shardkit.export import offsets, tfds
 from shardkit.support.threads import map_in_order
-from shardkit.support.wording import option
+from shardkit.wording import option
 
 LISTING = "shardkit-export.json"
 _TFDS_FILES = (tfds.INFO, tfds.FEATURES, tfds.LABELS)

@@ -18,7 +18,8 @@ from shardkit.format import tfrecord
 from shardkit.format.index import CRC
 from shardkit.format.manifest import SplitManifest
 from shardkit.format.parquet import read_listed_table
-from shardkit.kernel.binding import BY_ID, Integers, first_bad_record, identify
+from shardkit.kernel.binding import BY_ID, first_bad_record, identify
+from shardkit.support.arrays import Integers
 
 Result = TypeVar("Result")
 

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.kernel.library import Totals, load
+from shardkit.support.arrays import Integers
 
-Integers = NDArray[np.int64]
 Rows = NDArray[np.void]
 
 

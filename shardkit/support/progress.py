@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from shardkit.errors import StorageError
-from shardkit.support.wording import printable
+from shardkit.wording import printable
 
 _PLAIN_LINE_SECONDS = 10
 

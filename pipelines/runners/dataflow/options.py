@@ -12,7 +12,7 @@ from apache_beam.options import pipeline_options
 from shardkit import storage
 from shardkit.errors import UsageError
 from shardkit.format import layout
-from shardkit.support.wording import either, option
+from shardkit.wording import either, option
 
 from ..beam_flags import parse_beam_flags
 from .beam_internals import option_errors

@@ -16,7 +16,7 @@ from shardkit.errors import (
     UsageError,
 )
 from shardkit.support.progress import Reporter
-from shardkit.support.wording import either
+from shardkit.wording import either
 
 from ...planned import Plan
 from ...publishing.publish import publish

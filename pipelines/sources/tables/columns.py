@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit.errors import SourceError, UsageError
-from shardkit.support.wording import option, option_name
+from shardkit.wording import option, option_name
 
 from .. import names
 from . import cells

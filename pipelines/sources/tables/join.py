@@ -12,10 +12,10 @@ from shardkit.errors import SourceError, UsageError
 from shardkit.format.index import META
 from shardkit.format.layout import SPLIT_NAME, TRAIN
 from shardkit.support import arrow
+from shardkit.support.arrays import Integers
 from shardkit.support.units import plural
-from shardkit.support.wording import option
+from shardkit.wording import option
 
-from ...planning.ranks import Ints
 from ..base import Listing
 from ..names import SPLIT_WORDS
 from ..tree import Tree
@@ -154,7 +154,7 @@ def rows_by_split(sheet: Sheet, column: str) -> dict[str, Sheet]:
     }
 
 
-def _repeats(sheet: Sheet, rows: pa.Table, positions: Ints) -> np.ndarray:
+def _repeats(sheet: Sheet, rows: pa.Table, positions: Integers) -> np.ndarray:
     """Which rows repeat an earlier one. One that has its id and says something else is an error."""
     ids = arrow.widened(rows["id"])
     firsts = pc.index_in(ids, ids).to_numpy()

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from shardkit.errors import SourceError
 from shardkit.format.layout import TRAIN
 from shardkit.support.units import plural
-from shardkit.support.wording import option, options
+from shardkit.wording import option, options
 
 from .. import names
 from ..tree import Tree

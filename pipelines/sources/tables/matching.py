@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit.errors import SourceError
-from shardkit.support.wording import option
+from shardkit.support.arrays import Integers
+from shardkit.wording import option
 
-from ...planning.ranks import Ints
 from .. import names
 from ..tree import Tree
 
@@ -34,16 +34,16 @@ class Route(NamedTuple):
 class Match(NamedTuple):
     """Each row's position among a tree's files, or -1; and the path tried for given rows."""
 
-    positions: Ints
-    tried: Callable[[Ints], pa.ChunkedArray]
+    positions: Integers
+    tried: Callable[[Integers], pa.ChunkedArray]
 
 
-def evenly_spaced(count: int) -> Ints:
+def evenly_spaced(count: int) -> Integers:
     """The positions of the rows to infer things from."""
     return np.linspace(0, count - 1, min(count, _SAMPLED_ROWS)).astype(np.int64)
 
 
-def locate(wanted: pa.ChunkedArray, keys: pa.ChunkedArray, tree: Tree) -> Ints:
+def locate(wanted: pa.ChunkedArray, keys: pa.ChunkedArray, tree: Tree) -> Integers:
     """The position of the key that equals each wanted value, or -1. Two such keys are an error."""
     rows = pc.index_in(keys, wanted, skip_nulls=True).fill_null(-1).to_numpy()
     files = np.flatnonzero(rows >= 0)
@@ -93,7 +93,7 @@ def follow(route: Route, values: pa.ChunkedArray, tree: Tree) -> tuple[Match, st
             positions[rest] = locate(pc.utf8_lower(wanted.take(rest)), spelled, tree)
     start = tree.prefix + (ANYWHERE if route.folder is None else "")
 
-    def tried(rows: Ints) -> pa.ChunkedArray:
+    def tried(rows: Integers) -> pa.ChunkedArray:
         return pc.binary_join_element_wise(start, wanted.take(rows), suffix, "")
 
     return Match(positions, tried), suffix

@@ -20,9 +20,9 @@ import pyarrow.parquet as pq
 
 from shardkit.errors import SourceError, UsageError
 from shardkit.support import arrow
-from shardkit.support.wording import either
+from shardkit.support.arrays import Integers
+from shardkit.wording import either
 
-from ...planning.ranks import Ints
 from . import cells, delimited
 from .cells import name_key
 
@@ -42,7 +42,7 @@ class Sheet:
 
     uri: str
     table: pa.Table
-    rows: Ints
+    rows: Integers
     lines: Callable[[], Sequence[int]] | None = None
     has_types: bool = False
     has_header: bool = True
@@ -102,7 +102,7 @@ class Sheet:
                 )
         return numbers
 
-    def take(self, positions: Ints) -> "Sheet":
+    def take(self, positions: Integers) -> "Sheet":
         """These rows, which may repeat."""
         return dataclasses.replace(
             self, table=arrow.take(self.table, positions), rows=self.rows[positions]

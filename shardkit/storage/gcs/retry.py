@@ -17,7 +17,7 @@ from shardkit.errors import NotFoundError, StorageError
 from shardkit.storage.gcs.client import Connection, connection, split_uri
 from shardkit.storage.gcs.racing import Attempt
 from shardkit.storage.gcs.settings import BILLING_PROJECT, RETRY_SECONDS, retry_seconds
-from shardkit.support.wording import either
+from shardkit.wording import either
 
 Result = TypeVar("Result")
 
