@@ -46,7 +46,9 @@ def draw(results: Mapping[str, Result], path: Path) -> bool:
                 place = figure.add_subplot(cells[number, columns - 1 if SUITES[name].twin else 0])
                 _panel(place, SUITES[name].title, panels[name], height)
         machines = "; ".join(sorted({r.machine for r in results.values() if r.entries}))
-        note = f"Images a second: median, and slowest to fastest run. shardkit in blue. {machines}."
+        note = (
+            f"Images per second: median, and slowest to fastest run. shardkit in blue. {machines}."
+        )
         figure.supxlabel(note, fontsize=8, color=_FAINT)
         figure.savefig(path, metadata={"Date": None})
     return True

@@ -104,7 +104,7 @@ def main() -> None:
         build_seconds(mammograms(site, 2), 2, 2)  # so that the libraries are in memory, compiled
         rounds = [[build_seconds(source, count, n) for n in (1, 2)] for _ in range(given.rounds)]
         rows.append(row(codec, count, *map(statistics.median, zip(*rounds, strict=True))))
-    print(f"`shardkit build rsna` of 12-bit {_WIDTH} × {_HEIGHT} DICOM, in images a second.")
+    print(f"`shardkit build rsna` of 12-bit {_WIDTH} × {_HEIGHT} DICOM, in images per second.")
     print("Each build has one core for each worker, and its start-up counts.\n")
     print(table(["Codec", "Files", "1 worker", "2 workers", "Ratio", "Target", ""], rows))
 

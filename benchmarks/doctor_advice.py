@@ -20,7 +20,7 @@ from shardkit.loaders import NumpyLoader
 from tests.support.gcs import serve
 
 CASES = {
-    "storage": "Slow storage: 800 ms a request",
+    "storage": "Slow storage: 800 ms per request",
     "oversized": "Oversized images: 800 px",
     "workers": "One worker",
     "cpu": "A target beyond the CPUs",
@@ -92,7 +92,7 @@ def main(cases: Sequence[str]) -> None:
         sys.exit(f"There is no case {unknown.pop()!r}; choose from {', '.join(CASES)}.")
     rows = [run_case(case) for case in cases or CASES]
     print(
-        f"`shardkit doctor --seconds {_DOCTOR_SECONDS}` on {_PHOTOS:,} photos, in images a second "
+        f"`shardkit doctor --seconds {_DOCTOR_SECONDS}` on {_PHOTOS:,} photos, in images per second "
         "before its advice and after. The target: it names the cause, and predicts within "
         f"{_TOLERANCE:.0%}.\n"
     )

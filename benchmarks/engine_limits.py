@@ -39,7 +39,7 @@ from shardkit.loaders.stats.monitor import Monitor
 Row = list[str]
 
 _OPTIONS: dict[str, Any] = {"global_batch_size": BATCH, "image_size": SIDE, "training": True}
-_SAMPLES_A_SECOND = 1000
+_SAMPLES_PER_SECOND = 1000
 _LOADING = re.compile(r"/(threads|threaded|stream)\.py")
 _FULL_LANDMARKS = 4_100_000
 
@@ -54,7 +54,7 @@ def open_runtime(dataset: str | Path, **options: Any) -> Runtime:
 
 
 def load_for(uri: str, seconds: float, batch: int = BATCH) -> tuple[float, float]:
-    """Load on one worker, leaving a core for the sampler. Returns µs an image, and seconds."""
+    """Load on one worker, leaving a core for the sampler. Returns µs per image, and seconds."""
     with open_runtime(uri, workers=1, global_batch_size=batch).stream() as stream:
         began, images = time.perf_counter(), 0
         while (elapsed := time.perf_counter() - began) < seconds:
@@ -67,14 +67,14 @@ def lock_micros(dataset: Path, batch: int) -> float | None:
     call = f"print('took', *load_for({str(dataset)!r}, 6, {batch}))"
     with tempfile.NamedTemporaryFile("r") as stacks:
         spy = [str(Path(sys.executable).with_name("py-spy")), "record", "--gil", "--nonblocking"]
-        spy += [f"--rate={_SAMPLES_A_SECOND}", "--format=raw", f"--output={stacks.name}", "--"]
+        spy += [f"--rate={_SAMPLES_PER_SECOND}", "--format=raw", f"--output={stacks.name}", "--"]
         script = [sys.executable, "-c", f"from benchmarks.engine_limits import load_for; {call}"]
         said = subprocess.run([*spy, *script], capture_output=True, text=True, cwd=REPOSITORY)
         loading = [line for line in stacks if _LOADING.search(line) and "importlib" not in line]
         held = sum(int(line.split()[-1]) for line in loading)
     if not (held and (took := re.search(r"took (\S+) (\S+)", said.stdout))):
         return None
-    return float(took[1]) * held / (_SAMPLES_A_SECOND * float(took[2]))
+    return float(took[1]) * held / (_SAMPLES_PER_SECOND * float(took[2]))
 
 
 def lock_row(name: str, dataset: Path, batch: int = BATCH) -> Row:
@@ -83,8 +83,8 @@ def lock_row(name: str, dataset: Path, batch: int = BATCH) -> Row:
     if not runs:
         return row(f"Interpreter lock, {name}", "not measured: py-spy could not attach")
     micros = float(np.median(runs))
-    ceiling = f"at most {round(1e6 / micros, -3):,.0f} a second a process"
-    measured = f"{micros:.1f} µs an image ({runs[0]:.1f} to {runs[-1]:.1f}): {ceiling}"
+    ceiling = f"at most {round(1e6 / micros, -3):,.0f} per second per process"
+    measured = f"{micros:.1f} µs per image ({runs[0]:.1f} to {runs[-1]:.1f}): {ceiling}"
     return row(f"Interpreter lock, {name}", measured, "under 3 µs", micros < 3)
 
 
@@ -116,7 +116,7 @@ def processes_rows(dataset: Path) -> list[Row]:
     ratio = np.median(rates[2]) / np.median(rates[0])
     name = "`processes=2`: all CPU time in the trainer's process"
     return [
-        row(name, f"{micros:.1f} µs an image"),
+        row(name, f"{micros:.1f} µs per image"),
         row("`processes=2`: rate", f"{ratio:.2f}× that of threads"),
     ]
 
@@ -246,7 +246,7 @@ def balance_rows(dataset: Path, scratch: Path) -> list[Row]:
         stats = loader.stats()
         share = stats["bytes_read"] / loader.split.array("length")[indices].sum()
         requests = 1000 * stats["requests"] / len(indices)
-        measured = f"{requests:.0f} requests a 1,000 images, {share:.2f}× the bytes delivered"
+        measured = f"{requests:.0f} requests per 1,000 images, {share:.2f}× the bytes delivered"
         rows.append(row(f"Reads, {name}", measured, "1.1×", share <= 1.1))
     return rows
 

@@ -36,13 +36,13 @@ def build_rows(gcs: Any, folder: Path) -> list[list[str]]:
         bucket.configure(latency_seconds=latency)
         result = build(source, f"{bucket.uri}/out-{latency}", Settings(short_side=256))
         rates.append(result.records / (result.seconds or 0))
-        print(f"build at {latency} s a request: {rates[-1]:,.0f} a second", file=sys.stderr)
+        print(f"build at {latency} s a request: {rates[-1]:,.0f} per second", file=sys.stderr)
     share = rates[1] / rates[0]
     return [
-        ["Build, no added latency", f"{rates[0]:,.0f} images a second", "", ""],
+        ["Build, no added latency", f"{rates[0]:,.0f} images per second", "", ""],
         [
-            "Build, 50 ms a request",
-            f"{rates[1]:,.0f} images a second, {share:.0%}",
+            "Build, 50 ms per request",
+            f"{rates[1]:,.0f} images per second, {share:.0%}",
             "80%",
             "met" if share >= 0.8 else "missed",
         ],
@@ -50,7 +50,7 @@ def build_rows(gcs: Any, folder: Path) -> list[list[str]]:
 
 
 def train(uri: str | Path, step_seconds: float) -> tuple[float, float, float]:
-    """The images a second of a trainer that sleeps through each step, and its share of waiting.
+    """The images per second of a trainer that sleeps through each step, and its share of waiting.
 
     The clock starts with the first batch. The third figure is the opening steps' seconds of it.
     """
@@ -86,7 +86,7 @@ def trainer_rows(gcs: Any, dataset: Path) -> list[list[str]]:
         )
         rows.append(
             [
-                f"Trainer's wait at 70% of the top rate from {name} ({top_rate:,.0f} a second)",
+                f"Trainer's wait at 70% of the top rate from {name} ({top_rate:,.0f} per second)",
                 f"{waiting:.2%} ({least:.2%} to {most:.2%}); "
                 f"at worst {1000 * opening:.0f} ms in the first {_OPENING_STEPS} steps",
                 "under 1%",
@@ -94,7 +94,7 @@ def trainer_rows(gcs: Any, dataset: Path) -> list[list[str]]:
             ]
         )
     counts = faulty.counts()
-    setting = f"Median of {_TRAINER_RUNS} runs of {_EPOCHS} epochs at 50 ms a request, in which"
+    setting = f"Median of {_TRAINER_RUNS} runs of {_EPOCHS} epochs at 50 ms per request, in which"
     faults = f"{counts['faults']} of {counts['requests']:,} requests failed or stalled 2 s"
     return [*rows, [setting, faults, "", ""]]
 

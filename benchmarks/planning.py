@@ -15,7 +15,7 @@ from benchmarks.markdown import table
 
 ROWS = 4_100_000
 CLASSES = 200_000
-_ROWS_A_SHARD = 4_130  # what 128 MB holds at a short side of 256
+_ROWS_PER_SHARD = 4_130  # what 128 MB holds at a short side of 256
 
 
 class Cost(NamedTuple):
@@ -55,7 +55,7 @@ def _plan(folder: Path, rows: int) -> Any:
     from shardkit.pipelines import Settings, plan
 
     source = ListedSource(folder / "listing.parquet")
-    planned = plan(source, folder / "out", Settings(shards=max(1, rows // _ROWS_A_SHARD)))
+    planned = plan(source, folder / "out", Settings(shards=max(1, rows // _ROWS_PER_SHARD)))
     planned.store()
     return planned.job
 

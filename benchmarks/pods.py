@@ -19,9 +19,9 @@ from shardkit.support.units import format_bytes
 RECORDS = 1_580_470
 RECORD_BYTES = 31_000
 SHARD_BYTES = 128_000_000
-REPLICAS_A_HOST = 8
-IMAGES_A_SECOND_A_REPLICA = 900  # ResNet-50 on a v3 core, at the top of community figures
-BUCKET_READS_A_SECOND = 5_000  # what a bucket allows before it has scaled up
+REPLICAS_PER_HOST = 8
+IMAGES_PER_SECOND_PER_REPLICA = 900  # ResNet-50 on a v3 core, at the top of community figures
+BUCKET_READS_PER_SECOND = 5_000  # what a bucket allows before it has scaled up
 POD_SIZES = (8, 32, 128, 256, 512, 1024, 2048)
 _HEADER = (
     "Replicas",
@@ -30,8 +30,8 @@ _HEADER = (
     "Reads a host",
     "Look-ups a host, once",
     "Split read",
-    "Pod bytes a second",
-    "Pod reads a second",
+    "Pod bytes per second",
+    "Pod reads per second",
     "Of the limit",
 )
 
@@ -80,8 +80,8 @@ def table_row(index: Index, replicas: int, local_batch_size: int) -> list[str]:
     schedule = Schedule(records=records, global_batch_size=batch, sampler=sampler)
     each = [epoch_traffic(index, schedule, rank, replicas) for rank in range(replicas)]
     read_bytes, requests, lookups = np.sum(each, axis=0).tolist()
-    hosts = replicas // REPLICAS_A_HOST
-    seconds = schedule.steps_per_epoch * local_batch_size / IMAGES_A_SECOND_A_REPLICA
+    hosts = replicas // REPLICAS_PER_HOST
+    seconds = schedule.steps_per_epoch * local_batch_size / IMAGES_PER_SECOND_PER_REPLICA
     return [
         f"{replicas:,}",
         f"{batch:,}",
@@ -91,7 +91,7 @@ def table_row(index: Index, replicas: int, local_batch_size: int) -> list[str]:
         f"{read_bytes / stored:.2f}×",
         format_bytes(read_bytes / seconds),
         f"{requests / seconds:,.0f}",
-        f"{requests / seconds / BUCKET_READS_A_SECOND:.0%}",
+        f"{requests / seconds / BUCKET_READS_PER_SECOND:.0%}",
     ]
 
 
@@ -105,8 +105,8 @@ def main() -> None:
     sizes = [n for n in POD_SIZES if n * arguments.local_batch_size <= arguments.records]
     print(
         f"One epoch of {arguments.records:,} records of {format_bytes(RECORD_BYTES)}, with "
-        f"{REPLICAS_A_HOST} replicas a host that each take {IMAGES_A_SECOND_A_REPLICA} images a "
-        f"second. The limit is {BUCKET_READS_A_SECOND:,} reads a second. Computed, not timed.\n"
+        f"{REPLICAS_PER_HOST} replicas a host that each take {IMAGES_PER_SECOND_PER_REPLICA} images a "
+        f"second. The limit is {BUCKET_READS_PER_SECOND:,} reads per second. Computed, not timed.\n"
     )
     print(table(_HEADER, [table_row(index, n, arguments.local_batch_size) for n in sizes]))
 

@@ -99,7 +99,7 @@ class _Lane:
         self._candidates = [best]
         self.entry.settings = describe(best)
         self.entry.runs.append(run)
-        print(f"  {self.entry.name}: {run.rate:,.0f} images a second", file=sys.stderr)
+        print(f"  {self.entry.name}: {run.rate:,.0f} images per second", file=sys.stderr)
 
     def _retire(self, reason: Absent) -> None:
         self.entry.absent, self.entry.runs = str(reason), []

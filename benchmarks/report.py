@@ -14,11 +14,11 @@ END = "<!-- end of results -->"
 
 _COLUMNS = (
     "Contender",
-    "Images a second",
+    "Images per second",
     "Slowest to fastest",
     "Runs",
     "To fastest peer",
-    "CPU an image",
+    "CPU per image",
     "Peak memory",
     "Version and best settings",
 )
@@ -31,7 +31,7 @@ def render(results: Mapping[str, Result], *, chart: str | None = None) -> str:
         header = ("Work", "Against", "Measured", "Target", "Outcome")
         parts += ["## Targets", table(header, verdicts)]
     if chart:
-        parts.append(f"![Images a second, for shardkit and each peer]({chart})")
+        parts.append(f"![Images per second, for shardkit and each peer]({chart})")
     parts += ["## Hardware", _hardware(results)]
     for name, result in results.items():
         parts += [f"## {SUITES[name].title}", *_section(result)]
@@ -79,7 +79,7 @@ def _row(entry: Entry, best: Entry | None) -> tuple[object, ...]:
         f"{slowest:,.0f} to {quickest:,.0f}" if len(entry.runs) > 1 else "",
         len(entry.runs),
         f"{entry.rate / best.rate:.2f}×" if best else "",
-        f"{entry.cpu_seconds_an_image * 1e6:,.0f} µs",
+        f"{entry.cpu_seconds_per_image * 1e6:,.0f} µs",
         format_bytes(entry.peak_bytes),
         escape(f"{entry.version}, {entry.settings or 'defaults'}"),
     )

@@ -27,7 +27,7 @@ class Run(msgspec.Struct, frozen=True):
 
     @property
     def rate(self) -> float:
-        """Images a second."""
+        """Images per second."""
         return self.images / self.seconds
 
 
@@ -61,7 +61,7 @@ class Entry(msgspec.Struct, kw_only=True):
         return min(run.rate for run in self.runs), max(run.rate for run in self.runs)
 
     @property
-    def cpu_seconds_an_image(self) -> float:
+    def cpu_seconds_per_image(self) -> float:
         """The median of the runs."""
         return statistics.median(run.cpu_seconds / run.images for run in self.runs)
 

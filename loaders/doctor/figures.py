@@ -77,7 +77,7 @@ def _tpu(tpu: Tpu, workload: Workload) -> Iterator[Figure]:
 
 
 def _training(findings: Findings, workload: Workload) -> Iterator[Figure]:
-    delivered, needed = findings.loader.images_per_second, workload.rate_a_host
+    delivered, needed = findings.loader.images_per_second, workload.rate_per_host
     if needed:
         basis: Basis = "given" if workload.target_rate else "estimated"
         label = "Input needed a host" + " (ResNet-50)" * (not workload.target_rate)
@@ -96,10 +96,10 @@ def _training(findings: Findings, workload: Workload) -> Iterator[Figure]:
         yield _figure("idle_fraction", "Accelerator idle", idle, "estimated", "{:.0%}".format)
         if workload.price_per_hour:
             money, hourly = "{:,.2f}".format, idle * workload.price_per_hour
-            yield _figure("idle_cost_an_hour", "Idle cost an hour", hourly, "estimated", money)
+            yield _figure("idle_cost_an_hour", "Idle cost per hour", hourly, "estimated", money)
             if epoch:
                 cost = hourly * epoch / 3600
-                yield _figure("idle_cost_an_epoch", "Idle cost an epoch", cost, "estimated", money)
+                yield _figure("idle_cost_an_epoch", "Idle cost per epoch", cost, "estimated", money)
 
 
 def _bandwidth(bytes_per_second: float) -> str:

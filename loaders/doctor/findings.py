@@ -12,7 +12,7 @@ from ..order.schedule import local_batch_size
 from ..stats.advice import Cause, Setup
 from .tpus import Tpu
 
-_ROWS_A_DEVICE = 128
+_ROWS_PER_DEVICE = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,7 @@ class Workload:
         ):
             if value is not None and not 0 < value < math.inf:
                 raise UsageError(f"{flag} is {value}; it must be a number above 0.")
-        if self.price_per_hour and not self.rate_a_host:
+        if self.price_per_hour and not self.rate_per_host:
             raise UsageError("--price-per-hour prices idle time: give --tpu or --target-rate too.")
         if self.tpu:
             local_batch_size(self.global_batch_size, rank=0, world_size=self.tpu.devices)
@@ -44,17 +44,17 @@ class Workload:
 
     @property
     def global_batch_size(self) -> int:
-        return self.batch or _ROWS_A_DEVICE * (self.tpu.devices if self.tpu else 1)
+        return self.batch or _ROWS_PER_DEVICE * (self.tpu.devices if self.tpu else 1)
 
     @property
-    def rate_a_host(self) -> float | None:
-        """Images a second that each host has to deliver; None if there is no target."""
+    def rate_per_host(self) -> float | None:
+        """Images per second that each host has to deliver; None if there is no target."""
         rate = self.target_rate or (self.tpu.resnet_rate(self.image_size) if self.tpu else None)
         return rate / self.hosts if rate else None
 
     def is_fed_by(self, images_per_second: float) -> bool:
         """Whether there is a target, and a host with this rate meets it."""
-        return images_per_second >= (self.rate_a_host or math.inf)
+        return images_per_second >= (self.rate_per_host or math.inf)
 
 
 class Storage(NamedTuple):
@@ -96,7 +96,7 @@ class Findings:
 
     Attributes:
         loader: The real loader on the real dataset.
-        one_core: Images a second from one worker, with storage out of the way.
+        one_core: Images per second from one worker, with storage out of the way.
         trials: The remedies that are worth taking, each tried on top of those before it.
         kernel: The code path that the image kernel runs.
         versions: Of torch and torch-xla, where they are installed.

@@ -42,7 +42,9 @@ def try_remedies(
         suspect_storage = (remote or present.stalls) and "storage" not in tried
         cause = "storage" if suspect_storage else _decoding_cause(present.setup)
         # Busy CPUs are how a healthy loader ends, so they are a fault only against a target.
-        hopeless = cause == "cpu" and (not workload.rate_a_host or present.setup.encoding == "raw")
+        hopeless = cause == "cpu" and (
+            not workload.rate_per_host or present.setup.encoding == "raw"
+        )
         if cause in tried or hopeless:
             break
         tried.add(cause)

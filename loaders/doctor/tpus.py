@@ -8,13 +8,13 @@ from shardkit.errors import UsageError
 
 # Between the rates that users report for ResNet-50 on a v2-8 and on a v3-8. Newer chips reach less
 # of their peak, so for them this errs high.
-_RESNET_IMAGES_A_TERAFLOP = 16
+_RESNET_IMAGES_PER_TERAFLOP = 16
 _RESNET_SIDE = 224
 
 
 class _Generation(NamedTuple):
     sizes: Sequence[int]  # the numbers that its names end in, which count cores
-    cores_a_device: int
+    cores_per_device: int
     device_memory_gb: int
     core_teraflops: float  # peak, in bfloat16
     cpus_by_host_cores: Mapping[int, int]
@@ -45,8 +45,8 @@ class Tpu(NamedTuple):
     teraflops: float
 
     def resnet_rate(self, image_size: int) -> float:
-        """A rough estimate of the images a second that ResNet-50 would take."""
-        return _RESNET_IMAGES_A_TERAFLOP * self.teraflops * (_RESNET_SIDE / image_size) ** 2
+        """A rough estimate of the images per second that ResNet-50 would take."""
+        return _RESNET_IMAGES_PER_TERAFLOP * self.teraflops * (_RESNET_SIDE / image_size) ** 2
 
 
 def find_tpu(name: str) -> Tpu:
@@ -68,7 +68,7 @@ def find_tpu(name: str) -> Tpu:
     return Tpu(
         name=f"{family}-{cores}",
         cores=cores,
-        devices=cores // generation.cores_a_device,
+        devices=cores // generation.cores_per_device,
         hosts=cores // host_cores,
         host_cpus=generation.cpus_by_host_cores[host_cores],
         device_memory_gb=generation.device_memory_gb,

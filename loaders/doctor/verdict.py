@@ -41,7 +41,7 @@ class Diagnosis(NamedTuple):
 
 def judge(findings: Findings, workload: Workload) -> Diagnosis:
     """Whether this host can feed the workload, what holds it back, and what to do."""
-    delivered, needed = findings.loader.images_per_second, workload.rate_a_host
+    delivered, needed = findings.loader.images_per_second, workload.rate_per_host
     verdict: Verdict = "slow" if findings.trials else "healthy"
     summary = f"This host delivers {rate(delivered)} from {findings.split}"
     if needed:
@@ -89,7 +89,7 @@ def _mismatch(versions: Mapping[str, str]) -> Iterator[str]:
 
 
 def _notes(findings: Findings, workload: Workload) -> Iterator[str]:
-    tpu, needed, batch = workload.tpu, workload.rate_a_host, workload.global_batch_size
+    tpu, needed, batch = workload.tpu, workload.rate_per_host, workload.global_batch_size
     best = findings.trials[-1].run if findings.trials else findings.loader
     if findings.kernel == "portable":
         yield (

@@ -34,7 +34,7 @@ def aligned(spec: ArraySpec) -> NDArray[Any]:
 
 
 def aligned_steps(spec: ArraySpec, steps: int) -> NDArray[Any]:
-    """[step, row] for a key with one value a row. Every step starts on a 64-byte boundary."""
+    """[step, row] for a key with one value per row. Every step starts on a 64-byte boundary."""
     (rows,) = spec.shape
     return aligned(ArraySpec((steps, rows + -rows % _ALIGNMENT), spec.dtype))[:, :rows]
 

@@ -69,8 +69,8 @@ class Decoder:
         rows, columns = plan.cropping.size
         sides = plan.catalog.height / rows, plan.catalog.width / columns
         # Only these two crops can shrink an image as far as its longer side would need.
-        whole = plan.cropping.kind in ("letterbox", "stretch")
-        self._reduction = float((np.maximum if whole else np.minimum)(*sides).max())
+        keeps_all = plan.cropping.kind in ("letterbox", "stretch")
+        self._reduction = float((np.maximum if keeps_all else np.minimum)(*sides).max())
         if plan.cropping.kind == "random":
             self._reduction *= max(plan.cropping.ratio[1], 1 / plan.cropping.ratio[0])
 

@@ -19,7 +19,7 @@ Rows = tuple[PlacedImage, dict[str, Any]]  # images to decode, and every other k
 
 _WINDOW_STEPS = 32  # records are shuffled among this many steps,
 _WINDOW_BYTES = 256 * 2**20  # or as many as fit in this
-_WINDOWS_AN_EPOCH = 2**32  # more than there can be
+_WINDOWS_PER_EPOCH = 2**32  # more than there can be
 
 
 def check_options(options: Options) -> None:
@@ -67,7 +67,7 @@ def _training(plan: ReadPlan, records: Records, step: int) -> tf.data.Dataset:
         return _parse(plan, index, serialised, records.seed(f"crops {plan.rank}", number))
 
     def windows(epoch: tf.Tensor) -> tf.data.Dataset:
-        return records.of_epoch(epoch).batch(window).enumerate(epoch * _WINDOWS_AN_EPOCH)
+        return records.of_epoch(epoch).batch(window).enumerate(epoch * _WINDOWS_PER_EPOCH)
 
     # Unlike Dataset.shuffle, windows keep epochs apart without a pause to refill between them.
     epoch, step = divmod(step, plan.steps_per_epoch)
@@ -90,8 +90,8 @@ def _scored(plan: ReadPlan, records: Records) -> tf.data.Dataset:
 
 
 def _parse(plan: ReadPlan, index: tf.Tensor, serialised: tf.Tensor, seed: tf.Tensor) -> Rows:
-    whole = tf.io.FixedLenFeature((), tf.int64)
-    features = dict.fromkeys((example.HEIGHT, example.WIDTH, example.LABEL), whole)
+    integer = tf.io.FixedLenFeature((), tf.int64)
+    features = dict.fromkeys((example.HEIGHT, example.WIDTH, example.LABEL), integer)
     features[example.ENCODED] = tf.io.FixedLenFeature((), tf.string)
     for name, values in plan.columns.items():
         features[META + name] = (

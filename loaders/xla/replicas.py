@@ -119,10 +119,10 @@ class Spmd:
             return to_array(rows)
         # `cpu()` of a sharded tensor compiles a program at every call; this one is compiled once.
         # The new axis makes a tensor that has no sharding yet.
-        whole = rows[None]
-        xs.mark_sharding(whole, self._mesh, (None,) * whole.dim())
+        replicated = rows[None]
+        xs.mark_sharding(replicated, self._mesh, (None,) * replicated.dim())
         torch_xla.sync()
-        return np.asarray(to_array(whole)[0])
+        return np.asarray(to_array(replicated)[0])
 
     def any(self, flag: bool) -> bool:
         """Whether any host's flag is set."""
@@ -153,5 +153,5 @@ def devices_present() -> int:
         return opened
     # torch_xla's own count of cores asks the metadata service for the TPU's version.
     devices = xr.global_runtime_device_attributes()
-    cores_a_chip = 1 + max(int(device.get("core_on_chip", 0)) for device in devices)
-    return max(opened, cores_a_chip * tpu_chips_on_this_host())
+    cores_per_chip = 1 + max(int(device.get("core_on_chip", 0)) for device in devices)
+    return max(opened, cores_per_chip * tpu_chips_on_this_host())

@@ -39,18 +39,18 @@ def deal(labels: Integers, sizes: Integers, *, shards: int, key: int) -> list[In
     positions = np.arange(len(labels))
     classes = mix(stream(key, "classes"), labels + 1)
     line = np.lexsort((mix(stream(key, "line"), positions), classes))
-    hands = [line[number::shards] for number in range(shards)]
-    _even_out_bytes(hands, labels, sizes)
-    return [hand[np.argsort(mix(stream(key, "order"), hand))] for hand in hands]
+    rows_of_shard = [line[number::shards] for number in range(shards)]
+    _even_out_bytes(rows_of_shard, labels, sizes)
+    return [rows[np.argsort(mix(stream(key, "order"), rows))] for rows in rows_of_shard]
 
 
-def _even_out_bytes(hands: list[Integers], labels: Integers, sizes: Integers) -> None:
+def _even_out_bytes(rows_of_shard: list[Integers], labels: Integers, sizes: Integers) -> None:
     """Pair heavy shards with light ones until all are near the mean or none can be improved.
 
     Any two shards that differ by more than the largest record can be improved, so the loop ends
     with every shard within the tolerance or within one largest record of the mean.
     """
-    totals = np.array([sizes[hand].sum() for hand in hands])
+    totals = np.array([sizes[rows].sum() for rows in rows_of_shard])
     slack = _TOLERANCE * totals.mean()
     improved = True
     while improved and np.abs(totals - totals.mean()).max() > slack:
@@ -60,8 +60,8 @@ def _even_out_bytes(hands: list[Integers], labels: Integers, sizes: Integers) ->
             gap = int(totals[heavy] - totals[light])
             if gap <= slack:
                 break
-            hands[heavy], hands[light], moved = _exchange(
-                hands[heavy], hands[light], labels, sizes, gap
+            rows_of_shard[heavy], rows_of_shard[light], moved = _exchange(
+                rows_of_shard[heavy], rows_of_shard[light], labels, sizes, gap
             )
             totals[heavy] -= moved
             totals[light] += moved
@@ -96,9 +96,9 @@ def _partners(heavy: Integers, light: Integers, labels: Integers) -> tuple[Integ
     Records pair within their class. What remains is each shard's one extra record of various
     classes, and those pair with each other, or with nothing (-1) if the heavy shard is longer.
     """
-    heavy, light = (hand[np.argsort(labels[hand], kind="stable")] for hand in (heavy, light))
+    heavy, light = (rows[np.argsort(labels[rows], kind="stable")] for rows in (heavy, light))
     heavy_keys, light_keys = (
-        (labels[hand] << 32) + rank_in_run(labels[hand]) for hand in (heavy, light)
+        (labels[rows] << 32) + rank_in_run(labels[rows]) for rows in (heavy, light)
     )
     in_light, in_heavy = np.isin(heavy_keys, light_keys), np.isin(light_keys, heavy_keys)
     ours = np.concatenate((heavy[in_light], heavy[~in_light]))

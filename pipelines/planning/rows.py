@@ -23,7 +23,7 @@ from shardkit.wording import option
 from ..sources.base import LISTING_SCHEMA, Entry, Listing, Source
 
 MAX_ROWS = 20_000_000
-_ROWS_A_CHUNK = 100_000
+_ROWS_PER_CHUNK = 100_000
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ class Rows:
 
     def _hash(self, names: Sequence[str]) -> str:
         digest = xxhash.xxh3_128()
-        for name, start in itertools.product(names, range(0, len(self.table), _ROWS_A_CHUNK)):
-            values = self.table[name].slice(start, _ROWS_A_CHUNK).combine_chunks()
+        for name, start in itertools.product(names, range(0, len(self.table), _ROWS_PER_CHUNK)):
+            values = self.table[name].slice(start, _ROWS_PER_CHUNK).combine_chunks()
             digest.update(np.asarray(values.is_null()).tobytes())
             values = values.drop_null()
             if values.type in (pa.string(), pa.large_string()):
@@ -101,7 +101,7 @@ def _canonical_order(splits: pa.ChunkedArray, ids: pa.ChunkedArray) -> pa.Array:
 def _check_count(rows: int) -> None:
     if rows > MAX_ROWS:
         raise SourceError(
-            "The source is over the limit of 20 million rows a build. Build it in parts, and "
+            "The source is over the limit of 20 million rows per build. Build it in parts, and "
             f"join them with {option('append', True)}."
         )
 
@@ -111,7 +111,7 @@ def _tabulate(entries: Iterable[Entry], columns: Sequence[str]) -> pa.Table:
     chunks = [LISTING_SCHEMA.empty_table().select(names)]
     remaining = iter(entries)
     try:
-        while batch := list(itertools.islice(remaining, _ROWS_A_CHUNK)):
+        while batch := list(itertools.islice(remaining, _ROWS_PER_CHUNK)):
             _check_count(sum(map(len, chunks)) + len(batch))
             values = {name: [getattr(entry, name) for entry in batch] for name in names}
             for name in ("id", "label", "location"):
@@ -201,7 +201,7 @@ def _mark_rejects(table: pa.Table) -> pa.Table:
         (
             pc.greater(table["size"], MAX_FILE_BYTES),
             "too_large",
-            "The file is over the limit of 1 GiB an image.",
+            "The file is over the limit of 1 GiB per image.",
         ),
     ):
         new = pc.and_(faulty, reasons.is_null())

@@ -110,7 +110,7 @@ def follow(
 def watch_receipts(
     output: str, attempts: Sequence[Attempt], reporter: Reporter
 ) -> contextlib.AbstractContextManager[None]:
-    """A progress bar over the shards that have no receipt yet. It costs one listing a poll."""
+    """A progress bar over the shards that have no receipt yet. It costs one listing per poll."""
     left = {
         attempt.plan.receipt_uri(attempt.root(output), task): task.rows
         for attempt in attempts

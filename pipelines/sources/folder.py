@@ -34,25 +34,25 @@ class Folder(TreeSource):
         notes = labeller.notes
         splits: dict[str, tuple[Tree, Tree]] = {}
         for name, root in self.roots.items():
-            whole = list_tree(root, notes, class_tars=True)
-            tree = _without_papers(whole, notes)
+            listed = list_tree(root, notes, class_tars=True)
+            tree = _without_non_image_files(listed, notes)
             for split, part in ({name: tree} if name else _splits(tree, labeller)).items():
-                splits[split] = (whole, part)
+                splits[split] = (listed, part)
         if unknown := sorted(self.labels.keys() - splits.keys()):
             raise SourceError(
                 f"There are labels for the split {unknown[0]!r}, but {self!r} has only "
                 f"{', '.join(splits)}. Give each split as {split_option()}."
             )
         for split in sorted(splits, key=split_order):
-            whole, tree = splits[split]
-            if sheet := self._given_sheet(split, whole, notes, [*USUAL_NAMES, *columns]):
+            listed, tree = splits[split]
+            if sheet := self._given_sheet(split, listed, notes, [*USUAL_NAMES, *columns]):
                 labeller.add_sheet(split, sheet, tree.images())
             else:
                 _add_classes(labeller, split, tree)
         return labeller.listing()
 
 
-def _without_papers(tree: Tree, notes: list[str]) -> Tree:
+def _without_non_image_files(tree: Tree, notes: list[str]) -> Tree:
     """Drop a README, `annotations/` and the like. Such a file among images stays, as a reject."""
     may_be_image = names.may_be_image(tree.paths)
     if pc.all(may_be_image).as_py():

@@ -79,7 +79,7 @@ def _by_split(images: Tree) -> dict[str, Tree]:
 
 def _add_sheet(joiner: Joiner, split: str, sheet: Sheet, images: Tree) -> None:
     if (lists := sheet.find(_IDS)) and not sheet.find(_ID):
-        sheet = _a_row_an_image(sheet, lists)
+        sheet = _one_row_per_image(sheet, lists)
     sheet.check_layout("Landmarks", [_ID] + [_LABEL] * (split == TRAIN))
     ids = sheet.text(_ID)
 
@@ -97,7 +97,7 @@ def _add_sheet(joiner: Joiner, split: str, sheet: Sheet, images: Tree) -> None:
     joiner.add_rows(split, sheet, images, match, ids, labels)
 
 
-def _a_row_an_image(sheet: Sheet, column: str) -> Sheet:
+def _one_row_per_image(sheet: Sheet, column: str) -> Sheet:
     """`train_clean.csv` has a row for each landmark, with its ids separated by spaces."""
     ids = pc.utf8_split_whitespace(sheet.text(column).fill_null(""))
     rest = dataclasses.replace(sheet, table=sheet.table.drop_columns(column))

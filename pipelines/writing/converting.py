@@ -22,7 +22,7 @@ from .records import Fetched, Outcome, Row, fetch, make_records
 
 _WINDOW_BYTES = 64 * 2**20  # of files and records in flight for one task
 _WINDOW_BYTES_PER_THREAD = 24 * 2**20  # so that large files, such as mammograms, fill a large host
-_REMOTE_READS_PER_THREAD = 32  # with 1.5 ms of work an image, this hides about 50 ms a request
+_REMOTE_READS_PER_THREAD = 32  # with 1.5 ms of work an image, this hides about 50 ms per request
 _MOST_READERS = 256
 _CHUNK_ROWS = 32
 _CHUNK_BYTES = 4 * 2**20

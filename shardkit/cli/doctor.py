@@ -22,7 +22,7 @@ _WIDTH = 100
     "--target-rate",
     type=float,
     metavar="N",
-    help="Images a second that the model takes, over all hosts.  [default: estimated for --tpu]",
+    help="Images per second that the model takes, over all hosts.  [default: estimated for --tpu]",
 )
 @click.option("--image-size", type=click.IntRange(1), default=224, metavar="N", help="In pixels.")
 @click.option(

@@ -33,7 +33,9 @@ settings_options = group(
     click.option("--group-by", metavar="COLUMN", help="Keep equal values on one side of both."),
     click.option("--keep", metavar="C,C", help="Columns to carry into the records."),
     click.option("--min-class-size", type=int, metavar="N", help="Leave out smaller classes."),
-    click.option("--classes", metavar="FILE", help="Labels, one a line, to number in that order."),
+    click.option(
+        "--classes", metavar="FILE", help="Labels, one per line, to number in that order."
+    ),
     click.option("--seed", type=int, metavar="N", help="Of the shuffle and splits.  [default: 0]"),
     click.option(
         "--max-rejects", type=float, metavar="FRACTION", help="Fail above this.  [default: 0.01]"

@@ -98,8 +98,10 @@ def _label_files(values: Sequence[str]) -> str | dict[str, str]:
     named = [bool(re.match(f"{SPLIT_NAME}=", value)) for value in values]
     if named == [False]:
         return values[0]
-    whole = [v if has_name else f"{TRAIN}={v}" for v, has_name in zip(values, named, strict=True)]
-    return _named(whole, "--labels")
+    with_names = [
+        v if has_name else f"{TRAIN}={v}" for v, has_name in zip(values, named, strict=True)
+    ]
+    return _named(with_names, "--labels")
 
 
 def _named(values: Sequence[str], flag: str) -> dict[str, str]:

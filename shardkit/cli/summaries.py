@@ -57,7 +57,7 @@ def print_result(result: "BuildResult") -> None:
     if result.rows_converted and result.seconds:
         echo(
             f"Speed: {plural(result.rows_converted, 'image')} in {result.seconds:,.1f} s, "
-            f"{result.rows_converted / result.seconds:,.0f} a second"
+            f"{result.rows_converted / result.seconds:,.0f} per second"
         )
     elif result.shards_written == 0:
         echo("Every shard was whole already.")

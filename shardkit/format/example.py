@@ -23,7 +23,7 @@ Values = list[bytes] | list[int] | list[float]
 
 
 def encode_example(features: Mapping[str, Value]) -> bytes:
-    """One value a key, in the order given: a last value of bytes is the message's last bytes."""
+    """One value per key, in the order given: a last value of bytes is the message's last bytes."""
     example = _example_class()()
     for key, value in features.items():
         feature = example.features.feature.add(key=key.encode()).value

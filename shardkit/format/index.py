@@ -1,4 +1,4 @@
-"""The index: one row a record, in the order of the shards."""
+"""The index: one row per record, in the order of the shards."""
 
 from collections.abc import Mapping
 

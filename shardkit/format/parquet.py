@@ -12,7 +12,7 @@ from shardkit.format.manifest import StoredFile
 from shardkit.kernel.checksums import crc32c
 from shardkit.storage.reader import RangeReader
 
-_ROWS_A_GROUP = 2**20
+_ROWS_PER_GROUP = 2**20
 _SMALL_FILE_BYTES = 2**20  # one request for all of it costs less than one for each column
 
 
@@ -22,8 +22,8 @@ def encode_table(table: pa.Table) -> bytes:
     with pq.ParquetWriter(
         sink, table.schema, compression="zstd", use_dictionary=False, write_page_checksum=True
     ) as writer:
-        for start in range(0, table.num_rows, _ROWS_A_GROUP):
-            writer.write_table(table.slice(start, _ROWS_A_GROUP).combine_chunks())
+        for start in range(0, table.num_rows, _ROWS_PER_GROUP):
+            writer.write_table(table.slice(start, _ROWS_PER_GROUP).combine_chunks())
     return bytes(sink.getvalue())
 
 

@@ -44,7 +44,7 @@ def payload_length(header: bytes | memoryview, uri: str, offset: int) -> int:
     if masked_crc(bytes(header[:8])) != crc:
         raise _damaged(uri, offset, "fails the checksum of its length")
     if length > MAX_PAYLOAD_BYTES:
-        raise _damaged(uri, offset, f"claims {length:,} bytes, over the limit of 1 GiB an image")
+        raise _damaged(uri, offset, f"claims {length:,} bytes, over the limit of 1 GiB per image")
     return int(length)
 
 

@@ -30,12 +30,12 @@ class Tick(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """Bars of equal width. Each stands for up to `values_a_bar` values."""
+    """Bars of equal width. Each stands for up to `values_per_bar` values."""
 
     bars: list[Bar]
     x_ticks: list[Tick]
     y_ticks: list[Tick]
-    values_a_bar: int = 1
+    values_per_bar: int = 1
 
 
 def count(value: float) -> str:
@@ -49,7 +49,7 @@ def series(
     """A bar for each value. If there are too many, neighbours share one, and no extreme is lost.
 
     >>> chart = series(np.arange(1, 193), name=str, show=count)
-    >>> chart.values_a_bar, chart.bars[-1].title
+    >>> chart.values_per_bar, chart.bars[-1].title
     (2, '191 to 192: 191 to 192')
     """
     edges = np.linspace(0, len(values), min(len(values), MOST_BARS) + 1).astype(int)

@@ -73,6 +73,6 @@ def _template() -> jinja2.Template:
 
 def _clip(text: object) -> str:
     """A name from the data, of bounded length, with anything invisible spelt out."""
-    whole = str(text)
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in whole[:_LONGEST_TEXT])
-    return shown + "…" * (len(whole) > _LONGEST_TEXT)
+    full = str(text)
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in full[:_LONGEST_TEXT])
+    return shown + "…" * (len(full) > _LONGEST_TEXT)

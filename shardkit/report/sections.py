@@ -14,9 +14,9 @@ from shardkit.split import Split
 from shardkit.support.units import format_bytes
 
 _CLASSES_NAMED = 5  # at each end of the tail
-_REJECTS_A_REASON = 3
+_REJECTS_PER_REASON = 3
 _DUPLICATE_GROUPS = 8
-_RECORDS_A_GROUP = 4
+_RECORDS_PER_GROUP = 4
 
 Row = dict[str, Any]
 
@@ -148,7 +148,7 @@ def rejects(dataset: Dataset) -> list[Reason]:
         Reason(
             name,
             rows,
-            table.filter(pc.equal(table["reason"], name))[:_REJECTS_A_REASON].to_pylist(),
+            table.filter(pc.equal(table["reason"], name))[:_REJECTS_PER_REASON].to_pylist(),
         )
         for name, rows in sorted(totals.items(), key=lambda total: -total[1])
     ]
@@ -166,7 +166,7 @@ def duplicates(dataset: Dataset) -> list[Twins]:
     )
     worst = np.lexsort((-sizes, ~conflicts, ~leaks))[:_DUPLICATE_GROUPS]
     return [
-        Twins(size, table.slice(start, min(size, _RECORDS_A_GROUP)).to_pylist())
+        Twins(size, table.slice(start, min(size, _RECORDS_PER_GROUP)).to_pylist())
         for start, size in zip(starts[worst].tolist(), sizes[worst].tolist(), strict=True)
     ]
 

@@ -77,9 +77,9 @@ class Reporter:
 def status_line(done: int, total: int, seconds: float) -> str:
     """
     >>> status_line(1500, 20000, 2.0)
-    '1,500 of 20,000 images, 750 a second, 0:00:25 left'
+    '1,500 of 20,000 images, 750 per second, 0:00:25 left'
     """
     if not done:
         return f"0 of {total:,} images"
     left = datetime.timedelta(seconds=round((total - done) * seconds / done))
-    return f"{done:,} of {total:,} images, {done / seconds:,.0f} a second, {left} left"
+    return f"{done:,} of {total:,} images, {done / seconds:,.0f} per second, {left} left"

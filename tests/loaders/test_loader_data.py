@@ -146,7 +146,7 @@ def test_folds_select_records_and_index_stays_the_position_in_the_split(clinic):
     real = column(batches, "mask")
     assert column(batches, "index")[real].tolist() == np.flatnonzero(fold == 2).tolist()
     assert np.array_equal(column(batches, "image")[real], everything[fold == 2])
-    assert held_out.stats()["requests"] == 8  # one a shard, through the other folds' records
+    assert held_out.stats()["requests"] == 8  # one per shard, through the other folds' records
     rest = loader(clinic, folds=[4, 3, 1, 0], global_batch_size=int((fold != 2).sum()) // 4)
     seen = column(take(rest, 4), "index")
     assert len(set(seen)) == len(seen) > 310

@@ -71,7 +71,7 @@ def test_a_build_writes_a_report_whose_figures_are_the_datasets(built):
     assert "Records 240 Classes 4" in page.text(None)
     assert "train 203 84.6% 4 8" in page.text("splits")
     assert "validation 37 15.4% 3 8" in page.text("splits")
-    assert "25 to 26 records a shard" in page.text("balance")
+    assert "25 to 26 records per shard" in page.text("balance")
     assert "ant 120 bee 60 cat 20 dog 3" in page.text("classes")
     assert "From 48 to 64" in page.text("sizes")
     assert "From 64 to 82" in page.text("sizes")

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from ...state.shard_plan import Task
 
 # Rough costs on one vCPU, which is half a core.
-_SECONDS_AN_IMAGE = 0.002
-_BYTES_A_SECOND = 25_000_000
+_SECONDS_PER_IMAGE = 0.002
+_BYTES_PER_SECOND = 25_000_000
 _TARGET_SECONDS = 300  # a worker takes about as long to start, so a larger pool gains little
-_BUCKET_READS_A_SECOND = 5_000  # what a bucket allows before it has scaled up
+_BUCKET_READS_PER_SECOND = 5_000  # what a bucket allows before it has scaled up
 _MOST_VCPUS = 256
 _LARGE_IMAGE_BYTES = 2_000_000
 
@@ -26,10 +26,10 @@ def size_pool(tasks: Sequence[Task]) -> Pool:
     """Enough vCPUs to finish in minutes, but not more than the shards or the bucket can occupy."""
     rows = max(1, sum(task.rows for task in tasks))
     source_bytes = sum(task.source_bytes for task in tasks)
-    seconds = rows * _SECONDS_AN_IMAGE + source_bytes / _BYTES_A_SECOND
+    seconds = rows * _SECONDS_PER_IMAGE + source_bytes / _BYTES_PER_SECOND
     vcpus = min(
         seconds / _TARGET_SECONDS,
-        _BUCKET_READS_A_SECOND * seconds / rows,
+        _BUCKET_READS_PER_SECOND * seconds / rows,
         len(tasks),
         _MOST_VCPUS,
     )

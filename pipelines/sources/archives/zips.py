@@ -28,7 +28,7 @@ _LOCAL = struct.Struct("<4s22xHH")
 _STORED, _DEFLATE, _BZIP2, _LZMA = _METHODS = (0, 8, 12, 14)
 _ENCRYPTED = 1
 _SEE_ZIP64 = 0xFFFFFFFF
-_MEMBERS_A_CHUNK = 100_000
+_MEMBERS_PER_CHUNK = 100_000
 _DIRECTORY_READ_BYTES = 16 * 2**20
 _USUAL_HEADER_BYTES = 1024  # a local header's length is known only from the header itself
 _LZMA_MEMORY_BYTES = 2**29
@@ -38,7 +38,7 @@ def index_zip(uri: str) -> pa.Table:
     """The `member_table` of a zip's files."""
     members = _members(RangeReader(uri))
     chunks = [member_table(uri, [], None)]
-    while chunk := list(itertools.islice(members, _MEMBERS_A_CHUNK)):
+    while chunk := list(itertools.islice(members, _MEMBERS_PER_CHUNK)):
         chunks.append(member_table(uri, chunk, None))
     return pa.concat_tables(chunks)
 

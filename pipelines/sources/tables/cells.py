@@ -11,7 +11,7 @@ from ..names import composed
 _BLANKS = "\0 \t\r\n\u00a0\u2007\u202f\u3000\u200b\ufeff"
 _FAILED_FORMULAS = pa.array(["#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!"])
 _NO_NUMBER = pa.array(["na", "n/a", "nan", "null", "none", "<na>", "-"])
-_WHOLE = r"^[+-]?(0|[1-9]\d{0,17})$"
+_INTEGER = r"^[+-]?(0|[1-9]\d{0,17})$"
 _DECIMAL = r"(?i)^[+-]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf(inity)?)$"
 _TRUTH = r"(?i)^(true|false)$"
 _SPACED = r"^-?\d{1,3}([\x{a0}\x{202f}]\d{3})*$"  # as a French spreadsheet groups digits
@@ -65,9 +65,9 @@ def as_numbers(texts: pa.ChunkedArray) -> pa.ChunkedArray | None:
     texts = pc.utf8_ltrim(pc.utf8_normalize(texts, "NFKD"), "+")
     for written, meant in (("\u2212", "-"), (",", "."), (r" (\d{3})\b", r"\1")):
         texts = pc.replace_substring_regex(texts, written, meant)
-    whole = pc.replace_substring_regex(texts, r"\.0*$", "")
-    if whole.null_count == len(whole) or _all_match(whole, _WHOLE):
-        return whole.cast(pa.int64())
+    integers = pc.replace_substring_regex(texts, r"\.0*$", "")
+    if integers.null_count == len(integers) or _all_match(integers, _INTEGER):
+        return integers.cast(pa.int64())
     # A float would round a long id made of digits.
     if _all_match(texts, _DECIMAL) and not _all_match(texts, r"^\d+$"):
         return texts.cast(pa.float64())

@@ -127,8 +127,8 @@ class Joiner:
         if len(kinds) < 2:
             return
         numeric = all(pa.types.is_integer(k) or pa.types.is_floating(k) for k in kinds)
-        whole = all(map(pa.types.is_integer, kinds))
-        kind = pa.int64() if whole else pa.float64() if numeric else pa.string()
+        are_integers = all(map(pa.types.is_integer, kinds))
+        kind = pa.int64() if are_integers else pa.float64() if numeric else pa.string()
         for at in having:
             part = self._parts[at]
             values = part[key].cast(kind, safe=False)

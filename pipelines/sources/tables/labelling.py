@@ -61,7 +61,7 @@ class Labeller(Joiner):
         if template.startswith(ANYWHERE):
             template, route = template.removeprefix(ANYWHERE), Route(None)
         else:
-            route = infer_route(values, tree, split, whole=bool(given.path))
+            route = infer_route(values, tree, split, is_full_path=bool(given.path))
         match, suffix = follow(route, values, tree)
         chosen = {
             "id_column": id_name,

@@ -99,13 +99,13 @@ def follow(route: Route, values: pa.ChunkedArray, tree: Tree) -> tuple[Match, st
     return Match(positions, tried), suffix
 
 
-def infer_route(values: pa.ChunkedArray, tree: Tree, split: str, *, whole: bool) -> Route:
+def infer_route(values: pa.ChunkedArray, tree: Tree, split: str, *, is_full_path: bool) -> Route:
     """How these values lead to files, going by a sample of them.
 
     If they are `whole` paths, nothing is added but a folder that wraps every file.
     """
     votes = _votes(values.take(evenly_spaced(len(values))).drop_null(), tree)
-    if whole:
+    if is_full_path:
         votes = {
             route: rows
             for route, rows in votes.items()

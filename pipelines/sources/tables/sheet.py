@@ -224,7 +224,7 @@ def _read_json(data: bytes, uri: str) -> tuple[pa.Table, list[int]]:
         except (ValueError, RecursionError) as error:
             where = uri if is_array else f"{uri}, line {number:,},"
             raise SourceError(
-                f"{where} is not JSON with an object for each image ({error}). Write one a line."
+                f"{where} is not JSON with an object for each image ({error}). Write one per line."
             ) from None
     names = dict.fromkeys(name for row in rows for name in row)
     return pa.table({name: _column([row.get(name) for row in rows]) for name in names}), numbers

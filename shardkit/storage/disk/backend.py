@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _LISTING_WORKERS = 8  # mounted inputs, as on Kaggle, answer each `stat` over a network
-_ROWS_A_CHUNK = 100_000
+_ROWS_PER_CHUNK = 100_000
 
 _Folder = tuple[str, frozenset[tuple[int, int]]]  # a relative prefix, and the inodes above it
 _File = tuple[str, int, int]
@@ -61,7 +61,7 @@ class LocalDisk:
             for found, folders in scans:
                 files += found
                 level += folders
-                if len(files) >= _ROWS_A_CHUNK:
+                if len(files) >= _ROWS_PER_CHUNK:
                     chunks.append(_to_table(root, files))
                     files = []
         return pa.concat_tables([*chunks, _to_table(root, files)])

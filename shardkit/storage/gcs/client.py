@@ -2,7 +2,7 @@
 
 google-cloud-storage finds the endpoint and makes the occasional calls. Reads, listing pages and
 upload chunks are sent straight down its connection pool, because a `Blob` call costs twice
-the CPU, all of it under the GIL, and a build makes one an image.
+the CPU, all of it under the GIL, and a build makes one per image.
 """
 
 import os

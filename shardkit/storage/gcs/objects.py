@@ -63,9 +63,9 @@ def download(uri: str, start: int, length: int | None, pinned: int | None) -> by
     """Bytes from one answer, so never from two generations. A whole object's CRC32C is checked."""
     if length == 0:
         return b""
-    whole = start == 0 and length is None
+    wants_all = start == 0 and length is None
     last = "" if length is None else start + length - 1
-    headers = {} if whole else {"Range": f"bytes={start}-{last}"}
+    headers = {} if wants_all else {"Range": f"bytes={start}-{last}"}
 
     def fetch(link: Connection, attempt: Attempt[bytes]) -> bytes:
         try:
@@ -77,7 +77,7 @@ def download(uri: str, start: int, length: int | None, pinned: int | None) -> by
             return b""
         if response.status == 200 or _spans_object(response, len(data)):
             _check(data, response)
-            if response.headers.get("Content-Encoding") == "gzip" and whole:
+            if response.headers.get("Content-Encoding") == "gzip" and wants_all:
                 return gzip.decompress(data)
         if response.headers.get("Content-Encoding") == "gzip":
             raise StorageError(
@@ -85,7 +85,7 @@ def download(uri: str, start: int, length: int | None, pinned: int | None) -> by
                 "without -z, -Z or --gzip-local."
             )
         # A server may ignore a range and send everything.
-        return data if whole or response.status == 206 else data[start:][:length]
+        return data if wants_all or response.status == 206 else data[start:][:length]
 
     try:
         return raced("read", uri, fetch)

@@ -115,7 +115,7 @@ def test_identical_images_are_grouped_with_their_conflicts_and_leaks(tmp_path):
         ([{"split": "test"}], {"folds": 2}, "has only test"),
         ([{}, {}], {"folds": 3}, "only 2 records"),
         ([{"label": "a"}], {"min_class_size": 2}, "--min-class-size"),
-        ([{"size": 2**30 + 1}], {}, "1 GiB an image"),
+        ([{"size": 2**30 + 1}], {}, "1 GiB per image"),
     ],
 )
 def test_input_that_cannot_be_planned_says_why(rows, settings, message, tmp_path):
