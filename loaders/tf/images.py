@@ -64,8 +64,6 @@ class Decoder:
         self._cropping = plan.cropping
         self._encoding = plan.dataset.manifest.encoding
         self._channels = plan.dataset.manifest.channels
-        # Smooth colour upsampling and rounding cost time, and are lost among augmentations.
-        self._fine = not plan.options.training
         rows, columns = plan.cropping.size
         sides = plan.catalog.height / rows, plan.catalog.width / columns
         # Only these two crops can shrink an image as far as its longer side would need.
@@ -87,7 +85,7 @@ class Decoder:
             )
         else:
             resized = bilinear()
-        image = tf.cast(resized + 0.5 if self._fine else resized, tf.uint8)
+        image = tf.cast(resized + 0.5, tf.uint8)
         if letterbox:
             image = tf.image.pad_to_bounding_box(
                 image, placed.target[0], placed.target[1], rows, columns
@@ -128,5 +126,4 @@ class Decoder:
             self._channels,
             ratio=shrink,
             dct_method="INTEGER_FAST",
-            fancy_upscaling=self._fine,
         )

@@ -6,7 +6,7 @@ from PIL import Image
 from shardkit import UsageError, open_dataset
 from shardkit.loaders.decoding.crops import Cropping
 from shardkit.loaders.options import Options
-from shardkit.loaders.tf.images import plan_jobs
+from shardkit.loaders.tf.images import place_crops
 from tests.support.datasets import encoded, picture
 from tests.support.images import psnr
 from tests.support.loading import assert_same, build_files, column, loader
@@ -76,7 +76,7 @@ def test_fine_stripes_do_not_alias(tmp_path):
 def test_random_crops_and_flips_have_the_engines_distribution(size):
     options = Options(global_batch_size=1, image_size=(24, 32), training=True, scale=(0.2, 0.9))
     cropping, sizes = Cropping.of(options, None), np.tile(size, (20_000, 1))
-    jobs = plan_jobs(cropping, tf.constant(""), tf.constant(sizes), tf.constant([1, 2]))
+    jobs = place_crops(cropping, tf.constant(""), tf.constant(sizes), tf.constant([1, 2]))
     expected = cropping.place(*sizes.T, epoch=0, positions=np.arange(len(sizes)))
     boxes, quantiles = jobs.source.numpy(), [0.05, 0.25, 0.5, 0.75, 0.95]
     assert (boxes >= 0).all()
@@ -98,8 +98,8 @@ def test_hosts_train_on_each_record_at_most_once_an_epoch(built):
     index = epochs.ravel()
     np.testing.assert_array_equal(column(batches, "label"), column(plain, "label")[index])
     pairs = list(zip(column(batches, "image"), column(plain, "image")[index], strict=True))
-    mirrored = [psnr(image[:, ::-1], upright) > 30 for image, upright in pairs]
-    assert mirrored == [psnr(image, upright) < 30 for image, upright in pairs]
+    mirrored = [psnr(image[:, ::-1], upright) > 33 for image, upright in pairs]
+    assert mirrored == [psnr(image, upright) < 33 for image, upright in pairs]
     assert 0.35 < np.mean(mirrored) < 0.65
 
 
@@ -144,3 +144,15 @@ def test_a_state_from_the_other_mode_is_refused(built, native):
 def test_options_that_a_graph_cannot_honour_are_refused(built, option):
     with pytest.raises(UsageError, match=f"cannot honour .*{next(iter(option))}"):
         tf_loader(built, native=True, **option)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_shards_that_have_changed_places_raise(tmp_path, training):
+    source = InMemory([{"label": "a"}] * 8)
+    uri = build_files(tmp_path, source, encoding="raw", shards=2)
+    one, other = sorted(tmp_path.glob("*.tfrecord"))
+    for old, new in ((one, tmp_path / "aside"), (other, one), (tmp_path / "aside", other)):
+        old.rename(new)
+    batches = tf_loader(uri, native=True, training=training, global_batch_size=8, image_size=8)
+    with pytest.raises(tf.errors.OpError, match=r"train-0000.-of-00002.* not the one in the index"):
+        arrays(batches.dataset(), 1)
