@@ -125,7 +125,7 @@ def _finish_last_build(uri: str) -> None:
     output = read_output(uri)
     if isinstance(output.state, Switching):
         top = read_manifest(uri)
-        if top.object_generation == output.top_generation:
+        if top.object_generation == output.top_object_generation:
             show_at_top(uri, output.state.manifest, top)
         finish_switch(uri)
         delete_stale_staging(uri)

@@ -73,7 +73,7 @@ class PlanMaker:
             output=output.uri,
             fingerprints=tuple(each.plan.fingerprint for each in self._attempts),
             published=published,
-            top_generation=output.top_generation,
+            top_object_generation=output.top_object_generation,
             staging=staging,
             overwrites=self._mode is Mode.OVERWRITE,
             deletes_first=self._check_room(),
@@ -100,7 +100,9 @@ class PlanMaker:
         self._to_write += tasks
         self._redo |= {(attempt.plan.version, each.number) for each in pending if each.is_damaged}
         root = attempt.root(uri)
-        self._writes.append(partial(relocate, uri, attempt, tasks, self._rows.table, to=root))
+        # Publishing looks at the source too, through the rows of any task.
+        located = tasks if published else attempt.plan.tasks
+        self._writes.append(partial(relocate, uri, attempt, located, self._rows.table, to=root))
 
     def _retry(self, earlier: Attempt, stale_tasks: frozenset[int]) -> None:
         """A shard is never changed where it lies, since another run may be about to publish it."""

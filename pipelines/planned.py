@@ -48,8 +48,8 @@ class Plan:
 
     def store(self) -> None:
         """Put the plan in the output, and let go of the listing. It deletes nothing."""
-        top_generation = storage.object_generation(manifest_uri(self.output))
-        if self._writes and top_generation != self.job.top_generation:
+        top_object_generation = storage.object_generation(manifest_uri(self.output))
+        if self._writes and top_object_generation != self.job.top_object_generation:
             raise overtaken(self.output)
         while self._writes:
             self._writes[0]()

@@ -22,7 +22,7 @@ def prepare_output(job: Job) -> None:
 def delete_stale_staging(output: str) -> None:
     """The staging folders that were planned on an earlier top manifest."""
     seen = look_at(output, file_sizes(output, layout.STAGING))
-    top_generation, top = read_manifest(output)
+    top_object_generation, top = read_manifest(output)
     if top is None or not seen:
         return
     next_version = read_manifest(output, top.version + 1).manifest
@@ -30,7 +30,9 @@ def delete_stale_staging(output: str) -> None:
     stale = {
         staging.folder
         for staging in map(Staging.of, seen)
-        if staging and not staging.can_be_published(top_generation) and staging.folder not in in_use
+        if staging
+        and not staging.can_be_published(top_object_generation)
+        and staging.folder not in in_use
     }
     delete_seen(output, (path for path in seen if layout.split_staged(path)[0] in stale), seen)
     for folder in stale:
@@ -56,7 +58,7 @@ def _delete_dataset(job: Job) -> None:
         working,
     ]
     seen = look_at(output, (path for kind in kinds for path in kind))
-    if read_manifest(output).object_generation not in (job.top_generation, storage.ABSENT):
+    if read_manifest(output).object_generation not in (job.top_object_generation, storage.ABSENT):
         raise overtaken(output)
     for kind in kinds:
         delete_seen(output, kind, seen)

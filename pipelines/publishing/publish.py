@@ -11,12 +11,12 @@ from shardkit.format.parquet import encode_table, read_table
 from shardkit.kernel.checksums import crc32c
 from shardkit.support.threads import for_each, map_in_order
 
-from ..state.guarded import write_guarded
+from ..state.guarded import Check, write_guarded
 from ..state.manifests import added_files, manifest_uri, read_manifest
 from ..state.receipts import readable_receipt
 from ..state.shard_plan import ShardPlan, Task
 from ..state.tasks import has_size, is_intact
-from ..writing.job import Job
+from ..writing.job import Job, overtaken
 from .assemble import assemble, rejects_of
 from .commit import commit, is_switching
 from .leftovers import delete_stale_staging
@@ -29,19 +29,27 @@ _UNUSED = ["location", "stamp", "origin", "split", "label_text", "group", "reaso
 def publish(job: Job) -> BuildResult:
     """Commit the job's newest version, after restoring any lost table of an earlier one."""
     top = job.check_claim()
+
+    def check() -> None:
+        """Even the same plan may have been published meanwhile with other bytes."""
+        if job.check_claim().object_generation != top.object_generation:
+            raise overtaken(job.output)
+
     manifest = None
     for plan in job.plans():
         if published := job.published_manifest(plan.version, top.manifest):
-            manifest = _restore(job, plan, manifest, published)
+            manifest = _restore(job, plan, manifest, published, check)
         else:
-            manifest = _assemble(job, plan, manifest, None)
+            manifest = _assemble(job, plan, manifest, None, check)
     assert manifest is not None
     commit(job, manifest, top, is_new=published is None)
     delete_stale_staging(job.output)
     return BuildResult.of(Dataset(job.output, manifest))
 
 
-def _restore(job: Job, plan: ShardPlan, previous: Manifest | None, newest: Manifest) -> Manifest:
+def _restore(
+    job: Job, plan: ShardPlan, previous: Manifest | None, newest: Manifest, check: Check
+) -> Manifest:
     """A published version's manifest, once it and its tables are intact."""
     output, version = job.output, plan.version
 
@@ -58,8 +66,8 @@ def _restore(job: Job, plan: ShardPlan, previous: Manifest | None, newest: Manif
         for_each(require_size, shards, workers=storage.workers_for(output))
         manifest = own
     else:
-        manifest = _assemble(job, plan, previous, own or newest)
-    write_guarded(manifest_uri(output, version), encode_manifest(manifest), job.check_claim)
+        manifest = _assemble(job, plan, previous, own or newest, check)
+    write_guarded(manifest_uri(output, version), encode_manifest(manifest), check)
     return manifest
 
 
@@ -71,7 +79,7 @@ def _has_intact_tables(output: str, manifest: Manifest, previous: Manifest | Non
 
 
 def _assemble(
-    job: Job, plan: ShardPlan, previous: Manifest | None, published: Manifest | None
+    job: Job, plan: ShardPlan, previous: Manifest | None, published: Manifest | None, check: Check
 ) -> Manifest:
     """Store a version's tables, but for those that are `published` and intact."""
     root = job.root(plan.version)
@@ -91,7 +99,7 @@ def _assemble(
     def store_table(path: str, table: pa.Table) -> StoredFile:
         if path in listed_tables and is_intact(root, listed_tables[path]):
             return listed_tables[path]
-        write_guarded(storage.join(root, path), data := encode_table(table), job.check_claim)
+        write_guarded(storage.join(root, path), data := encode_table(table), check)
         return StoredFile(path=path, bytes=len(data), crc32c=crc32c(data))
 
     written, failed = [], []

@@ -17,7 +17,7 @@ from shardkit.support.spreadsheet import encode_csv
 from shardkit.support.threads import for_each
 from shardkit.wording import printable
 
-from ..state.guarded import write_guarded
+from ..state.guarded import Check, write_guarded
 
 logger = logging.getLogger("shardkit.pipelines")
 
@@ -26,8 +26,8 @@ def encode_rejects(rejects: pa.Table) -> bytes:
     return encode_csv(rejects.select(Reject._fields))
 
 
-def write_summaries(dataset: Dataset, check: Callable[[], object]) -> None:
-    """One that cannot be made is left out, with a warning. `check` is as for `write_guarded`."""
+def write_summaries(dataset: Dataset, check: Check) -> None:
+    """One that cannot be made is left out, with a warning."""
     rejects_file = dataset.manifest.rejects_file
     contents: dict[str, Callable[[], bytes]] = {
         layout.REPORT: lambda: render_report(dataset),

@@ -25,21 +25,21 @@ _TRIES = 20  # each is spoilt only by a write of a build that has yet to notice 
 def finish_switch(output: str) -> None:
     """Return once the top manifest names no staged file."""
     for tries_left in reversed(range(_TRIES)):
-        top_generation, staged = read_manifest(output)
+        top_object_generation, staged = read_manifest(output)
         if staged is None or not (folder := staged.staging_folder()):
             return
         try:
-            _switch(output, staged, folder, top_generation)
+            _switch(output, staged, folder, top_object_generation)
         except (ConflictError, NotFoundError):
             if not tries_left:
                 raise
 
 
-def _switch(output: str, staged: Manifest, folder: str, top_generation: int) -> None:
+def _switch(output: str, staged: Manifest, folder: str, top_object_generation: int) -> None:
     final, version = staged.unstaged(), staged.version
 
     def check() -> None:
-        if read_manifest(output).object_generation != top_generation:
+        if read_manifest(output).object_generation != top_object_generation:
             raise overtaken(output)
 
     paths = file_sizes(output)
@@ -53,12 +53,10 @@ def _switch(output: str, staged: Manifest, folder: str, top_generation: int) -> 
     # First, so that opening any version by its number gives a whole dataset or none.
     own_manifest = layout.versioned(version, layout.MANIFEST)
     delete_seen(output, (p for p in old if p.endswith(layout.MANIFEST) and p != own_manifest), seen)
-    own_generation, own = read_manifest(output, version)
+    seen_own, own = read_manifest(output, version)
     if own not in (staged, final):
         check()
-        storage.write(
-            manifest_uri(output, version), encode_manifest(staged), replacing=own_generation
-        )
+        storage.write(manifest_uri(output, version), encode_manifest(staged), replacing=seen_own)
 
     kept = {own_manifest, *new, *_still_needed(output, final, old, new)}
     delete_seen(output, [*(path for path in old if path not in kept), *exports[:-1]], seen)
@@ -71,7 +69,7 @@ def _switch(output: str, staged: Manifest, folder: str, top_generation: int) -> 
 
     write_guarded(manifest_uri(output, version), encode_manifest(final), check)
     write_summaries(Dataset(output, final), check)
-    storage.write(manifest_uri(output), encode_manifest(final), replacing=top_generation)
+    storage.write(manifest_uri(output), encode_manifest(final), replacing=top_object_generation)
 
 
 def _still_needed(output: str, final: Manifest, old: list[str], new: list[str]) -> list[str]:

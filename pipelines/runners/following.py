@@ -130,9 +130,9 @@ def watch_receipts(
 
 def is_finished(output: str, attempt: Attempt) -> bool:
     """Whether it is published. A repair has a manifest all along, so shards count too."""
-    top_generation, top = read_manifest(output)
+    top_object_generation, top = read_manifest(output)
     plan, staging = attempt.plan, attempt.staging
-    if top is None or top.staging_folder() or (staging and staging.base == top_generation):
+    if top is None or top.staging_folder() or (staging and staging.base == top_object_generation):
         return False
     in_place = readable_shard_plan(output, plan.version)
     is_own = in_place is not None and in_place.fingerprint == plan.fingerprint

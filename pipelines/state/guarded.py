@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from shardkit import storage
-from shardkit.errors import NotFoundError
+from shardkit.errors import ConflictError, NotFoundError
 from shardkit.kernel.checksums import crc32c
 from shardkit.support.threads import for_each, map_in_order
 
 Decoded = TypeVar("Decoded")
+Check = Callable[[], object]  # raises a ConflictError if the writer may no longer act
 Seen = Mapping[str, int]  # the object generation of each path
 
 _LOOKS = 8  # at a file that is replaced each time before it can be read
@@ -39,12 +40,21 @@ def _decoded(uri: str, found: storage.FileInfo, decode: Callable[[bytes, str], A
     return decode(storage.read(uri, object_generation=found.object_generation), uri)
 
 
-def write_guarded(uri: str, data: bytes, check: Callable[[], object]) -> None:
-    """Give a file these bytes, unless it has them. `check` raises if the writer may not."""
-    found = storage.stat(uri)
-    if not (found and found.size == len(data) and storage.checksum(uri) == crc32c(data)):
+def write_guarded(uri: str, data: bytes, check: Check) -> None:
+    """Give a file these bytes, unless it has them."""
+
+    def is_as_wanted(found: storage.FileInfo | None) -> bool:
+        return bool(found and found.size == len(data) and storage.checksum(uri) == crc32c(data))
+
+    if is_as_wanted(found := storage.stat(uri)):
+        return
+    try:
         check()
-        storage.write(uri, data, replacing=found.object_generation if found else storage.ABSENT)
+    except ConflictError:
+        if is_as_wanted(storage.stat(uri)):  # by another run of the same build
+            return
+        raise
+    storage.write(uri, data, replacing=found.object_generation if found else storage.ABSENT)
 
 
 def file_sizes(output: str, folder: str = "") -> dict[str, int]:

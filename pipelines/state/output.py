@@ -30,14 +30,14 @@ class Output:
     """An output as a build found it. With only a `uri`, one that is taken to be empty.
 
     Attributes:
-        top_generation: The object generation of the top manifest. Every commit changes it.
+        top_object_generation: That of the top manifest. Every commit changes it.
         sizes: Of every file, by path.
         own_shards: The names of shards that are known to be shardkit's.
     """
 
     uri: str
     state: State = field(default_factory=Empty)
-    top_generation: int = storage.ABSENT
+    top_object_generation: int = storage.ABSENT
     sizes: Mapping[str, int] = field(default_factory=dict)
     own_shards: Collection[str] = ()
 
@@ -64,18 +64,20 @@ class Output:
     def new_staging(self, fingerprint: str, *, overwrites: bool) -> Staging:
         """A folder that is not in use."""
         numbers = [staging.number for staging in _stagings(self.sizes)]
-        return Staging(overwrites, self.top_generation, fingerprint, max(numbers, default=0) + 1)
+        return Staging(
+            overwrites, self.top_object_generation, fingerprint, max(numbers, default=0) + 1
+        )
 
 
 def read_output(uri: str) -> Output:
     """The top manifest is read first, so a commit that comes meanwhile is noticed later on."""
-    top_generation, top = read_manifest(uri)
+    top_object_generation, top = read_manifest(uri)
     sizes = file_sizes(uri)
     own = own_shards(uri, sizes)
-    state = _state(uri, _newest_manifest(uri, top, sizes), top_generation, sizes)
+    state = _state(uri, _newest_manifest(uri, top, sizes), top_object_generation, sizes)
     if isinstance(state, Empty) and (path := foreign_file(sizes, own, 1)):
         state = Foreign(path)
-    return Output(uri, state, top_generation, sizes, own)
+    return Output(uri, state, top_object_generation, sizes, own)
 
 
 def _newest_manifest(uri: str, top: Manifest | None, sizes: Mapping[str, int]) -> Manifest | None:
@@ -92,7 +94,7 @@ def _newest_manifest(uri: str, top: Manifest | None, sizes: Mapping[str, int]) -
 
 
 def _state(
-    uri: str, manifest: Manifest | None, top_generation: int, sizes: Mapping[str, int]
+    uri: str, manifest: Manifest | None, top_object_generation: int, sizes: Mapping[str, int]
 ) -> State:
     switching = Staging.of(manifest.classes_file.path) if manifest else None
     versions = range(1, manifest.version + (not switching) if manifest else 1)
@@ -101,7 +103,7 @@ def _state(
     if manifest and switching:
         own = None if lost else _resumable(uri, switching, manifest.version, sizes)
         return Switching(manifest, plans, (own,) if own else ())
-    attempts = tuple(_attempts(uri, manifest, top_generation, sizes))
+    attempts = tuple(_attempts(uri, manifest, top_object_generation, sizes))
     if not manifest and layout.versioned(1, PLAN) in sizes and not readable_shard_plan(uri, 1):
         lost = 1
     if lost:
@@ -112,10 +114,12 @@ def _state(
 
 
 def _attempts(
-    uri: str, manifest: Manifest | None, top_generation: int, sizes: Mapping[str, int]
+    uri: str, manifest: Manifest | None, top_object_generation: int, sizes: Mapping[str, int]
 ) -> Iterator[Attempt]:
     """The unfinished builds that could still be published; of those with one plan, the newest."""
-    live = [staging for staging in _stagings(sizes) if staging.can_be_published(top_generation)]
+    live = [
+        staging for staging in _stagings(sizes) if staging.can_be_published(top_object_generation)
+    ]
     seen = set()
     for staging in (*sorted(live, key=lambda staging: -staging.number), None):
         overwrites = bool(staging and staging.overwrites)

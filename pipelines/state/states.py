@@ -40,9 +40,9 @@ class Staging(NamedTuple):
             return None
         return Staging(found[1] == "overwrite", int(found[2]), found[3], int(found[4]))
 
-    def can_be_published(self, top_generation: int) -> bool:
+    def can_be_published(self, top_object_generation: int) -> bool:
         """An overwrite that lacks room deletes the top manifest, and must still resume."""
-        return top_generation in (self.base, storage.ABSENT)
+        return top_object_generation in (self.base, storage.ABSENT)
 
 
 @dataclass(frozen=True, eq=False)

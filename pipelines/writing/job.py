@@ -27,7 +27,7 @@ class Job:
         output: The dataset's folder.
         fingerprints: Of each version's plan, oldest first. The job publishes the last.
         published: How many of those versions are published already.
-        top_generation: The object generation of the top manifest that the job was planned on.
+        top_object_generation: That of the top manifest when the job was planned.
         staging: Where the last version is written, if not under its final names.
         overwrites: Whether it takes the place of whatever is published.
         deletes_first: Whether that has to go before anything is written, for lack of room.
@@ -45,7 +45,7 @@ class Job:
     output: str
     fingerprints: tuple[str, ...]
     published: int
-    top_generation: int
+    top_object_generation: int
     staging: Staging | None = None
     overwrites: bool = False
     deletes_first: bool = False
@@ -85,7 +85,7 @@ class Job:
         The same build may have: a runner can repeat a step, and a user a command.
         """
         top = read_manifest(self.output)
-        expected = storage.ABSENT if self.deletes_first else self.top_generation
+        expected = storage.ABSENT if self.deletes_first else self.top_object_generation
         if top.object_generation != expected and not (top.manifest and self._is_own(top.manifest)):
             raise overtaken(self.output)
         self.plan(self.version)

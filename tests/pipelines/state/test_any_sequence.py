@@ -4,6 +4,7 @@ SHARDKIT_SEQUENCES=500 runs that many on disk and that many in a bucket, in plac
 """
 
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -66,19 +67,26 @@ class Request(Source):
 
 
 class Turns:
-    """Lets one of two threads run at a time, and hands over at random requests."""
+    """Lets one of two threads run at a time. Each hands over before the requests in its `pauses`.
 
-    def __init__(self, chance):
-        self._chance, self._odds = chance, chance.choice([0.03, 0.1, 0.4])
+    A request is (how many changes the writer has made, how many looks since the last of them). The
+    dangerous moment is just before a change, and is written with None for the looks.
+    """
+
+    def __init__(self, pauses):
+        self._pauses, self._places = pauses, [(0, 0), (0, 0)]
         self._gates = [threading.Semaphore(1), threading.Semaphore(0)]
         self._ended = False
+        self.has_paused = False
 
     def begin(self, number):
         self._gates[number].acquire()
 
     def maybe_pause(self, number, is_change):
-        # The dangerous moment is between a check and the change that relies on it.
-        if not self._ended and self._chance.random() < self._odds * (1 if is_change else 0.1):
+        changes, looks = self._places[number]
+        self._places[number] = (changes + 1, 0) if is_change else (changes, looks + 1)
+        if not self._ended and (changes, None if is_change else looks) in self._pauses[number]:
+            self.has_paused = True
             self._gates[1 - number].release()
             self._gates[number].acquire()
 
@@ -98,13 +106,21 @@ class Sequence:
         self.story = []
 
     def play(self):
-        for _ in range(self.chance.randint(3, 6)):
-            if self.story and self.chance.random() < 0.12:
+        chance = self.chance
+        for _ in range(chance.randint(3, 6)):
+            if self.story and chance.random() < 0.12:
                 self.lose_a_file()
-            else:
-                self.write(*[self.new_request() for _ in range(self.chance.choice([1, 1, 2]))])
+                continue
+            requests = [self.new_request() for _ in range(chance.choice([1, 2]))]
+            reach = chance.choice([14, 14, 45])  # the changes of a plain build, or of a staged one
+            pauses = [
+                {(chance.randrange(reach), chance.choice([None, None, 0, 3])) for _ in range(count)}
+                for count in ((2, chance.choice([0, 2])) if len(requests) > 1 else (0,))
+            ]
+            kills = [chance.randrange(reach) if chance.random() < 0.3 else None for _ in requests]
+            self.write(*requests, turns=Turns(pauses), kills=kills)
         last = Request("overwrite", range(5))
-        assert self.write(last, may_kill=False) == ["done"], "an overwrite is always a way on"
+        assert self.write(last) == ["done"], "an overwrite is always a way on"
 
     def new_request(self):
         choice = self.chance.choice
@@ -132,14 +148,8 @@ class Sequence:
             self.story.append((f"lose {path}", None))
             self.read_ids()
 
-    def write(self, *requests, may_kill=True):
-        turns, outcomes = Turns(self.chance), [None] * len(requests)
-        kills = [
-            self.chance.randrange(self.chance.choice([14, 45]))
-            if may_kill and self.chance.random() < 0.4
-            else None
-            for _ in requests
-        ]
+    def write(self, *requests, turns=None, kills=(None, None)):
+        turns, outcomes = turns or Turns([()]), [None] * len(requests)
 
         def writer(number):
             turns.begin(number)
@@ -147,7 +157,7 @@ class Sequence:
                 self.watcher.run(
                     lambda: requests[number].send(self.output),
                     kill_at=kills[number],
-                    before=len(requests) > 1 and (lambda change: turns.maybe_pause(number, change)),
+                    before=lambda is_change: turns.maybe_pause(number, is_change),
                     after_change=self.check_files,
                 )
                 outcomes[number] = "done"
@@ -229,10 +239,15 @@ class Sequence:
     def check_replaced(self, request, editions):
         assert editions.keys() <= set(request.ids)
         assert set(editions.values()) == {request.edition}
+        self.check_no_stray_shard()
+        assert not storage.list_files(f"{self.output}/{layout.STAGING}")
+        self.offered, self.ever_missing, self.lost = set(), set(request.missing), set()
+
+    def check_no_stray_shard(self):
+        """Stock readers take every file that matches a pattern."""
         paths = storage.list_files(self.output)["path"].to_pylist()
         shards = open_dataset(self.output).manifest.shards()
-        assert {path for path in paths if path.endswith(".tfrecord")} == {s.path for s in shards}
-        self.offered, self.ever_missing, self.lost = set(), set(request.missing), set()
+        assert set(filter(layout.generation_of, paths)) == {shard.path for shard in shards}
 
 
 def seeds(usual):
@@ -240,26 +255,30 @@ def seeds(usual):
     return [range(start, min(start + 25, count)) for start in range(0, count, 25)]
 
 
-def play(sequence):
+@contextlib.contextmanager
+def told_on_failure(sequence):
     try:
         with warnings.catch_warnings(action="ignore"):
-            sequence.play()
+            yield sequence
     except BaseException:
         print(*(f"{step} -> {outcome!r}" for step, outcome in sequence.story), sep="\n")
         raise
+
+
+def on_disk(seed, output, watcher):
+    def read_file(path):
+        with contextlib.suppress(FileNotFoundError):
+            return Path(output, path).read_bytes()
+
+    return told_on_failure(Sequence(seed, str(output), read_file, watcher))
 
 
 @pytest.mark.parametrize("numbers", seeds(25), ids=str)
 def test_on_disk_the_last_published_version_always_opens_whole(numbers, tmp_path, monkeypatch):
     watcher = Watcher(monkeypatch)
     for seed in numbers:
-        output = tmp_path / str(seed)
-
-        def read_file(path, output=output):
-            with contextlib.suppress(FileNotFoundError):
-                return Path(output, path).read_bytes()
-
-        play(Sequence(seed, str(output), read_file, watcher))
+        with on_disk(seed, tmp_path / str(seed), watcher) as sequence:
+            sequence.play()
 
 
 @pytest.mark.parametrize("numbers", seeds(3), ids=str)
@@ -271,4 +290,33 @@ def test_in_a_bucket_the_last_published_version_always_opens_whole(numbers, gcs,
         def read_file(path, bucket=bucket):
             return bucket.files(suffix=path).get(path)
 
-        play(Sequence(10**6 + seed, bucket.uri, read_file, watcher))
+        with told_on_failure(Sequence(10**6 + seed, bucket.uri, read_file, watcher)) as sequence:
+            sequence.play()
+
+
+FIRST, MORE, OTHER = Request("build", range(4)), range(4, 8), range(8, 11)
+OVERWRITE = Request("overwrite", range(4), edition=1)
+RIVALS = {
+    "two first builds": (None, FIRST, replace(FIRST, seed=1)),
+    "a first build, overwritten": (None, FIRST, OVERWRITE),
+    "two appends": (FIRST, Request("append", MORE), Request("append", OTHER)),
+    "an append, overwritten": (FIRST, Request("append", MORE), OVERWRITE),
+    "an overwrite, appended to": (FIRST, OVERWRITE, Request("append", MORE, edition=1)),
+    "two overwrites": (FIRST, OVERWRITE, replace(OVERWRITE, seed=1)),
+    "a build with rejects, retried": (None, replace(FIRST, missing={3}, max_rejects=1), FIRST),
+}
+
+
+@pytest.mark.parametrize("name", RIVALS)
+def test_a_writer_that_is_held_up_before_any_one_change_does_no_harm(name, tmp_path, monkeypatch):
+    watcher, (before, held_up, rival) = Watcher(monkeypatch), RIVALS[name]
+    for change in itertools.count():
+        turns = Turns([{(change, None)}, ()])
+        with on_disk(0, tmp_path / str(change), watcher) as sequence:
+            if before:
+                sequence.write(before)
+            assert "done" in sequence.write(held_up, rival, turns=turns)
+            sequence.check_no_stray_shard()
+        if not turns.has_paused:
+            break
+    assert change > 10

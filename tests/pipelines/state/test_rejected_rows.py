@@ -95,3 +95,11 @@ def test_a_published_reject_stays_one_in_a_repair_and_an_append_takes_it_in(sour
     assert build_in_order(Mounted(source, output, one_file), output, append=True).version == 1
     assert build_in_order(Folder(source), output, append=True).records == 24
     assert not verify(shardkit.open_dataset(output))
+
+
+def test_a_file_that_is_truly_missing_is_a_reject_even_if_the_source_has_moved(source, tmp_path):
+    output = tmp_path / "out"
+    with pytest.raises(shardkit.TooManyRejectsError):
+        build_in_order(Mounted(source, output, one_file), output, SETTINGS)
+    moved = source.rename(tmp_path / "moved")
+    assert build_in_order(Mounted(moved, output, one_file), output, TOLERANT).rejects == 1
