@@ -92,8 +92,8 @@ def main(cases: Sequence[str]) -> None:
         sys.exit(f"There is no case {unknown.pop()!r}; choose from {', '.join(CASES)}.")
     rows = [run_case(case) for case in cases or CASES]
     print(
-        f"`shardkit doctor --seconds {_DOCTOR_SECONDS}` on {_PHOTOS:,} photos, in images per second "
-        "before its advice and after. The target: it names the cause, and predicts within "
+        f"`shardkit doctor --seconds {_DOCTOR_SECONDS}` on {_PHOTOS:,} photos, in images per "
+        "second before its advice and after. The target: it names the cause, and predicts within "
         f"{_TOLERANCE:.0%}.\n"
     )
     header = ("Planted", "Named", "Took", "Before", "Predicted", "Measured", "Error", "Target")

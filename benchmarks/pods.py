@@ -105,8 +105,9 @@ def main() -> None:
     sizes = [n for n in POD_SIZES if n * arguments.local_batch_size <= arguments.records]
     print(
         f"One epoch of {arguments.records:,} records of {format_bytes(RECORD_BYTES)}, with "
-        f"{REPLICAS_PER_HOST} replicas a host that each take {IMAGES_PER_SECOND_PER_REPLICA} images a "
-        f"second. The limit is {BUCKET_READS_PER_SECOND:,} reads per second. Computed, not timed.\n"
+        f"{REPLICAS_PER_HOST} replicas per host that each take {IMAGES_PER_SECOND_PER_REPLICA} "
+        f"images per second. The limit is {BUCKET_READS_PER_SECOND:,} reads per second. Computed, "
+        "not timed.\n"
     )
     print(table(_HEADER, [table_row(index, n, arguments.local_batch_size) for n in sizes]))
 

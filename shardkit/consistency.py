@@ -1,11 +1,13 @@
 """Whether what a manifest says in its own fields is true of the intact files that it lists."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from shardkit import storage
-from shardkit.dataset import Dataset
+from shardkit.dataset import Dataset, open_dataset
+from shardkit.errors import CorruptDatasetError, NotFoundError
 from shardkit.format import example, tfrecord
 from shardkit.format.index import COLUMN_TYPES, META
 from shardkit.format.manifest import Manifest, SplitManifest, fingerprint_of
@@ -23,7 +25,7 @@ def _claims(dataset: Dataset) -> Iterator[tuple[str, object, object]]:
     root, manifest = dataset.uri, dataset.manifest
     accounting = manifest.accounting
     yield "fingerprint", manifest.fingerprint, fingerprint_of(manifest.unstaged().splits)
-    yield "version", manifest.version, max(shard.generation for shard in manifest.shards())
+    yield "version", manifest.version, max((s.generation for s in manifest.shards()), default=0)
     yield "class_count", manifest.class_count, len(read_listed_table(root, manifest.classes_file))
     reasons = read_listed_table(root, manifest.rejects_file, ["reason"])["reason"].to_pylist()
     yield "accounting.rejects", accounting.rejects, dict(Counter(reasons))
@@ -32,6 +34,10 @@ def _claims(dataset: Dataset) -> Iterator[tuple[str, object, object]]:
     yield "duplicates.records", manifest.duplicates.records, len(dataset.duplicates())
     for name, split in manifest.splits.items():
         yield from _claims_on_records(root, manifest, name, split)
+    with contextlib.suppress(NotFoundError, CorruptDatasetError):  # readers can do without it
+        own = open_dataset(root, version=manifest.version).manifest
+        for name in ("default_crop", "settings", "libraries", "accounting", "duplicates"):
+            yield name, getattr(manifest, name), getattr(own, name)
 
 
 def _claims_on_records(

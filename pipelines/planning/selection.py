@@ -52,7 +52,7 @@ class Selection:
         columns = {name: listed[name] for name in ("id", "location", "size", "stamp", "handle")}
         columns |= {name: narrowed(listed[name]) for name in ("id", "handle")}
         columns |= {
-            "origin": listed["split"],
+            "origin": narrowed(listed["split"]),
             "split": pa.repeat(split, len(positions)),
             "label": pa.array(self.labels[positions], pa.int32()),
             "label_text": narrowed(listed["label"]),

@@ -24,7 +24,7 @@ def in_a_folder_with_images(tmp_path, monkeypatch):
 
 def test_with_no_data_the_sample_is_built_and_called_a_sample(sample):
     dataset = open_dataset(sample.folder / "shards/landmarks-sample")
-    for expected in ("records", "Rejects: 4", "Class spread", "a second", "Next: ", "SRC=/path"):
+    for expected in ("records", "Rejects: 4", "Class spread", "per second", "Next: ", "SRC=/path"):
         assert expected in sample.stdout
     assert "This is a sample" in sample.stdout
     train, validation, test = dataset.splits.values()

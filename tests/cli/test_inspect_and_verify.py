@@ -71,6 +71,7 @@ def test_verify_finds_wrong_index_entries_and_checksums_in_a_consistent_manifest
         (lambda m: m.update(version=2), "version"),
         (lambda m: m.update(class_count=5), "class_count"),
         (lambda m: m.update(encoding="png"), "encoding"),
+        (lambda m: m.update(default_crop="stretch"), "default_crop"),
         (lambda m: m.update(channels=1), "channels"),
         (lambda m: m.update(columns={"age": "int"}), "columns"),
         (lambda m: m["accounting"].update(rejects={"empty": 1}), "accounting.rejects"),

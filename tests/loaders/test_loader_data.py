@@ -118,6 +118,16 @@ def test_kept_columns_keep_their_kind_and_mark_missing_values(clinic):
         np.testing.assert_array_equal(column(taken, name), np.array(expected, kind), strict=True)
 
 
+def test_a_kept_column_has_one_type_in_every_split(tmp_path):
+    rows = [{"split": "train", "meta": {"big": 1, "small": 1}}]
+    rows += [{"split": "test", "meta": {"big": -(2**40), "small": None}}]
+    uri = build_files(tmp_path, InMemory(rows), keep=["big", "small"])
+    options = {"columns": ["big", "small"], "global_batch_size": 1, "image_size": 8}
+    for split in ("train", "test"):
+        (batch,) = take(loader(uri, split, **options), 1)
+        assert (batch["big"].dtype, batch["small"].dtype) == (np.int64, np.int32)
+
+
 def test_a_missing_integer_is_never_confused_with_a_real_one(clinic):
     with pytest.raises(UsageError, match=r"also holds -1.*missing_int"):
         loader(clinic, columns=["change"])

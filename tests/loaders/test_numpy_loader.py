@@ -275,12 +275,13 @@ absent = "apache_beam tensorflow torch PIL google.cloud click rich jinja2 cykooz
 absent += " cv2 simplejpeg crc32c"
 sys.modules.update(dict.fromkeys(absent.split()))
 from shardkit import storage
-from shardkit.loaders import NumpyLoader, stream
+from shardkit.loaders import NumpyLoader
+from shardkit.loaders.engine import threaded
 options = dict(global_batch_size=8, image_size=32, training=True)
 running, stuck = (NumpyLoader(sys.argv[1], "train", **options) for _ in range(2))
 loop = iter(running)
 print(next(loop)["image"].shape)
-stream.JOIN_SECONDS, asked = 0.2, threading.Event()
+threaded.JOIN_SECONDS, asked = 0.2, threading.Event()
 storage.read = lambda *a, **k: (asked.set(), threading.Event().wait())
 threading.Thread(target=list, args=[stuck], daemon=True).start()
 asked.wait()
@@ -297,7 +298,7 @@ def test_replicas_share_the_cpus_of_a_host_and_the_index_of_a_process(built, mon
 
 
 def test_an_image_size_well_above_the_stored_one_warns_at_the_caller(built):
-    with pytest.warns(UserWarning, match="enlarged 4.0 times.*--short-side 256") as caught:
+    with pytest.warns(UserWarning, match="enlarged 4.0 times.*short_side=256") as caught:
         loader(built, image_size=224)
     assert caught[0].filename.endswith("loading.py")
 
@@ -335,7 +336,7 @@ def test_a_faulty_transform_raises_in_the_loop(built, transform, error, message,
         ({"transform": "flip"}, "function of"),
         ({"columns": "age"}, r'like \["age"\]'),
         ({"columns": ["age"]}, "no column 'age'; it keeps none"),
-        ({"folds": [0]}, "Build it with --folds"),
+        ({"folds": [0]}, "Build it with folds="),
         ({"folds": []}, "is empty"),
         ({"class_power": float("nan")}, "class_power is nan"),
         ({"class_power": 0, "training": False}, "evaluation scores each once"),

@@ -1,6 +1,7 @@
 import ast
 import doctest
 import importlib
+import re
 import subprocess
 import sys
 from importlib.util import resolve_name
@@ -73,6 +74,92 @@ def test_imports_run_from_pipelines_and_loaders_to_the_core_and_never_across():
         for banned in (*forbidden_for(module), "loaders", "pipelines")
         if f"{name}.".startswith(f"{banned}.")
     ]
+
+
+# From the bottom up. A part imports only from parts on earlier lines.
+LAYERS = {
+    "shardkit": """
+        wording
+        errors
+        settings support
+        kernel
+        storage images
+        format
+        split
+        dataset
+        consistency export report
+        verify
+        loaders pipelines
+        cli
+        __main__
+    """,
+    "shardkit.pipelines": """
+        sources samples
+        planning
+        state
+        writing
+        publishing preflight comparison planned
+        new_shards transforms
+        plan_maker runners
+        planner
+        builder
+    """,
+    "shardkit.loaders": """
+        options stats normalization
+        order
+        reading
+        decoding
+        engine
+        fixed_options gather doctor
+        base tf
+        numpy_loader pytorch
+        xla
+    """,
+}
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_imports_run_one_way_between_folders(package):
+    lines = LAYERS[package].strip().splitlines()
+    level = {part: number for number, line in enumerate(lines) for part in line.split()}
+
+    def part_of(name):
+        return name.split(".")[package.count(".") + 1] if name.startswith(f"{package}.") else None
+
+    assert set(filter(None, map(part_of, MODULES))) == {*level, "__init__"}
+    assert not [
+        (module, name)
+        for module, path in MODULES.items()
+        for name in imports(module, path)
+        if (own := part_of(module)) in level
+        and (other := part_of(name)) in level
+        and other != own
+        and level[other] >= level[own]
+    ]
+
+
+def test_pipelines_and_loaders_import_their_own_modules_relatively():
+    assert not [
+        module
+        for module, path in MODULES.items()
+        for package in ("shardkit.pipelines", "shardkit.loaders")
+        if module.startswith(package) and f"from {package}" in path.read_text()
+    ]
+
+
+def test_private_names_of_beam_and_torch_xla_stay_in_one_module_each():
+    private = re.compile(
+        r"apache_beam\S*(internal|validator)|\b(torch_xla|loader|mesh|spec|tensor|torch)\._[a-zA-Z]"
+    )
+    users = {
+        module
+        for module, path in MODULES.items()
+        if (".xla." in module or ".pipelines." in module) and private.search(path.read_text())
+    }
+    assert users == {
+        "shardkit.loaders.xla.internals",
+        "shardkit.pipelines.runners.dataflow.beam_internals",
+    }
 
 
 def test_help_imports_nothing_heavy():

@@ -54,9 +54,9 @@ static message take_field(message *from) {
 }
 
 static message take_value(message *features) {
-    message entry = take_field(features);
-    take_field(&entry); // its key
-    message feature = take_field(&entry), list = take_field(&feature);
+    message pair = take_field(features);
+    take_field(&pair); // its key
+    message feature = take_field(&pair), list = take_field(&feature);
     return take_field(&list);
 }
 

@@ -12,6 +12,7 @@ import pytest
 
 from shardkit import StorageError, storage
 from shardkit.kernel.binding import Drawing, PictureCache, address_of
+from shardkit.loaders.reading.disk_cache import DiskCache
 from shardkit.loaders.reading.memory_cache import MemoryCache
 from tests.support.datasets import encoded, picture
 from tests.support.kernel import draw, jpeg, scene
@@ -148,3 +149,12 @@ def test_a_cache_folder_that_cannot_be_made_is_a_plain_error(built, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(StorageError, match="Give cache= another folder"):
         loader(built, cache=tmp_path / "file")
+
+
+def test_the_disk_cache_lists_its_folder_once_however_many_shards_it_takes(
+    built, tmp_path, monkeypatch
+):
+    listings, files = [], DiskCache._files
+    monkeypatch.setattr(DiskCache, "_files", lambda cache: listings.append(1) or files(cache))
+    list(loader(built, cache=tmp_path, training=False))
+    assert (len(cache_files(tmp_path)), len(listings)) == (8, 1)

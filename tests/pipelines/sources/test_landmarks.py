@@ -73,7 +73,7 @@ def test_splits_may_be_given_one_by_one(tmp_path):
 
 def test_another_layout_is_refused_with_what_to_do(tmp_path):
     write_files(tmp_path, KAGGLE | {"train.csv": "id,label\na,1\n"})
-    with pytest.raises(SourceError, match=r"lacks 'landmark_id'.*build table"):
+    with pytest.raises(SourceError, match=r"lacks 'landmark_id'.*use Table"):
         Listed(Landmarks(tmp_path))
     with pytest.raises(SourceError, match=r"train has no train\.csv"):
         Listed(Landmarks(tmp_path / "train"))

@@ -8,6 +8,7 @@ from shardkit import open_dataset
 from shardkit.errors import SourceError, UsageError
 from shardkit.loaders import NumpyLoader
 from shardkit.pipelines import Table
+from shardkit.wording import called_from
 from tests.support.commands import shardkit
 from tests.support.datasets import write_files
 from tests.support.sources import Listed, images, saved, tarred, zipped
@@ -51,7 +52,8 @@ def test_each_row_finds_its_own_image(tmp_path, paths, table, template, expected
 
 @pytest.mark.parametrize("paths", ["pics/a.png pics/b.png", "x/a.png y/b.png"])
 def test_the_printed_choice_gives_the_same_rows_when_passed_as_flags(tmp_path, paths):
-    inferred = listed(tmp_path, paths, "Image ID,Breed,age\na,x,1\nb,y,2\n")
+    with called_from(command_line=True):
+        inferred = listed(tmp_path, paths, "Image ID,Breed,age\na,x,1\nb,y,2\n")
     flags = shlex.split(inferred.notes.partition(" as ")[2].removesuffix("."))
     assert flags[:4] == ["--id-column", "Image ID", "--label-column", "Breed"]
     given = Listed(Table(tmp_path, id_column=flags[1], label_column=flags[3], path=flags[5]))
@@ -101,7 +103,7 @@ def test_a_split_column_divides_the_rows_and_each_split_finds_its_folder(tmp_pat
     assert found.splits() == expected | {"hold_out": {"3": "a"}}
     assert found.read("1", "validation") == b"val/1.jpg"
     assert not found.reasons()
-    assert "--split-column set" in listed(tmp_path, paths, "id,label,set\n2,a,test\n").notes
+    assert "split_column='set'" in listed(tmp_path, paths, "id,label,set\n2,a,test\n").notes
     with pytest.raises(UsageError, match=r"'' \(column 'set' .* line 6\) cannot name a split"):
         listed(tmp_path, paths, table + "4,a,\n", split_column="set")
 

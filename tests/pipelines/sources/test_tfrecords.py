@@ -51,7 +51,7 @@ def test_the_usual_schemas_are_known_and_labels_keep_their_values(tmp_path, keys
     listed = Listed(TFRecords(write(tmp_path / "a.tfrec", records)))
     assert listed.contents() == {f"{n:03d}": data for n, data in enumerate(PICTURES)}
     assert list(listed.labels().values()) == ["10", "11"] * 3
-    assert f"--image-key {keys[0]!r} --label-column {keys[1]!r}" in listed.notes
+    assert f"image_key={keys[0]!r}, label_column={keys[1]!r}" in listed.notes
 
 
 def test_plain_and_gzipped_files_on_disk_or_in_a_bucket_give_the_same_shards(tmp_path, bucket):
@@ -106,9 +106,9 @@ def test_records_without_distinct_ids_are_named_by_position(tmp_path):
 def test_other_keys_can_be_named_and_kept(tmp_path):
     records = [{"a": data, "b": data, "kind": b"x", "age": 60, "size": 0.5} for data in PICTURES]
     path = write(tmp_path / "a.tfrec", records)
-    with pytest.raises(UsageError, match="Give --image-key"):
+    with pytest.raises(UsageError, match="Give image_key="):
         Listed(TFRecords(path))
-    with pytest.raises(UsageError, match="no key 'sort' for --label-column"):
+    with pytest.raises(UsageError, match="no key 'sort' for label_column="):
         Listed(TFRecords(path, image_key="a", label_column="sort"))
     listed = Listed(TFRecords(path, image_key="a", label_column="kind"), ["age", "size", "kind"])
     assert set(listed.labels().values()) == {"x"}
