@@ -34,6 +34,8 @@ def _claims(dataset: Dataset) -> Iterator[tuple[str, object, object]]:
     yield "duplicates.records", manifest.duplicates.records, len(dataset.duplicates())
     for name, split in manifest.splits.items():
         yield from _claims_on_records(root, manifest, name, split)
+    if manifest.staging_folder():  # the version's own manifest may still be the old one
+        return
     with contextlib.suppress(NotFoundError, CorruptDatasetError):  # readers can do without it
         own = open_dataset(root, version=manifest.version).manifest
         for name in ("default_crop", "settings", "libraries", "accounting", "duplicates"):

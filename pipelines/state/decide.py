@@ -97,11 +97,16 @@ def decide(state: State, request: Request) -> Action | Refusal:
             return Action(Step.WRITE)
         case Damaged(path):
             return Refusal(
-                f"holds a dataset without the plan it was built from: {path} is missing or "
-                f"damaged. Restore that file, {_or_replace()}"
+                f"holds a dataset without the plan it was built from: {path} is missing, "
+                f"incomplete or damaged. Restore it, {_or_replace()}"
             )
         case Unfinished(attempts):
             return _on_unfinished([request.attempts[attempt] for attempt in attempts], request.mode)
+        case Published(is_newest_known=False):
+            return Refusal(
+                "has lost its manifest, and holds appended shards that may have been published. "
+                f"Run that append again to restore it, {_or_replace()}"
+            )
         case Published():
             return _on_published(request.published, request.mode)
 

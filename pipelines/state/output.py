@@ -1,5 +1,6 @@
 """Reading what an output holds, once."""
 
+import dataclasses
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -75,6 +76,12 @@ def read_output(uri: str) -> Output:
     sizes = file_sizes(uri)
     own = own_shards(uri, sizes)
     state = _state(uri, _newest_manifest(uri, top, sizes), top_object_generation, sizes)
+    # With the top manifest gone, shards that no manifest lists may have been published.
+    generations = {layout.generation_of(path) for path in sizes if path in own}
+    if isinstance(state, Empty) and 1 in generations:
+        state = Damaged(layout.versioned(1))
+    if top is None and isinstance(state, Published) and state.manifest.version + 1 in generations:
+        state = dataclasses.replace(state, is_newest_known=False)
     if isinstance(state, Empty) and (path := foreign_file(sizes, own, 1)):
         state = Foreign(path)
     return Output(uri, state, top_object_generation, sizes, own)

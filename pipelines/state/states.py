@@ -85,11 +85,15 @@ class Unfinished:
 
 @dataclass(frozen=True)
 class Published:
-    """A dataset with the plan of each version; in `attempts`, unfinished appends and overwrites."""
+    """A dataset with the plan of each version; in `attempts`, unfinished appends and overwrites.
+
+    Unless `is_newest_known`, the manifests that tell whether an append was published are lost.
+    """
 
     manifest: Manifest
     plans: tuple[ShardPlan, ...]
     attempts: tuple[Attempt, ...] = ()
+    is_newest_known: bool = True
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,7 @@ class Switching:
 
 @dataclass(frozen=True)
 class Damaged:
-    """The plan at `path` is lost or unreadable. The `attempts` are overwrites."""
+    """The plan at `path`, or a part of it, is lost or unreadable. The `attempts` are overwrites."""
 
     path: str
     attempts: tuple[Attempt, ...] = ()

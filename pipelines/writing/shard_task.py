@@ -5,15 +5,17 @@ from collections.abc import Generator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardkit import storage
-from shardkit.errors import ConflictError, NotFoundError
-from shardkit.format import tfrecord
+from shardkit.errors import ConflictError, CorruptDatasetError, NotFoundError
+from shardkit.format import layout, tfrecord
 from shardkit.format.index import CRC
 from shardkit.format.manifest import Shard
 from shardkit.format.parquet import read_table
 from shardkit.wording import option
 
+from ..planning.history import positions_in
 from ..state.manifests import read_manifest
 from ..state.receipts import OUTCOME_TYPES, encode_receipt, readable_receipt
 from ..state.shard_plan import ShardPlan, Task, readable_shard_plan
@@ -60,7 +62,8 @@ def _write(job: Job, plan: ShardPlan, task: Task, heartbeat: Heartbeat) -> None:
     old_shard, old_receipt = map(storage.object_generation, (uri, receipt_uri))
     rows = read_table(plan.rows_uri(root, task))
     receipt = readable_receipt(receipt_uri) if old_receipt else None
-    results = _outcomes(job, plan, task, rows, receipt[1] if receipt else None)
+    standing = _standing_rejects(job, plan, rows, receipt[1] if receipt else None)
+    results = _outcomes(job, plan, task, rows, standing)
     columns: dict[str, list[object]] = {name: [] for name in OUTCOME_TYPES}
     with storage.upload(uri, replacing=old_shard) as upload, contextlib.closing(results):
         for outcome in results:
@@ -92,13 +95,32 @@ def _write(job: Job, plan: ShardPlan, task: Task, heartbeat: Heartbeat) -> None:
         _withdraw_if_overtaken(job, plan.version, task.shard)
 
 
+def _standing_rejects(
+    job: Job, plan: ShardPlan, rows: pa.Table, receipt: pa.Table | None
+) -> dict[int, Outcome]:
+    """By position, the rows that have to stay rejected for the shard to come out the same."""
+    if receipt is not None:
+        positions = np.flatnonzero(receipt["reason"].is_valid())
+        known = receipt.select(["digest", "reason", "detail"]).take(positions)
+    elif plan.version <= job.published:  # any other reject will be one again
+        uri = storage.join(job.output, layout.versioned(plan.version, layout.REJECTS_TABLE))
+        try:
+            rejects = read_table(uri).filter(pc.field("reason") == "missing")
+        except (NotFoundError, CorruptDatasetError):
+            return {}
+        positions = np.flatnonzero((at := positions_in(rows, rejects)) >= 0)
+        known = rejects.select(["reason", "detail"]).take(at[positions])
+    else:
+        return {}
+    outcomes = (Outcome(**values) for values in known.to_pylist())
+    return dict(zip(positions.tolist(), outcomes, strict=True))
+
+
 def _outcomes(
-    job: Job, plan: ShardPlan, task: Task, rows: pa.Table, receipt: pa.Table | None
+    job: Job, plan: ShardPlan, task: Task, rows: pa.Table, standing: dict[int, Outcome]
 ) -> Generator[Outcome, None, None]:
-    """Rows that a receipt rejects stay rejected, or a repair could not give the same shard."""
-    rejected = receipt["reason"].is_valid().to_numpy() if receipt else np.zeros(len(rows), bool)
     converted = convert_rows(
-        rows.filter(~rejected),
+        rows.filter(~np.isin(np.arange(len(rows)), list(standing))),
         job.source,
         plan.settings,
         converter=plan.converter,
@@ -107,14 +129,8 @@ def _outcomes(
         record_bytes=task.estimated_bytes // task.rows,
     )
     with contextlib.closing(converted):
-        for number, is_rejected in enumerate(rejected.tolist()):
-            if receipt and is_rejected:
-                kept = {
-                    name: receipt[name][number].as_py() for name in ("digest", "reason", "detail")
-                }
-                yield Outcome(**kept)
-            else:
-                yield next(converted)
+        for number in range(len(rows)):
+            yield standing.get(number) or next(converted)
 
 
 def _store_receipt(uri: str, shard: Shard, outcomes: pa.Table, replacing: int) -> None:

@@ -225,8 +225,7 @@ class Sequence:
             return
         ids = set(editions)
         assert ids <= self.shown | self.offered
-        lost_manifests = [path for path in self.lost if path.endswith("manifest.json")]
-        if not self.shown <= ids and len(lost_manifests) < 2:
+        if not self.shown <= ids:
             assert any(set(r.ids) - self.ever_missing <= ids for r in overwrites), "records went"
         for request in succeeded:
             if not any(other is not request for other in overwrites):

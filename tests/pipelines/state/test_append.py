@@ -220,3 +220,14 @@ def test_an_append_reads_old_shards_once_and_the_plans_once(source, output, monk
     assert build_in_order(Folder(source), output, append=True).shards_written > 3
     assert {reads[uri] for uri in old} == {1}
     assert max(count for uri, count in reads.items() if uri.endswith("plan.json")) == 1
+
+
+@pytest.mark.parametrize("also_lost", ["v2/manifest.json", "v[12]/*.json"])
+def test_with_the_manifests_lost_another_append_deletes_nothing(output, tmp_path, also_lost):
+    build_in_order(Folder(class_folders(tmp_path / "2", {"m": 4}, first=50)), output, append=True)
+    for path in (output / "manifest.json", *output.glob(f"_shardkit/{also_lost}")):
+        path.unlink()
+    before, extra = snapshot(output, "*"), class_folders(tmp_path / "3", {"m": 4}, first=100)
+    with pytest.raises(shardkit.ConflictError, match=r"lost its manifest|without the plan"):
+        build_in_order(Folder(extra), output, append=True)
+    assert snapshot(output, "*") == before

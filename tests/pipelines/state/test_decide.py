@@ -29,6 +29,7 @@ STATES = {
     "published": states.Published("a manifest", ()),
     "published, appending": states.Published("a manifest", (), (IN_PLACE,)),
     "published, overwriting": states.Published("a manifest", (), (OVERWRITE,)),
+    "published, newest lost": states.Published("a manifest", (), (IN_PLACE,), False),
     "switching an append": states.Switching("a manifest", (), (STAGED,)),
     "switching an overwrite": states.Switching("a manifest", (), (OVERWRITE,)),
     "switching, plan lost": states.Switching("a manifest", (), ()),
@@ -66,6 +67,10 @@ published, overwriting  | build     | -       -       -       -       -
 published, overwriting  | append    | append  append  append  append  append
 published, overwriting  | overwrite | resume  retry   replace replace replace
 published, overwriting  | build     | repair  repair  -       -       -       | published
+published, newest lost  | build     | resume  retry   -       -       -
+published, newest lost  | append    | resume  retry   -       -       -
+published, newest lost  | overwrite | replace replace replace replace replace
+published, newest lost  | build     | -       -       -       -       -       | published
 switching an append     | build     | resume  finish  finish  finish  finish
 switching an append     | append    | resume  finish  finish  finish  finish
 switching an append     | overwrite | finish  finish  finish  finish  finish

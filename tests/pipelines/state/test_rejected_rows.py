@@ -88,10 +88,11 @@ def test_a_published_reject_stays_one_in_a_repair_and_an_append_takes_it_in(sour
     output = tmp_path / "out"
     build_in_order(Mounted(source, output, one_file), output, TOLERANT)
     published = snapshot(output, "*")
-    for shard in output.glob("*.tfrecord"):
-        shard.unlink()
-    assert build_in_order(Folder(source), output, TOLERANT).rejects == 1
-    assert snapshot(output, "*") == published
+    for lost in ("*.tfrecord", "_shardkit/*/*/receipts/*"):
+        for path in output.glob(lost):
+            path.unlink()
+        assert build_in_order(Folder(source), output, TOLERANT).rejects == 1
+        assert snapshot(output, "*") == published
     assert build_in_order(Mounted(source, output, one_file), output, append=True).version == 1
     assert build_in_order(Folder(source), output, append=True).records == 24
     assert not verify(shardkit.open_dataset(output))
