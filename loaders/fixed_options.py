@@ -28,8 +28,7 @@ class FixedOptions:
         is_option = name in _OPTIONS or name in _PLACE
         if is_option and "_runtime" in vars(self) and not self._has(name, value):
             warnings.warn(
-                f"Setting {name} on a loader has no effect. Make a new loader with {name}=…, and "
-                "give it this one's state_dict() to go on at the same step.",
+                f"Setting {name} on a loader has no effect. Make a new loader with {name}=….",
                 stacklevel=2,
             )
 

@@ -46,7 +46,7 @@ class Wanted:
         stamps_differ = rows.stamps_digest != plans[-1].stamps_digest
         if not stamps_differ and self.mode is not Mode.APPEND:
             return Comparison()
-        outcomes = read_outcomes(output, plans, strict=False)
+        outcomes = read_outcomes(output, plans)
         written = outcomes.filter(outcomes["reason"].is_null())
         rejected = outcomes.filter(positions_in(outcomes, written) < 0)
         was_read = pc.not_equal(rejected["reason"], "missing")
@@ -73,7 +73,7 @@ class Wanted:
             is_mended = plan.version == 1 and _only_rejects_differ(output, attempt, rows)
             return Comparison(Match.MENDED if is_mended else Match.OTHER_INPUT, _OTHER_LISTING)
         if rows.stamps_digest != plan.stamps_digest:
-            outcomes = read_outcomes(attempt.root(output), [plan], strict=False)
+            outcomes = read_outcomes(attempt.root(output), [plan])
             written = outcomes.filter(outcomes["reason"].is_null())
             if location := _first_rewritten(self.source, rows, written):
                 return Comparison(Match.OTHER_INPUT, f"{location} has changed")
@@ -173,7 +173,7 @@ def _stale_tasks(source: Source, rows: Rows, output: str, attempt: Attempt) -> s
 def _only_rejects_differ(output: str, attempt: Attempt, rows: Rows) -> bool:
     """Whether the source still has every row that was not rejected, and no more rows in all."""
     plan = attempt.plan
-    outcomes = read_outcomes(attempt.root(output), [plan], strict=False)
+    outcomes = read_outcomes(attempt.root(output), [plan])
     rejected = outcomes.filter(outcomes["reason"].is_valid())
     has_grown = len(rows.table) + sum(rows.left_out.values()) > plan.rows_in
     if has_grown or not (len(rejected) or plan.new_rejects):

@@ -7,6 +7,7 @@ from functools import partial
 from shardkit import storage
 from shardkit.dataset import Dataset
 from shardkit.errors import CorruptDatasetError, StorageError
+from shardkit.export import exported_files
 from shardkit.format import layout
 from shardkit.settings import Settings
 from shardkit.support.units import format_bytes, plural
@@ -25,7 +26,7 @@ from .state.output import Output
 from .state.ownership import foreign_file_error
 from .state.shard_plan import Task
 from .state.states import Attempt, Published, Switching
-from .state.tasks import find_pending, relocate
+from .state.tasks import find_pending, is_listed, relocate
 from .writing.job import Address, Job
 
 
@@ -95,14 +96,20 @@ class PlanMaker:
     def _resume(self, attempt: Attempt, published: Dataset | None) -> None:
         uri = self._output.uri
         pending = find_pending(uri, attempt, published.manifest if published else None)
+        listed = self._rows.table
+        pending = [
+            p for p in pending if not p.is_optional or is_listed(uri, attempt, p.task, listed)
+        ]
         tasks = [each.task for each in pending]
         self._attempts.append(attempt)
         self._to_write += tasks
-        self._redo |= {(attempt.plan.version, each.number) for each in pending if each.is_damaged}
+        self._redo |= {
+            (attempt.plan.version, p.number) for p in pending if p.is_damaged or p.is_optional
+        }
         root = attempt.root(uri)
         # Publishing looks at the source too, through the rows of any task.
         located = tasks if published else attempt.plan.tasks
-        self._writes.append(partial(relocate, uri, attempt, located, self._rows.table, to=root))
+        self._writes.append(partial(relocate, uri, attempt, located, listed, to=root))
 
     def _retry(self, earlier: Attempt, stale_tasks: frozenset[int]) -> None:
         """A shard is never changed where it lies, since another run may be about to publish it."""
@@ -156,6 +163,12 @@ class PlanMaker:
         root = attempt.root(self._output.uri)
         self._writes.append(partial(store_new_plan, root, plan, selection, rows_of_task))
         self._notes += _notes_on(selection, is_first=not earlier)
+        if self._mode is Mode.APPEND and not earlier:
+            self._notes.append(
+                f"{self._output.uri} has no dataset to append to, so this begins one."
+            )
+        if earlier and exported_files(self._output.uri):
+            self._notes.append("The export there will lack the new records until it is made again.")
 
     def _tell_of_other_attempts(self, carried_on: Attempt | None) -> None:
         state, own = self._output.state, self._attempts[-1]

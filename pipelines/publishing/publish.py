@@ -57,18 +57,26 @@ def _restore(
         if not has_size(output, shard):
             raise _lost(output, shard.path)
 
-    own = newest if newest.version == version else read_manifest(output, version).manifest
+    own = read_manifest(output, version).manifest
     if own and not set(own.shards()) <= set(newest.shards()):
         own = None  # left by a build that was overtaken
-    if own and _has_intact_tables(output, own, previous):
+    agree = own == newest or newest.version > version
+    if own and agree and _follows(plan, own) and _has_intact_tables(output, own, previous):
         # The launcher has read these through, and the tasks have checked those that they wrote.
         shards = [shard for shard in own.shards() if shard.generation == version]
         for_each(require_size, shards, workers=storage.workers_for(output))
         manifest = own
     else:
-        manifest = _assemble(job, plan, previous, own or newest, check)
+        manifest = _assemble(job, plan, previous, own if own and agree else newest, check)
     write_guarded(manifest_uri(output, version), encode_manifest(manifest), check)
     return manifest
+
+
+def _follows(plan: ShardPlan, manifest: Manifest) -> bool:
+    described = (manifest.encoding, manifest.channels, manifest.default_crop, manifest.columns)
+    settings = plan.settings
+    planned = (settings.encoding, settings.channels, settings.default_crop, plan.columns)
+    return described == planned and manifest.class_count == plan.class_count
 
 
 def _has_intact_tables(output: str, manifest: Manifest, previous: Manifest | None) -> bool:

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from shardkit import storage
 from shardkit.dataset import Dataset
 from shardkit.errors import CorruptDatasetError, NotFoundError
 from shardkit.format import layout
-from shardkit.format.parquet import read_listed_table
+from shardkit.format.parquet import read_listed_table, read_table
 from shardkit.support.threads import map_in_order
 
-from ..planning.history import OUTCOME_SCHEMA, History
-from .receipts import read_receipt, readable_receipt
-from .shard_plan import ShardPlan
+from ..planning.history import OUTCOME_SCHEMA, History, positions_in
+from .receipts import readable_receipt
+from .shard_plan import ShardPlan, Task
+from .states import Attempt
+from .tasks import read_task_rows
 
 _READERS = 16
 
@@ -20,24 +23,40 @@ _READERS = 16
 def read_history(dataset: Dataset, plans: Sequence[ShardPlan]) -> History:
     """Every record and reject of a published version."""
     try:
-        outcomes = read_outcomes(dataset.uri, plans, strict=True)
-        return History(
-            classes=dataset.classes,
-            written=outcomes.filter(outcomes["reason"].is_null()),
-            rejects=read_listed_table(dataset.uri, dataset.manifest.rejects_file),
-        )
+        return _read_history(dataset, plans)
     except NotFoundError as error:
         raise CorruptDatasetError(
-            f"{error} An append needs all of the {layout.INTERNAL} folder. Run the command that "
-            "last built the dataset to restore it."
+            f"{error} An append needs it: run the last build again to restore it."
         ) from error
 
 
-def read_outcomes(root: str, plans: Sequence[ShardPlan], *, strict: bool) -> pa.Table:
-    """What became of each row that was converted. Unless `strict`, lost receipts are left out."""
+def _read_history(dataset: Dataset, plans: Sequence[ShardPlan]) -> History:
+    rejects = read_listed_table(dataset.uri, dataset.manifest.rejects_file)
+
+    def written_by(plan: ShardPlan, task: Task) -> pa.Table:
+        if receipt := readable_receipt(plan.receipt_uri(dataset.uri, task)):
+            rows = receipt[1].select(OUTCOME_SCHEMA.names)
+            return rows.filter(rows["reason"].is_null())
+        # Without its receipt, a task wrote the rows that its version does not list as rejects.
+        rows = read_task_rows(dataset.uri, Attempt(plan), task)
+        own = read_table(
+            storage.join(dataset.uri, layout.versioned(plan.version, layout.REJECTS_TABLE))
+        )
+        rows = rows.filter(positions_in(rows, own) < 0)
+        for name in ("digest", "reason"):
+            rows = rows.append_column(name, pa.nulls(len(rows), OUTCOME_SCHEMA.field(name).type))
+        return rows.select(OUTCOME_SCHEMA.names)
+
+    tasks = [(plan, task) for plan in plans for task in plan.tasks]
+    written = map_in_order(lambda each: written_by(*each), tasks, workers=_READERS)
+    return History(classes=dataset.classes, written=pa.concat_tables(written), rejects=rejects)
+
+
+def read_outcomes(root: str, plans: Sequence[ShardPlan]) -> pa.Table:
+    """What became of each row that has a receipt."""
 
     def read(uri: str) -> pa.Table:
-        receipt = read_receipt(uri) if strict else readable_receipt(uri)
+        receipt = readable_receipt(uri)
         return receipt[1].select(OUTCOME_SCHEMA.names) if receipt else OUTCOME_SCHEMA.empty_table()
 
     uris = [plan.receipt_uri(root, task) for plan in plans for task in plan.tasks]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from shardkit import storage
 from shardkit.errors import CorruptDatasetError
 from shardkit.format import layout
-from shardkit.format.manifest import Manifest, StoredFile, decode_manifest
+from shardkit.format.manifest import Manifest, StoredFile, decode_manifest, fingerprint_of
 
 from .guarded import read_small_file
 
@@ -31,9 +31,10 @@ def read_manifest(output: str, version: int | None = None) -> StoredManifest:
 
 def _decode(data: bytes, uri: str) -> Manifest | None:
     try:
-        return decode_manifest(data, uri)
+        manifest = decode_manifest(data, uri)
     except CorruptDatasetError:
         return None
+    return manifest if fingerprint_of(manifest.unstaged().splits) == manifest.fingerprint else None
 
 
 def extends(later: Manifest, earlier: Manifest) -> bool:

@@ -22,11 +22,12 @@ _TASKS_PER_LOOKUP = 512
 
 
 class PendingTask(NamedTuple):
-    """`is_damaged` if its shard or receipt is there, but is not what it should be."""
+    """`is_damaged` unless a file is plainly missing; `is_optional` if readers lack nothing."""
 
     number: int
     task: Task
     is_damaged: bool
+    is_optional: bool
 
 
 def has_size(root: str, file: StoredFile) -> bool:
@@ -51,7 +52,8 @@ def find_pending(output: str, attempt: Attempt, published: Manifest | None) -> l
         if shard and listed.get(task.shard, shard) == shard and is_intact(root, shard):
             return None
         is_damaged = all(map(storage.stat, (uri, storage.join(root, task.shard))))
-        return PendingTask(number, task, is_damaged)
+        is_optional = task.shard in listed and is_intact(root, listed[task.shard])
+        return PendingTask(number, task, is_damaged, is_optional)
 
     found = map_in_order(look, range(len(plan.tasks)), workers=storage.workers_for(output))
     return [pending for pending in found if pending]
@@ -67,6 +69,11 @@ def read_task_rows(output: str, attempt: Attempt, task: Task) -> pa.Table:
             f"{uri} is missing or damaged, so {task.shard} cannot be written. {way_on} again with "
             f"{option('overwrite', True)}."
         ) from error
+
+
+def is_listed(output: str, attempt: Attempt, task: Task, listed: pa.Table) -> bool:
+    """Whether the source still has all of a task's rows."""
+    return bool((positions_in(read_task_rows(output, attempt, task), listed) >= 0).all())
 
 
 def relocate(
@@ -96,7 +103,8 @@ def _relocated(tables: list[pa.Table], listed: pa.Table) -> Iterator[pa.Table]:
     if (found < 0).any():
         raise SourceError(
             f"A shard has to be written again, but the source no longer lists its image "
-            f"{stored['id'][int(found.argmin())].as_py()!r}. Run the build with a source that does."
+            f"{stored['id'][int(found.argmin())].as_py()!r}. Run the build with a source that "
+            f"does, and with {option('append', True)} unless that is the newest version's source."
         )
     for name in ("location", "stamp", "handle"):
         values = listed[name].take(found)

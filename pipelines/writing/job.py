@@ -32,7 +32,7 @@ class Job:
         overwrites: Whether it takes the place of whatever is published.
         deletes_first: Whether that has to go before anything is written, for lack of room.
         reuse_from: The root of an earlier attempt at the same plan, whose shards may be taken over.
-        redo: The tasks to carry out even though a shard and a receipt of theirs exist.
+        redo: The tasks to carry out even though they look done.
         max_rejects: As in `Settings`; it may differ from run to run.
         threads: Images that one task converts at once. Default: the worker's CPUs.
         shared_threads: Whether the tasks of one process have that many between them instead.

@@ -19,6 +19,7 @@ from ..planning.history import positions_in
 from ..state.manifests import read_manifest
 from ..state.receipts import OUTCOME_TYPES, encode_receipt, readable_receipt
 from ..state.shard_plan import ShardPlan, Task, readable_shard_plan
+from ..state.tasks import is_intact
 from .converting import convert_rows
 from .heartbeat import Heartbeat
 from .job import Address, Job
@@ -31,7 +32,8 @@ def write_shard(address: Address, job: Job) -> str:
     task = plan.tasks[address[1]]
     uris = (plan.receipt_uri(root, task), storage.join(root, task.shard))
     with Heartbeat(job.scratch, task.shard) as heartbeat:
-        is_done = all(map(storage.stat, uris)) or _reuse(job, plan, task, address)
+        needed = uris[1:] if plan.version <= job.published else uris  # readers need no receipt
+        is_done = all(map(storage.stat, needed)) or _reuse(job, plan, task, address)
         if address in job.redo or not is_done:
             _write(job, plan, task, heartbeat)
     return task.shard
@@ -90,7 +92,8 @@ def _write(job: Job, plan: ShardPlan, task: Task, heartbeat: Heartbeat) -> None:
             for name, kind in OUTCOME_TYPES.items():
                 rows = rows.append_column(name, pa.array(columns[name], kind))
             _store_receipt(receipt_uri, shard, rows.drop_columns("handle"), old_receipt)
-        upload.commit()
+        if not (published and old_shard and is_intact(root, shard)):  # only its receipt was lost
+            upload.commit()
     if not job.is_staged(plan.version):
         _withdraw_if_overtaken(job, plan.version, task.shard)
 

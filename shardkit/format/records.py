@@ -76,7 +76,11 @@ def read_records(
         if (bad := first_bad_record(data, offsets - start, lengths, identities)) is None:
             return data
         offset = int(offsets[bad])
-        tfrecord.unframe(memoryview(data)[offset - start :][: lengths[bad]], uri, offset)
+        try:
+            tfrecord.unframe(memoryview(data)[offset - start :][: lengths[bad]], uri, offset)
+        except CorruptShardError as error:
+            advice = "If the dataset has been built anew, open it again."
+            raise CorruptShardError(f"{error} {advice}") from None
         raise CorruptShardError(
             f"The record at byte {offset:,} of {uri} is not the one in the index. If the dataset "
             "has been built anew, open it again; if not, `shardkit verify` lists every wrong shard."

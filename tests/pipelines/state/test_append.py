@@ -231,3 +231,14 @@ def test_with_the_manifests_lost_another_append_deletes_nothing(output, tmp_path
     with pytest.raises(shardkit.ConflictError, match=r"lost its manifest|without the plan"):
         build_in_order(Folder(extra), output, append=True)
     assert snapshot(output, "*") == before
+
+
+def test_an_append_needs_no_receipt_of_an_old_shard(source, output, tmp_path):
+    for receipt in output.glob("_shardkit/v1/*/receipts/*"):
+        receipt.unlink()
+    known = shutil.copy2(source / "m/00000.jpg", tmp_path)
+    extra = class_folders(tmp_path / "extra", {"m": 4}, first=100)
+    shutil.move(known, extra / "m")
+    result = build_in_order(Folder(extra), output, append=True)
+    assert (result.records, result.rejects) == (24, 2)
+    assert not verify(shardkit.open_dataset(output))

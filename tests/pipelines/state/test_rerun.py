@@ -8,7 +8,15 @@ from apache_beam.testing.util import assert_that, equal_to
 import shardkit
 from shardkit.pipelines import Folder, LocalRunner, Settings, WriteShards, build, plan
 from shardkit.pipelines.publishing import summaries
-from tests.support.datasets import class_folders, encoded, picture, snapshot, write_files
+from tests.support.datasets import (
+    class_folders,
+    edit_manifest,
+    encoded,
+    picture,
+    snapshot,
+    write_files,
+)
+from tests.support.writers import build_in_order
 
 SETTINGS = Settings(shards=4, short_side=32)
 
@@ -165,3 +173,15 @@ def test_a_report_that_cannot_be_drawn_does_not_hold_up_the_manifest(
     assert "report.html could not be made: ZeroDivisionError" in caplog.text
     assert not (target / "report.html").exists()
     assert (target / "rejects.csv").exists()
+
+
+@pytest.mark.parametrize("both", [False, True], ids=["the top one", "both"])
+@pytest.mark.parametrize("field", ["channels", "class_count", "fingerprint", "settings"])
+def test_a_rerun_restores_a_manifest_that_was_edited(source, output, field, both):
+    before = snapshot(output, "*")
+    wrong = {"channels": 1, "class_count": 9, "fingerprint": "0", "settings": {}}[field]
+    edit_manifest(output, lambda manifest: manifest.update({field: wrong}))
+    if both and field != "settings":  # which no reader depends on
+        shutil.copy(output / "manifest.json", output / "_shardkit/v1")
+    assert build_in_order(Folder(source), output, SETTINGS).shards_written == 0
+    assert snapshot(output, "*") == before
