@@ -293,16 +293,17 @@ def test_in_a_bucket_the_last_published_version_always_opens_whole(numbers, gcs,
             sequence.play()
 
 
-FIRST, MORE, OTHER = Request("build", range(4)), range(4, 8), range(8, 11)
+FIRST, MORE = Request("build", range(4)), Request("append", range(4, 8))
 OVERWRITE = Request("overwrite", range(4), edition=1)
+# What is published first, the writer that is held up, and the one that runs meanwhile.
 RIVALS = {
-    "two first builds": (None, FIRST, replace(FIRST, seed=1)),
-    "a first build, overwritten": (None, FIRST, OVERWRITE),
-    "two appends": (FIRST, Request("append", MORE), Request("append", OTHER)),
-    "an append, overwritten": (FIRST, Request("append", MORE), OVERWRITE),
-    "an overwrite, appended to": (FIRST, OVERWRITE, Request("append", MORE, edition=1)),
-    "two overwrites": (FIRST, OVERWRITE, replace(OVERWRITE, seed=1)),
-    "a build with rejects, retried": (None, replace(FIRST, missing={3}, max_rejects=1), FIRST),
+    "two first builds": ([], FIRST, replace(FIRST, seed=1)),
+    "a first build, overwritten": ([], FIRST, OVERWRITE),
+    "two appends": ([FIRST], MORE, Request("append", range(8, 11))),
+    "an append, overwritten": ([FIRST], MORE, OVERWRITE),
+    "an overwrite, appended to": ([FIRST, MORE], OVERWRITE, Request("append", range(8, 12))),
+    "two overwrites": ([FIRST], OVERWRITE, replace(OVERWRITE, seed=1)),
+    "a build with rejects, retried": ([], replace(FIRST, missing={3}, max_rejects=1), FIRST),
 }
 
 
@@ -312,8 +313,8 @@ def test_a_writer_that_is_held_up_before_any_one_change_does_no_harm(name, tmp_p
     for change in itertools.count():
         turns = Turns([{(change, None)}, ()])
         with on_disk(0, tmp_path / str(change), watcher) as sequence:
-            if before:
-                sequence.write(before)
+            for request in before:
+                sequence.write(request)
             assert "done" in sequence.write(held_up, rival, turns=turns)
             sequence.check_no_stray_shard()
         if not turns.has_paused:
