@@ -51,7 +51,7 @@ __getattr__ = lazy_exports(
     {
         "Dataset": "dataset",
         "open_dataset": "dataset",
-        "Reject": "rejects",
+        "Reject": "format.rejects",
         "Settings": "settings",
         "Record": "split",
         "Split": "split",
