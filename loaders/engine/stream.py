@@ -31,7 +31,7 @@ class Stream(Iterator[Batch]):
         self._batches, self._monitor = batches, monitor
         self._first = True
         # The threads refer to `batches` alone, so that this object can be collected.
-        weakref.finalize(self, clear_up, batches.close)
+        self._on_drop = weakref.finalize(self, clear_up, batches.close)
 
     def __next__(self) -> Batch:
         began = time.perf_counter()
@@ -48,6 +48,7 @@ class Stream(Iterator[Batch]):
 
     def close(self) -> None:
         """Stop, from any thread. A consumer that is waiting gets `StopIteration`."""
+        self._on_drop.detach()  # or the collector would start a thread to close it again
         clear_up(self._batches.close)
 
     def __enter__(self) -> Self:

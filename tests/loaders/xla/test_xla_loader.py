@@ -201,12 +201,12 @@ def test_no_thread_outlives_a_break_a_close_an_evaluation_or_the_loader(built):
     assert len(list(batches)) == STEPS - 1
     assert started()  # prefetching runs on into the next epoch
     batches.close()
-    assert not started()
+    assert not (left := started()), left
     assert len(list(xla_loader(built, "validation", training=False))) == 3
-    assert not started()
+    assert not (left := started()), left
     assert len(list(batches)) == STEPS
     del batches
-    assert not started()
+    assert not (left := started()), left
 
 
 @isolated()

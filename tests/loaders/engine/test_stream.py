@@ -1,0 +1,16 @@
+import gc
+import threading
+from unittest import mock
+
+from shardkit.loaders.engine.stream import Stream
+
+
+def test_collecting_a_closed_stream_does_not_close_it_again_on_a_new_thread():
+    batches = mock.Mock()
+    cycle = [Stream(batches, mock.Mock())]
+    cycle.append(cycle)
+    cycle[0].close()
+    with mock.patch.object(threading, "Thread") as thread:
+        del cycle
+        gc.collect()
+    assert (batches.close.call_count, thread.call_count) == (1, 0)
