@@ -13,6 +13,7 @@ from shardkit.settings import Settings
 from shardkit.support.progress import Reporter
 from shardkit.support.units import plural
 
+from .checking.understood import describe
 from .planned import Plan
 from .planner import SwitchPendingError, make_plan
 from .publishing.commit import show_at_top
@@ -40,17 +41,19 @@ def build(
     overwrite: bool = False,
     append: bool = False,
     progress: bool = False,
+    accept_layout: bool = False,
 ) -> BuildResult:
     """Build a dataset, or finish or repair one that the same call began.
 
     Args:
-        source, output, settings, overwrite, append: As for `plan`.
+        source, output, settings, overwrite, append, accept_layout: As for `plan`.
         runner: Where to run. Default: all of this machine's cores.
         progress: Report on stderr.
     """
     began = time.monotonic()
     runner, reporter = runner or LocalRunner(), Reporter(progress)
-    plan = plan_for(runner, source, output, settings, reporter, overwrite=overwrite, append=append)
+    modes = {"overwrite": overwrite, "append": append, "accept_layout": accept_layout}
+    plan = plan_for(runner, source, output, settings, reporter, **modes)
     to_write, reused = len(plan.to_write), plan.task_count - len(plan.to_write)
     others = f"; {reused:,} are whole already" * bool(reused)
     reporter.say(f"Writing {plural(to_write, 'shard')}{others}.")
@@ -60,6 +63,7 @@ def build(
         shards_written=to_write,
         rows_converted=plan.rows_to_convert,
         seconds=time.monotonic() - began,
+        understood=plan.summary()["understood"],
     )
 
 
@@ -72,6 +76,7 @@ def submit(
     overwrite: bool = False,
     append: bool = False,
     progress: bool = False,
+    accept_layout: bool = False,
 ) -> "DataflowJob | None":
     """As `build`, but return once Dataflow has the job; `wait` follows it from any machine.
 
@@ -82,7 +87,8 @@ def submit(
     if not isinstance(runner, DataflowRunner):
         raise UsageError(f"Only a DataflowRunner can go on without its launcher, not {runner!r}.")
     reporter = Reporter(progress)
-    plan = plan_for(runner, source, output, settings, reporter, overwrite=overwrite, append=append)
+    modes = {"overwrite": overwrite, "append": append, "accept_layout": accept_layout}
+    plan = plan_for(runner, source, output, settings, reporter, **modes)
     return runner.launch(plan, reporter)
 
 
@@ -95,6 +101,7 @@ def plan_for(
     *,
     overwrite: bool,
     append: bool,
+    accept_layout: bool,
     dry_run: bool = False,
 ) -> Plan:
     """`plan`, after the runner's own checks, telling the user what it found."""
@@ -103,7 +110,8 @@ def plan_for(
         runner.check(source, root, dry_run=dry_run)
     reporter.say("Listing and planning.")
     obstacle = _obstacle_to_reading(root) if dry_run and not append else None
-    modes = {"overwrite": overwrite, "append": append, "assume_empty": obstacle is not None}
+    modes = {"overwrite": overwrite, "append": append, "accept_layout": accept_layout}
+    modes["assume_empty"] = obstacle is not None
     try:
         plan = make_plan(source, output, settings, **modes)
     except SwitchPendingError:
@@ -114,7 +122,7 @@ def plan_for(
         plan = make_plan(source, output, settings, **modes)
     if obstacle:
         plan.notes.append(f"The output is planned as if it were empty. {obstacle}")
-    for note in plan.notes:
+    for note in (*plan.notes, *describe(plan.summary()["understood"])):
         reporter.say(note)
     for warning in plan.warnings:
         reporter.warn(warning, stacklevel=3)

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit import storage
-from shardkit.images.convert import CONVERTER, codec_versions
+from shardkit.images.bit_depth import FULL_BITS
+from shardkit.images.convert import CONVERTER, codec_versions, converter_after
 from shardkit.images.faults import BadImage
 from shardkit.settings import Settings
 from shardkit.support.threads import for_each, map_in_order
@@ -83,15 +84,24 @@ class Wanted:
 
 def _other_settings(stored: ShardPlan, settings: Settings, mode: Mode) -> str:
     before, now = stored.settings.fixed(), settings.fixed()
-    changed = [name for name in now if now[name] != before[name]]
+    changed = [name for name in now | before if now.get(name) != before.get(name)]
+    if "source_bits" in changed and _suits_bits(stored, settings.source_bits, mode):
+        changed.remove("source_bits")
     if mode is Mode.APPEND and "classes" in changed:  # a class list may grow; numbering checks how
         changed.remove("classes")
     return ", ".join(
         "another class list"
         if name == "classes"
-        else f"{name}={before[name]!r} (now {now[name]!r})"
+        else f"{name}={getattr(stored.settings, name)!r} (now {getattr(settings, name)!r})"
         for name in changed
     )
+
+
+def _suits_bits(stored: ShardPlan, bits: int | None, mode: Mode) -> bool:
+    """With none given, the stored ones hold. A dataset gets its own with its first 16-bit files."""
+    if converter_after(stored.converter) != CONVERTER:
+        return bits in (None, FULL_BITS)
+    return bits is None or (stored.settings.source_bits is None and mode is Mode.APPEND)
 
 
 def _as_listed(rows: Rows, outcomes: pa.Table) -> pa.Table:

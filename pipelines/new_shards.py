@@ -11,7 +11,7 @@ from shardkit.errors import ConflictError, SourceError
 from shardkit.format import layout
 from shardkit.format.manifest import ColumnKind
 from shardkit.format.parquet import encode_table
-from shardkit.images.convert import CONVERTER, codec_versions
+from shardkit.images.convert import codec_versions
 from shardkit.settings import FOLD_COLUMN, MAX_SHARDS
 from shardkit.support.arrays import Integers
 from shardkit.support.hashing import stream
@@ -57,7 +57,11 @@ def claim(root: str, plan: ShardPlan) -> None:
 
 
 def plan_shards(
-    source: Source, selection: Selection, earlier: Sequence[ShardPlan], appends_to: str | None
+    source: Source,
+    selection: Selection,
+    earlier: Sequence[ShardPlan],
+    appends_to: str | None,
+    converter: int,
 ) -> tuple[ShardPlan, list[Integers]]:
     """Size the shards from a trial conversion, and deal the selected rows to them.
 
@@ -66,9 +70,9 @@ def plan_shards(
     version = len(earlier) + 1
     settings, rows = selection.settings, selection.rows
     sizes = rows.table["size"].to_numpy()
-    estimates = estimate_bytes(source, selection)
+    estimates = estimate_bytes(source, selection, converter)
     input_digest = rows.digest
-    fingerprint = xxhash.xxh3_64(msgspec.json.encode([settings.fixed(), input_digest, CONVERTER]))
+    fingerprint = xxhash.xxh3_64(msgspec.json.encode([settings.fixed(), input_digest, converter]))
     fingerprint.update((appends_to or "").encode())
     tasks: list[Task] = []
     rows_of_task: list[Integers] = []
@@ -97,7 +101,8 @@ def plan_shards(
         stamps_digest=rows.stamps_digest,
         settings=settings,
         libraries=codec_versions(),
-        converter=CONVERTER,
+        converter=converter,
+        listing_rules=rows.findings.rules,
         index_has_crcs=True,
         columns=_columns(selection, earlier),
         class_count=len(selection.classes),

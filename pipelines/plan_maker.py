@@ -1,18 +1,25 @@
 """Working a decision out into a `Plan`: which tasks run, where they write, and what to tell."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable
 from functools import partial
+
+import numpy as np
 
 from shardkit import storage
 from shardkit.dataset import Dataset
 from shardkit.errors import CorruptDatasetError, StorageError
 from shardkit.export import exported_files
 from shardkit.format import layout
+from shardkit.images.convert import CONVERTER, converter_after
 from shardkit.settings import Settings
 from shardkit.support.units import format_bytes, plural
 from shardkit.wording import either, option, option_name
 
+from .checking.layout import Verdict
+from .checking.pixels import outdated_pixels, sample_pixels
+from .checking.understood import understood
 from .new_shards import claim, plan_shards, store_new_plan
 from .planned import Plan
 from .planning.history import History, relabelled
@@ -24,7 +31,7 @@ from .state.decide import Action, Mode, Request, Step
 from .state.history import read_history
 from .state.output import Output
 from .state.ownership import foreign_file_error
-from .state.shard_plan import Task
+from .state.shard_plan import ShardPlan, Task
 from .state.states import Attempt, Published, Switching
 from .state.tasks import find_pending, is_listed, relocate
 from .writing.job import Address, Job
@@ -34,7 +41,13 @@ class PlanMaker:
     """Gathers the parts of one plan, a version at a time."""
 
     def __init__(
-        self, source: Source, settings: Settings, mode: Mode, rows: Rows, output: Output
+        self,
+        source: Source,
+        settings: Settings,
+        mode: Mode,
+        rows: Rows,
+        output: Output,
+        verdict: Verdict,
     ) -> None:
         self._source, self._settings, self._mode = source, settings, mode
         self._rows, self._output = rows, output
@@ -42,7 +55,9 @@ class PlanMaker:
         self._to_write: list[Task] = []
         self._redo: set[Address] = set()
         self._writes: list[Callable[[], None]] = []
-        self._notes, self._warnings = list(rows.notes), _grouping_warnings(source, settings)
+        self._notes, self._cause_of_rejects = list(rows.notes), verdict.cause_of_rejects
+        self._warnings = [*dict.fromkeys(rows.findings.warnings), *verdict.warnings]
+        self._warnings += _grouping_warnings(source, settings)
 
     def make(self, action: Action, request: Request) -> Plan:
         state, output, attempt = self._output.state, self._output, action.attempt
@@ -69,6 +84,7 @@ class PlanMaker:
         ):
             raise foreign_file_error(output.uri, foreign)
         self._tell_of_other_attempts(attempt)
+        self._tell_of_pixels(is_resumed=bool(attempt) or version == published)
         job = Job(
             source=self._source,
             output=output.uri,
@@ -81,10 +97,11 @@ class PlanMaker:
             reuse_from=attempt.root(output.uri) if attempt and action.step is Step.RETRY else None,
             redo=frozenset(self._redo),
             max_rejects=self._settings.max_rejects,
+            cause_of_rejects=self._cause_of_rejects,
         )
         return Plan(
             job=job,
-            settings=self._settings,
+            understood=understood(self._rows),
             attempts=self._attempts,
             to_write=self._to_write,
             notes=self._notes,
@@ -153,9 +170,12 @@ class PlanMaker:
             unusable = f" ({selection.new_rejects:,} cannot be used)" * bool(selection.new_rejects)
             self._notes.append(f"The source has no new images to append{unusable}.")
             return
-        check_enough_rows(selection)
+        check_enough_rows(selection, self._cause_of_rejects)
+        converter = converter_after(earlier[-1].converter) if earlier else CONVERTER
+        if converter == CONVERTER:
+            selection = self._with_source_bits(selection, earlier)
         appends_to = dataset.manifest.fingerprint if dataset else None
-        plan, rows_of_task = plan_shards(self._source, selection, earlier, appends_to)
+        plan, rows_of_task = plan_shards(self._source, selection, earlier, appends_to, converter)
         is_staged = overwrites or self._output.is_claimed(version)
         staging = self._output.new_staging(plan.fingerprint, overwrites=overwrites)
         self._attempts.append(attempt := Attempt(plan, staging if is_staged else None))
@@ -169,6 +189,24 @@ class PlanMaker:
             )
         if earlier and exported_files(self._output.uri):
             self._notes.append("The export there will lack the new records until it is made again.")
+
+    def _with_source_bits(self, selection: Selection, earlier: list[ShardPlan]) -> Selection:
+        bits = self._settings.source_bits or (earlier[-1].settings.source_bits if earlier else None)
+        settings = dataclasses.replace(self._settings, source_bits=bits)
+        is_new = np.zeros(len(self._rows.table), bool)
+        is_new[np.concatenate(list(selection.splits.values()))] = True
+        sample = sample_pixels(self._source, self._rows.table, is_new, settings)
+        self._notes += sample.notes
+        self._warnings += sample.warnings
+        return dataclasses.replace(selection, settings=sample.settings)
+
+    def _tell_of_pixels(self, *, is_resumed: bool) -> None:
+        plan = self._attempts[-1].plan
+        if is_resumed and (bits := plan.settings.source_bits):
+            self._notes.append(f"Using the dataset's own {option('source_bits', bits)}.")
+        self._warnings += outdated_pixels(
+            self._source, self._rows.table, plan.settings, plan.converter
+        )
 
     def _tell_of_other_attempts(self, carried_on: Attempt | None) -> None:
         state, own = self._output.state, self._attempts[-1]

@@ -6,7 +6,6 @@ from typing import Any
 import pyarrow as pa
 
 from shardkit import storage
-from shardkit.settings import Settings
 from shardkit.support.units import plural
 
 from .state.manifests import manifest_uri
@@ -20,6 +19,7 @@ class Plan:
 
     Args:
         job: What the workers are told.
+        understood: How the source was read.
         attempts: The plan of each version, oldest first. The build publishes the last.
         to_write: The tasks whose shards have to be converted.
         notes, warnings: What the user should be told, a sentence each.
@@ -31,7 +31,7 @@ class Plan:
         self,
         *,
         job: Job,
-        settings: Settings,
+        understood: dict[str, Any],
         attempts: Sequence[Attempt],
         to_write: Sequence[Task],
         notes: list[str],
@@ -44,7 +44,7 @@ class Plan:
         # Tasks that are done flow through the pipeline too, and end at once.
         self.task_count = sum(len(attempt.plan.tasks) for attempt in attempts)
         self.rows_to_convert = sum(task.rows for task in to_write)
-        self._settings, self._files_to_delete, self._writes = settings, files_to_delete, writes
+        self._understood, self._files_to_delete, self._writes = understood, files_to_delete, writes
 
     def store(self) -> None:
         """Put the plan in the output, and let go of the listing. It deletes nothing."""
@@ -68,8 +68,9 @@ class Plan:
         return {
             "output": self.output,
             "version": newest.version,
-            "settings": self._settings.fixed(),
+            "settings": newest.settings.fixed(),
             "classes": newest.class_count,
+            "understood": self._understood,
             "splits": splits,
             "rows_in": newest.rows_in,
             "rejects": newest.new_rejects,

@@ -1,24 +1,30 @@
 """From a source, an output and settings to a `Plan`: look, compare, decide. It writes nothing."""
 
+import contextlib
 import dataclasses
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from shardkit import storage
-from shardkit.errors import ConflictError, UsageError
+from shardkit.dataset import Dataset
+from shardkit.errors import ConflictError, CorruptDatasetError, NotFoundError, UsageError
 from shardkit.settings import Settings
 from shardkit.support.progress import Reporter
 from shardkit.wording import either
 
+from .checking.layout import check_layout
 from .comparison import Wanted
 from .plan_maker import PlanMaker
 from .planned import Plan
 from .planning.rows import list_rows
+from .planning.spellings import match_classes
 from .preflight import check_disk
 from .sources.base import Source
 from .state.decide import Action, Comparison, Mode, Refusal, Request, Step, candidates, decide
 from .state.output import Output, read_output
-from .state.states import Published, Switching
+from .state.shard_plan import ShardPlan
+from .state.states import Published, State, Switching
 
 
 class SwitchPendingError(ConflictError):
@@ -32,6 +38,7 @@ def plan(
     *,
     overwrite: bool = False,
     append: bool = False,
+    accept_layout: bool = False,
 ) -> Plan:
     """List the source, try a few of its images, and deal the rest to shards. Writes nothing.
 
@@ -43,8 +50,10 @@ def plan(
         settings: Default: the source's own, or on an append the dataset's.
         overwrite: Convert everything again, and replace the dataset once the new one is whole.
         append: Add the ids that the dataset lacks, as a new version.
+        accept_layout: Go on with the source as it was read, whatever speaks against that.
     """
-    planned = make_plan(source, output, settings, overwrite=overwrite, append=append)
+    modes = {"overwrite": overwrite, "append": append, "accept_layout": accept_layout}
+    planned = make_plan(source, output, settings, **modes)
     for warning in planned.warnings:
         Reporter(False).warn(warning, stacklevel=2)
     return planned
@@ -56,11 +65,22 @@ def usual_settings(source: Source, output: str, *, append: bool) -> dict[str, An
 
 
 def _usual_settings(source: Source, appended_to: Output | None) -> dict[str, Any]:
-    state = appended_to.state if appended_to else None
-    unfinished = [attempt.plan for attempt in candidates(state, Mode.APPEND)[:1]] if state else []
+    stored = _own_plan(appended_to.state) if appended_to else None
+    return stored.settings.fixed() if stored else dict(source.defaults())
+
+
+def _own_plan(state: State) -> ShardPlan | None:
+    """The plan whose settings and rules the dataset has."""
+    unfinished = [attempt.plan for attempt in candidates(state, Mode.APPEND)[:1]]
     plans = state.plans if isinstance(state, Published | Switching) else ()
-    stored = [*plans[-1:], *unfinished]
-    return stored[0].settings.fixed() if stored else dict(source.defaults())
+    return next(iter([*plans[-1:], *unfinished]), None)
+
+
+def _known_classes(output: Output) -> Sequence[str]:
+    if isinstance(output.state, Published | Switching):
+        with contextlib.suppress(CorruptDatasetError, NotFoundError):  # a repair restores them
+            return Dataset(output.uri, output.state.manifest).classes
+    return ()
 
 
 def make_plan(
@@ -70,6 +90,7 @@ def make_plan(
     *,
     overwrite: bool,
     append: bool,
+    accept_layout: bool,
     assume_empty: bool = False,
 ) -> Plan:
     """`plan`, with its warnings left to the caller."""
@@ -87,9 +108,15 @@ def make_plan(
     wanted = Wanted(source, settings, mode)
     _decide(output, wanted)  # so that other settings are refused before a long listing
     columns = list(dict.fromkeys([*settings.keep, *filter(None, [settings.group_by])]))
-    rows = list_rows(source, columns)
+    own = None if overwrite else _own_plan(output.state)
+    rows = list_rows(source, columns, own.listing_rules if own else None)
+    known = _known_classes(output) if own else ()
+    if settings.match_classes:
+        rows = match_classes(rows, known)
     action, request = _decide(output, dataclasses.replace(wanted, rows=rows))
-    return PlanMaker(source, settings, mode, rows, output).make(action, request)
+    may_stop = not (own or accept_layout) and action.step in (Step.WRITE, Step.REPLACE)
+    verdict = check_layout(source, rows, known, max_rejects=settings.max_rejects, may_stop=may_stop)
+    return PlanMaker(source, settings, mode, rows, output, verdict).make(action, request)
 
 
 def _decide(output: Output, wanted: Wanted) -> tuple[Action, Request]:

@@ -19,7 +19,7 @@ _HOPELESS = 0.5  # with fewer bad rows than this, converting the rest is still w
 _DISK_MARGIN = 1.02
 
 
-def check_enough_rows(selection: Selection) -> None:
+def check_enough_rows(selection: Selection, cause_of_rejects: str) -> None:
     """Fail if most rows are rejects before any has been read: the path is probably wrong."""
     usable = sum(map(len, selection.splits.values()))
     total = usable + selection.new_rejects
@@ -30,24 +30,26 @@ def check_enough_rows(selection: Selection) -> None:
         )
     if not usable or selection.new_rejects / total > max(_HOPELESS, selection.settings.max_rejects):
         or_raise = f", or raise {option_name('max_rejects')}"
+        advice = f"Check the source's path and layout{or_raise * bool(usable)}."
         raise TooManyRejectsError(
             f"{selection.new_rejects:,} of {plural(total, 'row')} cannot be used "
-            f"({summarize_rejects(selection.rejects)}). Check the source's path and layout"
-            f"{or_raise * bool(usable)}."
+            f"({summarize_rejects(selection.rejects)}). {cause_of_rejects or advice}"
         )
 
 
-def estimate_bytes(source: Source, selection: Selection) -> dict[str, float]:
+def estimate_bytes(source: Source, selection: Selection, converter: int) -> dict[str, float]:
     """Convert a few evenly spaced rows of each split, and from them guess each split's size."""
     settings = selection.settings
     sizes = selection.rows.table["size"].to_numpy()
     estimates = {}
-    failures = []
+    failures, has_remedy = [], False
     for split, positions in selection.splits.items():
         spaced = np.linspace(0, len(positions) - 1, min(len(positions), _TRIED_PER_SPLIT))
         rows = selection.task_rows(split, positions[spaced.astype(np.int64)])
-        tried = list(zip(rows.to_pylist(), convert_rows(rows, source, settings), strict=True))
+        outcomes = convert_rows(rows, source, settings, converter=converter)
+        tried = list(zip(rows.to_pylist(), outcomes, strict=True))
         failures += [f"{row['location']}: {out.detail}" for row, out in tried if out.reason]
+        has_remedy |= any(out.reason in ("unsupported", "bit_depth") for _, out in tried[:1])
         if not (good := [(row["size"], len(out.frame)) for row, out in tried if not out.reason]):
             continue
         read, written = np.sum(good, axis=0)
@@ -58,7 +60,8 @@ def estimate_bytes(source: Source, selection: Selection) -> dict[str, float]:
     if not estimates and settings.max_rejects < 1 - 1 / _TRIED_PER_SPLIT:
         raise TooManyRejectsError(
             f"Tried {plural(len(failures), 'file')} and none is a usable image; for example "
-            f"{failures[0]} Check the source's path and layout."
+            + failures[0]
+            + " Check the source's path and layout." * (not has_remedy)
         )
     return {
         split: estimates.get(split, float(sizes[positions].sum()))

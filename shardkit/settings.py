@@ -32,6 +32,7 @@ class Settings:
         encoding: How images are stored. "raw" is uint8 pixels: larger, and fastest to load.
         quality: Of the JPEGs that have to be encoded.
         channels: 3 for RGB, 1 for grey.
+        source_bits: How many bits the values in 16-bit files have. Default: found from a sample.
         crop_foreground: Cut away a dark background first, as around a mammogram.
         default_crop: The crop that loaders use unless they are given one.
         shards: Shards in the train split; other splits get shards of about the same size.
@@ -42,6 +43,8 @@ class Settings:
         keep: Columns to carry into the records and the index.
         min_class_size: Leave out the classes that have fewer training images.
         classes: The labels in the order to number them. Default: sorted.
+        match_classes: Take a label for the known class that it differs from only by case,
+            punctuation or a plural.
         seed: Of the shuffle, the hold-out and the folds.
         max_rejects: The fraction of rows that may be rejected before the build fails.
     """
@@ -63,6 +66,8 @@ class Settings:
     classes: tuple[str, ...] | None = None
     seed: int = 0
     max_rejects: float = 0.01
+    source_bits: int | None = None
+    match_classes: bool = False
 
     def __post_init__(self) -> None:
         for name in ("keep", "classes"):
@@ -76,6 +81,7 @@ class Settings:
             ("short_side", 1, 65_500),
             ("long_side", 1, 65_500),
             ("quality", 1, 100),
+            ("source_bits", 8, 16),
             ("shards", 1, MAX_SHARDS),
             ("shard_size_bytes", 1_000, 2**40),
             ("folds", 2, 1_000),
@@ -115,6 +121,9 @@ class Settings:
         """The settings that shape the output, as JSON values."""
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         del values["max_rejects"]
+        for name in ("source_bits", "match_classes"):  # or a repair would change older manifests
+            if not values[name]:
+                del values[name]
         return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
 
 

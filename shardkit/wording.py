@@ -3,7 +3,7 @@
 import contextlib
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 
 _from_command_line = ContextVar("from_command_line", default=False)
@@ -19,6 +19,14 @@ def printable(text: str) -> str:
     café\x1b[2J\n.jpg
     """
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def listed(names: Sequence[str], most: int = 20) -> str:
+    """
+    >>> listed(["a", "b", "c"], 2)
+    "'a', 'b', …"
+    """
+    return ", ".join(map(repr, names[:most])) + (", …" if len(names) > most else "")
 
 
 def is_from_command_line() -> bool:
@@ -41,7 +49,7 @@ def either(*, flags: str, arguments: str) -> str:
 
 
 def option(name: str, value: object = _NO_VALUE) -> str:
-    """An option as its caller would write it.
+    """An option as its caller would write it. For a list or a dict, the flag is repeated.
 
     >>> option("max_rejects"), option("overwrite", True), option("path", "{id}.jpg")
     ('max_rejects=', 'overwrite=True', "path='{id}.jpg'")
@@ -52,7 +60,12 @@ def option(name: str, value: object = _NO_VALUE) -> str:
     flag = f"--{name.replace('_', '-')}"
     if value is _NO_VALUE:
         return either(flags=flag, arguments=f"{name}=")
-    with_value = flag if value is True else f"{flag} {shlex.quote(str(value))}"
+    if isinstance(value, dict):
+        flag = "--split" if name == "source" else flag
+        values = [f"{key}={item}" for key, item in value.items()]
+    else:
+        values = value if isinstance(value, list) else [str(value)]
+    with_value = flag if value is True else " ".join(f"{flag} {shlex.quote(v)}" for v in values)
     return either(flags=with_value, arguments=f"{name}={value!r}")
 
 

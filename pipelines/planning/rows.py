@@ -20,7 +20,9 @@ from shardkit.images.faults import MAX_FILE_BYTES
 from shardkit.support.arrow import narrowed, widened
 from shardkit.wording import option
 
-from ..sources.base import LISTING_SCHEMA, Entry, Listing, Source
+from ..sources.base import LISTING_SCHEMA, CheckedListing, Entry, Listing, Source
+from ..sources.findings import Findings
+from ..sources.rules import ListingRules, listing_for
 
 MAX_ROWS = 20_000_000
 _ROWS_PER_CHUNK = 100_000
@@ -37,6 +39,7 @@ class Rows:
     kinds: dict[str, ColumnKind]
     notes: tuple[str, ...]
     left_out: dict[str, int]
+    findings: Findings
 
     @cached_property
     def digest(self) -> str:
@@ -62,10 +65,15 @@ class Rows:
         return digest.hexdigest()
 
 
-def list_rows(source: Source, columns: Sequence[str]) -> Rows:
-    """List a source, and mark the rows that can be rejected without being read."""
-    found = source.entries(columns)
-    listing = found if isinstance(found, Listing) else Listing(_tabulate(found, columns))
+def list_rows(source: Source, columns: Sequence[str], rules: ListingRules | None = None) -> Rows:
+    """List a source, and mark the rows that can be rejected without being read.
+
+    `rules` are those of the dataset that it is listed for, if there is one.
+    """
+    with listing_for(rules):
+        found = source.entries(columns)
+        listing = found if isinstance(found, Listing) else Listing(_tabulate(found, columns))
+        findings = listing.findings if isinstance(listing, CheckedListing) else Findings()
     _check_count(listing.table.num_rows)
     if not listing.table.num_rows:
         raise SourceError(f"{source!r} lists no images. Check the path and its layout.")
@@ -80,7 +88,7 @@ def list_rows(source: Source, columns: Sequence[str]) -> Rows:
     table = _drop_repeats(pa.table(arrays))
     if repeats := len(order) - table.num_rows:
         left_out["repeated"] = left_out.get("repeated", 0) + repeats
-    return Rows(_mark_rejects(table), kinds, notes, left_out)
+    return Rows(_mark_rejects(table), kinds, notes, left_out, findings)
 
 
 def row_keys(table: pa.Table) -> pa.ChunkedArray:

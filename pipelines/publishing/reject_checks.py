@@ -76,7 +76,7 @@ def check_reject_count(job: Job, plan: ShardPlan, written: int, rejects: pa.Tabl
     uri = storage.join(job.root(plan.version), name)
     write_guarded(uri, encode_rejects(rejects), check_unpublished)
     enough = min(1.0, -(-(rows - written) * 1000 // rows) / 1000)
-    advice = (
+    advice = job.cause_of_rejects or (
         f"The shards are kept: to accept them, run again with {option('max_rejects', enough)}."
         if written
         else "Nothing could be written."

@@ -1,7 +1,7 @@
 """What a build returns."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 from shardkit.dataset import Dataset
 
@@ -14,6 +14,7 @@ class BuildResult:
         output: Give it to `open_dataset` or to a loader.
         shards_written, rows_converted, seconds: The work of this run alone. `build` fills them in;
             in the result that `WriteShards` emits they are None.
+        understood: Likewise: how the source was read, as in `Plan.summary`.
     """
 
     output: str
@@ -26,6 +27,7 @@ class BuildResult:
     shards_written: int | None = None
     rows_converted: int | None = None
     seconds: float | None = None
+    understood: dict[str, Any] | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:

@@ -11,6 +11,8 @@ from shardkit import storage
 from shardkit.format.layout import TRAIN
 from shardkit.settings import Settings, settings_over
 
+from .findings import Findings
+
 LISTING_SCHEMA = pa.schema(
     {
         "id": pa.string(),
@@ -66,6 +68,17 @@ class Listing:
     table: pa.Table
     notes: Sequence[str] = ()
     left_out: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CheckedListing(Listing):
+    """A built-in source's, with all that it found."""
+
+    findings: Findings = field(default_factory=Findings)
+
+    @classmethod
+    def of(cls, table: pa.Table, findings: Findings) -> "CheckedListing":
+        return cls(table, list(dict.fromkeys(findings.notes)), +findings.left_out, findings)
 
 
 class Source(ABC):

@@ -1,10 +1,14 @@
 """Where others' `tf.train.Example`s keep the image, the label and the id."""
 
+import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from shardkit.errors import SourceError, UsageError
 from shardkit.format import example
+from shardkit.images.dicom import is_dicom
+from shardkit.images.identify import has_image_signature
 from shardkit.wording import option, options
 
 Features = Mapping[str, example.Values]
@@ -16,6 +20,7 @@ _ID_KEYS = (
     "image/source_id",
 )
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF")
+_SMALLEST_AREA = 8 * 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +79,30 @@ def image_of(features: Features, key: str | None) -> bytes:
     """The image file in a record; no bytes if there is none."""
     values = features.get(key or "", [])
     return values[0] if values and isinstance(values[0], bytes) else b""
+
+
+def check_encoded(features: Features, key: str | None, where: str) -> None:
+    """Fail if a record holds its image as raw pixels, which nothing describes reliably."""
+    values, image = features.get(key or "", []), image_of(features, key)
+    sides = [
+        found[0]
+        for name, found in features.items()
+        if re.search(r"(?i)(^|[/_])(height|width|rows|cols|h|w)$", name) and found
+    ]
+    area = math.prod(side for side in sides if isinstance(side, int) and side > 1)
+    if image and not (has_image_signature(image) or is_dicom(image)):
+        # With no size beside it, a square of one, three or four channels is the likely shape.
+        areas = [len(image) // n for n in (1, 2, 3, 4, 6, 8, 12, 16) if len(image) % n == 0]
+        is_square = any(each >= _SMALLEST_AREA and math.isqrt(each) ** 2 == each for each in areas)
+        is_tensor = image.startswith(b"\x08") and image.startswith(b"\x12", 2)
+        is_raw = is_tensor or (area in areas if area > 1 else is_square)
+    else:
+        is_raw = len(values) > 1 and not image
+    if is_raw:
+        raise SourceError(
+            f"{where} holds raw pixels under {key!r}, and only encoded images are read. Write the "
+            "records again with tf.io.encode_png, or write a Source of your own."
+        )
 
 
 def _image_key(features: Features, uri: str) -> str:

@@ -13,12 +13,15 @@ from shardkit.support.arrays import Integers
 
 from . import names
 from .base import Listing
+from .files.listing import list_tree
+from .files.tree import Tree
+from .findings import Findings
+from .label_files.reading import SheetReader
 from .rooted import TreeSource, no_train_csv, sheet_at, sheet_in
 from .tables.cells import tidy
 from .tables.join import Joiner
 from .tables.matching import Match, locate
 from .tables.sheet import Sheet
-from .tree import Tree, list_tree
 
 _ID, _LABEL, _IDS = "id", "landmark_id", "images"
 _INDEX = "index"  # the retrieval task's images, which have no part in recognition
@@ -33,10 +36,10 @@ class Landmarks(TreeSource):
     """
 
     def entries(self, columns: Sequence[str]) -> Listing:
-        joiner = Joiner(columns)
-        expected = [_ID, _LABEL, _IDS, *columns]
+        joiner = Joiner(columns, Findings())
+        reader = SheetReader(joiner.findings, [_ID, _LABEL, _IDS, *columns], narrow=True)
         for name, root in self.roots.items():
-            for split, sheet, images in self._splits(name, root, joiner.notes, expected):
+            for split, sheet, images in self._splits(name, root, reader):
                 if sheet is None:
                     joiner.add_files(split, images, names.stems(images.paths))
                 else:
@@ -44,14 +47,14 @@ class Landmarks(TreeSource):
         return joiner.listing()
 
     def _splits(
-        self, name: str | None, root: str, notes: list[str], expected: list[str]
+        self, name: str | None, root: str, reader: SheetReader
     ) -> list[tuple[str, Sheet | None, Tree]]:
         """The label file and the images of each split under a root."""
         has_train = name in (None, TRAIN)
         # The full release's train.csv is half a gigabyte, so it is read before there is a listing.
         uri = self.labels[TRAIN][0] if TRAIN in self.labels else storage.join(root, "train.csv")
-        train = sheet_at(uri, notes, expected, narrow=True) if has_train else None
-        tree = list_tree(root, notes, unopened=[_INDEX])
+        train = sheet_at(uri, None, reader) if has_train else None
+        tree = list_tree(root, reader.findings, unopened=[_INDEX])
         tables = tree.named(r"^([^/]+/)?train\.csv$") if has_train else []
         if has_train and not (train or tables or TRAIN in self.labels):
             raise no_train_csv(tree)
@@ -60,9 +63,9 @@ class Landmarks(TreeSource):
         found = []
         for split in dict.fromkeys([name] if name else [TRAIN, *self.labels, *parts]):
             sheet = train if split == TRAIN else None
-            sheet = sheet or self._given_sheet(split, tree, notes, expected, narrow=True)
+            sheet = sheet or self._given_sheet(split, tree, reader)
             if split == TRAIN:
-                sheet = sheet or sheet_in(tree, tables[0], notes, expected, narrow=True)
+                sheet = sheet or sheet_in(tree, tables[0], reader)
             found.append((split, sheet, parts[split if split in parts else TRAIN]))
         return found
 
@@ -93,7 +96,7 @@ def _add_sheet(joiner: Joiner, split: str, sheet: Sheet, images: Tree) -> None:
     release()
     match = Match(locate(ids, names.stems(images.paths), images), tried)
     release()
-    labels = sheet.text(_LABEL) if sheet.find(_LABEL) else None
+    labels = sheet.labels(_LABEL) if sheet.find(_LABEL) else None
     joiner.add_rows(split, sheet, images, match, ids, labels)
 
 

@@ -16,6 +16,22 @@ _PAPER_NAME = (
     r"|log|md5|sha\d+|mat|np[yz]|pkl|h5|pth?|zip|tar|t?gz|bz2|xz|zst|7z|rar)"
     r"|(^|/)(readme|licen[cs]e|dicomdir))$"
 )
+RECORDS_NAME = r"(?i)(\.(tfrec\w*|records?|tfr)|-\d+-of-\d+)(\.gz|\.gzip)?$"
+# Code and other files that publishers put beside the data, and that the first rules listed.
+OTHER_PAPER_NAME = (
+    r"(?i)\.(m|c|cpp|lua|bat|bib|tex|cfg|toml|lst|names|arrow|feather|ods|pptx?|rtf)$"
+)
+# What file servers and desktops add, beyond the hidden files that no listing has.
+LITTER = (
+    r"(^|/)(@eaDir|@__thumb|@Recycle|@Recently-Snapshot|#recycle|[#~]snapshot|(?i:\$RECYCLE\.BIN)"
+    r"|RECYCLER|System Volume Information|"
+    r"Network Trash Folder|Temporary Items|ehthumbs\.db|Icon\r|~\$[^/]*)(/|$)"
+)
+_IMAGE_WORDS = {"image", "images", "img", "imgs", "jpeg", "jpg", "input", "inputs", "rgb"}
+_MASK_WORDS = {
+    *("mask", "masks", "annotation", "annotations", "segmentation", "segmentations", "seg"),
+    *("trimap", "trimaps", "gt", "groundtruth", "truth", "label", "labels", "matte", "mattes"),
+}
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation"), VALIDATION),
@@ -31,6 +47,43 @@ def split_in(name: str) -> str | None:
     """
     splits = {SPLIT_WORDS.get(word) for word in re.findall("[a-z]+", name.lower())} - {None}
     return splits.pop() if len(splits) == 1 else None
+
+
+def words(name: str) -> list[str]:
+    """
+    >>> words("JPEGImages"), words("gtFine_2")
+    (['jpeg', 'images'], ['gt', 'fine'])
+    """
+    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def means_images(name: str) -> bool:
+    """Whether a folder's name says what kind of file it holds, and that they are the pictures."""
+    return not _IMAGE_WORDS.isdisjoint(words(name))
+
+
+def means_only_images(name: str) -> bool:
+    """The same, where it says nothing else."""
+    return bool(words(name)) and _IMAGE_WORDS.issuperset(words(name))
+
+
+def means_masks(name: str) -> bool:
+    return not _MASK_WORDS.isdisjoint(words(name))
+
+
+def folders_of(paths: pa.ChunkedArray) -> pa.ChunkedArray:
+    """`a/b/c.jpg` as `a/b`, and `c.jpg` as ""."""
+    return pc.replace_substring_regex(paths, "/?[^/]*$", "")
+
+
+def suffixes(paths: pa.ChunkedArray) -> pa.ChunkedArray:
+    """`a/b.JPG` as `.JPG`, and a name with none as ""."""
+    found = pc.extract_regex(paths, r"(?P<suffix>\.[A-Za-z]\w{0,7})$")
+    return pc.struct_field(found, 0).fill_null("")
+
+
+def has_image_suffix(paths: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.match_substring_regex(paths, IMAGE_NAME)
 
 
 def may_be_image(paths: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -2,19 +2,26 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from shardkit import storage
 from shardkit.errors import SourceError, UsageError
 from shardkit.format.layout import SPLIT_NAME, TRAIN, split_order
-from shardkit.wording import either, option
+from shardkit.wording import either, option, options
 
+from .archives.members import SEPARATOR
 from .base import Entry, Source
-from .tables.sheet import Sheet, read_sheet
-from .tree import Tree, list_tree, read_file, split_address
+from .files import globs
+from .files.listing import list_members
+from .files.tree import Tree, read_file, split_address
+from .findings import Findings
+from .label_files.reading import SheetReader
+from .label_files.workbooks import split_sheet_name
+from .tables.sheet import Sheet
 
 Location = str | os.PathLike[str]
 Locations = Location | Mapping[str, Location]
+Names = str | Sequence[str]
 
 
 class RootedSource(Source):
@@ -52,46 +59,66 @@ class TreeSource(RootedSource):
     def read(self, entry: Entry) -> bytes:
         return read_file(entry.location, entry.handle, entry.size)
 
-    def _given_sheet(
-        self,
-        split: str,
-        tree: Tree,
-        notes: list[str],
-        expected: Collection[str],
-        *,
-        narrow: bool = False,
-    ) -> Sheet | None:
+    def _given_sheet(self, split: str, tree: Tree, reader: SheetReader) -> Sheet | None:
         """The label file given for a split: the one at that location, else one in `tree`."""
         if split not in self.labels:
             return None
         uri, as_given = self.labels[split]
-        if sheet := sheet_at(uri, notes, expected, narrow=narrow):
+        if sheet := sheet_at(uri, tree, reader):
             return sheet
         archive, member = split_address(uri)
-        within = list_tree(archive, []) if member else tree
-        paths = within.named(rf"^([^/]+/)?{re.escape(member or as_given)}$")
+        within = list_members(archive) if member else tree
+        name, title = split_sheet_name(member or as_given)
+        paths = within.named(rf"^([^/]+/)?{re.escape(name)}$")
         if not paths:
             raise SourceError(f"The label file {uri} does not exist, and is not in {within}.")
-        return sheet_in(within, paths[0], notes, expected, narrow=narrow)
+        file = within.file(paths[0])
+        location = f"{file.location}{SEPARATOR}{title}" if title else file.location
+        return reader.read(location, file.size, file.read, tree)
 
 
-def sheet_at(
-    uri: str, notes: list[str], expected: Collection[str], *, narrow: bool = False
-) -> Sheet | None:
+class ChoosingSource(TreeSource):
+    """One that takes options for its listing rules. Those not given are the dataset's."""
+
+    def __init__(
+        self,
+        source: Locations,
+        *,
+        labels: Locations | None,
+        include: Names,
+        exclude: Names,
+        text_columns: Names,
+    ) -> None:
+        super().__init__(source, labels=labels)
+        self.include = globs.checked("include", include)
+        self.exclude = globs.checked("exclude", exclude)
+        self.text_columns = (text_columns,) if isinstance(text_columns, str) else (*text_columns,)
+
+    def _findings(self) -> Findings:
+        findings = Findings()
+        kept = {
+            "include": () if self.include else findings.rules.include,
+            "exclude": [glob for glob in findings.rules.exclude if glob not in self.exclude],
+            "text_columns": [n for n in findings.rules.text_columns if n not in self.text_columns],
+        }
+        if shown := {name: list(values) for name, values in kept.items() if values}:
+            findings.notes.append(f"Using the dataset's own {options(shown)}.")
+        findings.record(**{name: (*own, *getattr(self, name)) for name, own in kept.items()})
+        return findings
+
+
+def sheet_at(uri: str, tree: Tree | None, reader: SheetReader) -> Sheet | None:
     """The table at a location, if there is such a file."""
-    if not storage.stat(uri):
+    address = split_sheet_name(uri)[0]
+    if not (info := storage.stat(address)):
         return None
-    return read_sheet(uri, lambda: storage.read(uri), notes, expected=expected, narrow=narrow)
+    return reader.read(uri, info.size, lambda: storage.read(address), tree)
 
 
-def sheet_in(
-    tree: Tree, path: str, notes: list[str], expected: Collection[str], *, narrow: bool = False
-) -> Sheet:
+def sheet_in(tree: Tree, path: str, reader: SheetReader) -> Sheet:
     """One of a tree's own files, read as a table."""
-    location, handle, size = tree.file(path)
-    return read_sheet(
-        location, lambda: read_file(location, handle, size), notes, expected=expected, narrow=narrow
-    )
+    file = tree.file(path)
+    return reader.read(file.location, file.size, file.read, tree)
 
 
 def no_train_csv(tree: Tree) -> SourceError:

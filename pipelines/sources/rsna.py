@@ -10,11 +10,14 @@ from shardkit.format.layout import TEST, TRAIN, VALIDATION
 
 from . import names
 from .base import Listing
+from .files.listing import list_tree
+from .files.tree import Tree
+from .findings import Findings
+from .label_files.reading import SheetReader
 from .rooted import TreeSource, no_train_csv, sheet_in
 from .tables.join import Joiner
 from .tables.matching import Route, follow
 from .tables.sheet import Sheet
-from .tree import Tree, list_tree
 
 _PATIENT, _ID, _LABEL = "patient_id", "image_id", "cancer"
 
@@ -30,10 +33,10 @@ class RSNA(TreeSource):
     """
 
     def entries(self, columns: Sequence[str]) -> Listing:
-        joiner = Joiner(columns)
-        notes, expected = joiner.notes, [_PATIENT, _ID, _LABEL]
+        joiner = Joiner(columns, Findings())
+        reader = SheetReader(joiner.findings, [_PATIENT, _ID, _LABEL])
         for name, root in self.roots.items():
-            tree = list_tree(root, notes)
+            tree = list_tree(root, joiner.findings)
             tables = tree.named(r"^([^/]+/)?(train|test)\.csv$")
             home = tree.below(posixpath.dirname(tables[0])) if tables else tree
             everything = home.images()
@@ -41,9 +44,9 @@ class RSNA(TreeSource):
             present = [TRAIN, *self.labels] + [TEST] * bool(parts[TEST])
             for split in [name] if name else dict.fromkeys(present):
                 images = parts.get(split) or parts[TRAIN] or everything
-                sheet = self._given_sheet(split, tree, notes, expected)
+                sheet = self._given_sheet(split, tree, reader)
                 if sheet is None and home.named(rf"^{split}\.csv$"):
-                    sheet = sheet_in(home, f"{split}.csv", notes, expected)
+                    sheet = sheet_in(home, f"{split}.csv", reader)
                 if sheet is not None:
                     _add_sheet(joiner, split, sheet, images)
                 elif split != TRAIN:
@@ -75,5 +78,5 @@ def _add_sheet(joiner: Joiner, split: str, sheet: Sheet, images: Tree) -> None:
     match = match._replace(
         tried=lambda rows: pc.binary_join_element_wise(images.prefix, paths.take(rows), ".dcm", "")
     )
-    labels = sheet.text(_LABEL) if sheet.find(_LABEL) else None
+    labels = sheet.labels(_LABEL) if sheet.find(_LABEL) else None
     joiner.add_rows(split, sheet, images, match, ids, labels)

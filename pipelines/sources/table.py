@@ -1,37 +1,44 @@
-"""Images with their labels in CSV, TSV, JSON Lines or Parquet."""
+"""Images with their labels in CSV, TSV, a list, a workbook, JSON Lines or Parquet."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow.compute as pc
 
 from shardkit.errors import UsageError
 from shardkit.format.layout import TRAIN, split_order
-from shardkit.wording import option, option_name, split_option
+from shardkit.wording import option_name, split_option
 
 from . import names
 from .base import Listing
-from .rooted import Locations, TreeSource, sheet_in
+from .files import globs
+from .files.listing import list_tree
+from .label_files.reading import SheetReader
+from .rooted import ChoosingSource, Locations, Names, sheet_in
 from .tables.columns import USUAL_NAMES, Columns
+from .tables.discovery import find_tables, table_of_another_split
 from .tables.labelling import Labeller
-from .tables.sheet import Sheet
-from .tree import Tree, list_tree
+from .tables.split_column import checked_names
 
-_LIKELY_TABLE = r"(?i)(^|/)(train(ing)?([_-]?(labels|metadata))?|labels|metadata)\.[^/]+$"
+_LABEL_FILE = rf"{names.TABLE_NAME}|\.(xlsx|txt)$"
 
 
-class Table(TreeSource):
+class Table(ChoosingSource):
     """Images named by the rows of a label file. What is not given is inferred, and reported.
 
     Args:
         source: A folder, a zip or a tar; or `{split: location}`; or the label file itself, if the
             images lie in or below its folder.
-        labels: The label file, or `{split: file}`. Default: the one table in `source`. A split
-            with no label file is unlabelled.
+        labels: The label file, or `{split: file}`. Default: the one table in `source`, or one in
+            each split. A split with no label file is unlabelled.
         id_column: The column that names each image.
         label_column: The column of classes, or "" for none.
         path: Where a row's image lies below `source`, such as "images/{id}.jpg".
         split_column: The column that names each row's split.
+        split_names: The split for each value of that column, such as `{1: "train", 0: "test"}`.
+            The value "*" stands for all others.
+        include, exclude: Patterns of paths, such as "*_mask.png", that choose among the files.
+        text_columns: Columns that are never read as numbers.
     """
 
     def __init__(
@@ -43,10 +50,19 @@ class Table(TreeSource):
         label_column: str | None = None,
         path: str | None = None,
         split_column: str | None = None,
+        split_names: Mapping[object, str] | None = None,
+        include: Names = (),
+        exclude: Names = (),
+        text_columns: Names = (),
     ) -> None:
-        super().__init__(source, labels=labels)
+        super().__init__(
+            source, labels=labels, include=include, exclude=exclude, text_columns=text_columns
+        )
+        self.split_names = checked_names(split_names or {})
+        if split_names and not split_column:
+            raise UsageError(f"{option_name('split_names')} needs {option_name('split_column')}.")
         for name, root in self.roots.items():
-            if re.search(names.TABLE_NAME, root):
+            if re.search(_LABEL_FILE, root):
                 self.labels.setdefault(name or TRAIN, (root, root))
                 self.roots[name] = root.rpartition("/")[0].removesuffix("!") or "/"
         self.columns = Columns(id=id_column, label=label_column, path=path, split=split_column)
@@ -56,11 +72,13 @@ class Table(TreeSource):
             )
 
     def entries(self, columns: Sequence[str]) -> Listing:
-        labeller = Labeller(self.columns, columns)
-        notes = labeller.notes
-        expected = [*USUAL_NAMES, *self.columns.mentioned(), *columns]
-        listed = {root: list_tree(root, notes) for root in dict.fromkeys(self.roots.values())}
-        images = {root: tree.images() for root, tree in listed.items()}
+        findings = self._findings()
+        findings.record(split_names=self.split_names or findings.rules.split_names)
+        findings.takes_label_column = True
+        labeller = Labeller(self.columns, columns, findings)
+        reader = SheetReader(findings, [*USUAL_NAMES, *self.columns.mentioned(), *columns])
+        listed = {root: list_tree(root, findings) for root in dict.fromkeys(self.roots.values())}
+        chosen = {root: globs.choose(tree.images(), findings) for root, tree in listed.items()}
 
         def root_of(split: str) -> str:
             if (root := self.roots.get(split, self.roots.get(None))) is None:
@@ -72,32 +90,31 @@ class Table(TreeSource):
         sheets = {
             split: sheet
             for split in self.labels
-            if (sheet := self._given_sheet(split, listed[root_of(split)], notes, expected))
+            if (sheet := self._given_sheet(split, listed[root_of(split)], reader))
         }
+        folders: dict[str, str] = {}
         if not sheets:
-            first, root = next(iter(self.roots.items()))
-            sheets[first or TRAIN] = _only_table(listed[root], notes, expected)
+            trees = {name: listed[root] for name, root in self.roots.items()}
+            paths, folders = find_tables(trees, findings, is_divided=bool(self.columns.split))
+            sheets = {s: sheet_in(listed[root_of(s)], path, reader) for s, path in paths.items()}
         sheets = labeller.divide(sheets)
-        for split in sorted(sheets, key=split_order):
-            labeller.add_sheet(split, sheets[split], images[root_of(split)])
-        for name, root in self.roots.items():
-            if name and name not in sheets:
-                paths = images[root].unwrapped().paths
-                stems = names.without_suffix(paths)
-                bare = not labeller.ids_have_suffixes and pc.count_distinct(stems).as_py() == len(
-                    paths
-                )
-                labeller.add_files(name, images[root], stems if bare else paths)
-        return labeller.listing()
-
-
-def _only_table(tree: Tree, notes: list[str], expected: Sequence[str]) -> Sheet:
-    tables = tree.named(names.TABLE_NAME)
-    likely = [path for path in tables if re.search(_LIKELY_TABLE, path)] or tables
-    if len(likely) != 1:
-        found = f"the tables {Sheet.listed(likely)}" if likely else "no table"
-        raise UsageError(
-            f"{tree} holds {found}. Say which file has the labels with {option('labels')}."
-        )
-    notes.append(f"Using {option('labels', tree.prefix + likely[0])}.")
-    return sheet_in(tree, likely[0], notes, expected)
+        named = [name for name in self.roots if name]
+        for split in sorted(
+            {*sheets, *folders, *named}, key=lambda s: (s not in sheets, split_order(s))
+        ):
+            images, excluded = (
+                tree.below(folders.get(split, "")) for tree in chosen[root_of(split)]
+            )
+            if split in sheets:
+                labeller.add_sheet(split, sheets[split], images, excluded)
+            elif len(images):
+                paths_below = images.unwrapped().paths
+                stems = names.without_suffix(paths_below)
+                are_distinct = pc.count_distinct(stems).as_py() == len(stems)
+                is_bare = are_distinct and not labeller.ids_have_suffixes
+                labeller.add_files(split, images, stems if is_bare else paths_below)
+        findings.unused_files += sum(len(excluded) for _, excluded in chosen.values())
+        listing = labeller.listing()
+        if not self.labels and TRAIN in sheets and findings.unused_files > len(listing.table):
+            findings.signs += filter(None, [table_of_another_split(sheets[TRAIN].uri)])
+        return listing

@@ -20,13 +20,14 @@ from shardkit.support.threads import map_in_order
 from shardkit.wording import option, split_option
 
 from .archives.gunzipped import open_stream, read_gunzipped
-from .base import LISTING_SCHEMA, Entry, Listing
-from .example_keys import Keys, image_of, label_of, single
-from .names import split_in
+from .base import LISTING_SCHEMA, CheckedListing, Entry, Listing
+from .example_keys import Keys, check_encoded, image_of, label_of, single
+from .files.listing import list_files
+from .findings import Findings
+from .names import RECORDS_NAME, split_in
 from .rooted import Locations, RootedSource
-from .tree import list_files
+from .tables import cells
 
-_RECORDS_NAME = re.compile(r"(?i)(\.(tfrec\w*|records?|tfr)|-\d+-of-\d+)(\.gz|\.gzip)?$")
 _HANDLE = struct.Struct("<QI?q")  # offset, length, gzipped, the file's stamp; then the image's key
 _FILES_AT_ONCE = 8
 _NO_LABEL = "-1"  # as TensorFlow Datasets marks a test record
@@ -63,7 +64,8 @@ class TFRecords(RootedSource):
 
     def entries(self, columns: Sequence[str]) -> Listing:
         files = [file for name, root in self.roots.items() for file in _record_files(root, name)]
-        notes = []
+        findings = Findings()
+        notes = findings.notes
         parts: dict[str, list[pa.Table]] = defaultdict(list)
         scans = map_in_order(lambda file: self._scan(file, columns), files, workers=_FILES_AT_ONCE)
         for file, (table, keys) in zip(files, scans, strict=True):
@@ -75,8 +77,10 @@ class TFRecords(RootedSource):
             raise SourceError(f"{files[0].uri} and the files beside it hold no records.")
         try:
             splits = [pa.concat_tables(p, promote_options="permissive") for p in parts.values()]
-            splits = [self._with_ids(_with_labels(table), notes) for table in splits]
-            return Listing(pa.concat_tables(splits, promote_options="permissive"), notes)
+            splits = [self._with_ids(_with_labels(table, findings), notes) for table in splits]
+            return CheckedListing.of(
+                pa.concat_tables(splits, promote_options="permissive"), findings
+            )
         except pa.ArrowTypeError as error:
             raise SourceError(f"A kept key has text in some files only: {error}.") from None
 
@@ -99,7 +103,7 @@ class TFRecords(RootedSource):
     def _scan(self, file: _File, columns: Sequence[str]) -> tuple[pa.Table, Keys | None]:
         """A row for each record, with its checksums checked; and the keys that were used."""
         head = storage.read(file.uri, 0, tfrecord.HEADER_BYTES)
-        gzipped = head.startswith(b"\x1f\x8b") and not _is_frame(head)
+        gzipped = head.startswith(b"\x1f\x8b") and not tfrecord.is_header(head)
         keys = None
         rows: list[dict[str, Any]] = []
         kept: dict[str, list[Any]] = {name: [] for name in columns}
@@ -110,6 +114,8 @@ class TFRecords(RootedSource):
                 keys = keys or self.keys.settled(
                     features, file.uri, training=file.split == layout.TRAIN
                 )
+                if not number:
+                    check_encoded(features, keys.image, where)
                 image, own_id = image_of(features, keys.image), single(features, keys.id, where)
                 length = tfrecord.HEADER_BYTES + len(payload) + tfrecord.FOOTER_BYTES
                 handle = _HANDLE.pack(offset, length, gzipped, file.stamp)
@@ -160,13 +166,16 @@ class TFRecords(RootedSource):
         return table.set_column(0, "id", places)
 
 
-def _with_labels(table: pa.Table) -> pa.Table:
+def _with_labels(table: pa.Table, findings: Findings) -> pa.Table:
     """One split. If every label is -1 it is unlabelled; among others, -1 may well be a class."""
-    if not pc.all(pc.equal(table["label"], _NO_LABEL)).as_py():
-        return table
-    return table.set_column(
-        table.column_names.index("label"), "label", pa.nulls(len(table), pa.string())
-    )
+    labels = table["label"]
+    if pc.all(pc.equal(labels, _NO_LABEL)).as_py():
+        labels = pa.nulls(len(table), pa.string())
+    elif (spelling := cells.missing_among_numbers(labels)) and findings.corrects(
+        f"the label {spelling!r} is a class"
+    ):
+        labels = cells.without_missing(labels)
+    return table.set_column(table.column_names.index("label"), "label", labels)
 
 
 def _split_pattern(root: str) -> tuple[str, str]:
@@ -184,7 +193,7 @@ def _record_files(root: str, split: str | None) -> list[_File]:
         if not fnmatch.fnmatchcase(path, pattern) or path.startswith(f"{layout.INTERNAL}/"):
             continue
         # By name too, so that a file whose start is damaged is an error and not passed over.
-        if folder != location or _RECORDS_NAME.search(path) or _holds_frames(uri):
+        if folder != location or re.search(RECORDS_NAME, path) or _holds_frames(uri):
             named = next(filter(None, map(split_in, reversed(path.split("/")))), "")
             files.append(_File(uri, path, row["stamp"], split or named))
     if not files:
@@ -203,13 +212,7 @@ def _record_files(root: str, split: str | None) -> list[_File]:
 
 def _holds_frames(uri: str) -> bool:
     head = storage.read(uri, 0, tfrecord.HEADER_BYTES)
-    if _is_frame(head) or not head.startswith(b"\x1f\x8b"):
-        return _is_frame(head)
+    if tfrecord.is_header(head) or not head.startswith(b"\x1f\x8b"):
+        return tfrecord.is_header(head)
     with open_stream(uri, gzipped=True) as stream:
-        return _is_frame(stream.read(tfrecord.HEADER_BYTES))
-
-
-def _is_frame(head: bytes) -> bool:
-    return len(head) == tfrecord.HEADER_BYTES and tfrecord.masked_crc(head[:8]) == int.from_bytes(
-        head[8:], "little"
-    )
+        return tfrecord.is_header(stream.read(tfrecord.HEADER_BYTES))

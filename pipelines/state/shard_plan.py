@@ -20,6 +20,7 @@ from shardkit.images.convert import CONVERTER
 from shardkit.settings import Settings
 from shardkit.wording import option
 
+from ..sources.rules import LISTING_RULES, ListingRules
 from .guarded import read_small_file
 
 PLAN = "plan.json"
@@ -40,8 +41,8 @@ class ShardPlan(Struct, frozen=True, kw_only=True):
 
     `rows_in` and `left_out` are those of the whole version. `new_rejects` counts the rows that this
     generation's planning rejected for the first time. `converter` is the number of the one that
-    makes its shards; the plans that name none were made for the first. `appends_to` is the
-    fingerprint of the version before it, where the plan records that.
+    makes its shards; the plans that name none, or no `listing_rules`, had the first.
+    `appends_to` is the fingerprint of the version before it, where the plan records that.
     """
 
     format_version: Version = FORMAT_VERSION
@@ -53,6 +54,7 @@ class ShardPlan(Struct, frozen=True, kw_only=True):
     settings: Settings
     libraries: dict[str, str]
     converter: Version = 1
+    listing_rules: ListingRules = ListingRules(version=1)
     index_has_crcs: bool = False
     columns: dict[str, ColumnKind]
     class_count: Count
@@ -78,9 +80,14 @@ class ShardPlan(Struct, frozen=True, kw_only=True):
         return [*rows, *(self.working_file(root, name) for name in tables)]
 
 
+class _Rules(Struct, frozen=True):
+    version: Version = 1
+
+
 class _Header(Struct):
     format_version: Version
     converter: Version = 1
+    listing_rules: _Rules = _Rules()
 
 
 def plan_uri(root: str, version: int) -> str:
@@ -107,6 +114,7 @@ def readable_shard_plan(root: str, version: int) -> ShardPlan | None:
 
 def _decode(data: bytes, uri: str) -> ShardPlan:
     header = msgspec.json.decode(data, type=_Header)
-    if header.format_version > FORMAT_VERSION or header.converter > CONVERTER:
+    has_newer_rules = header.converter > CONVERTER or header.listing_rules.version > LISTING_RULES
+    if header.format_version > FORMAT_VERSION or has_newer_rules:
         raise UnsupportedFormatError(f"{uri} is from a newer shardkit. Upgrade to build here.")
     return msgspec.json.decode(data, type=ShardPlan)

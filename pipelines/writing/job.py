@@ -34,6 +34,7 @@ class Job:
         reuse_from: The root of an earlier attempt at the same plan, whose shards may be taken over.
         redo: The tasks to carry out even though they look done.
         max_rejects: As in `Settings`; it may differ from run to run.
+        cause_of_rejects: What to say of too many, if a misread layout explains them.
         threads: Images that one task converts at once. Default: the worker's CPUs.
         shared_threads: Whether the tasks of one process have that many between them instead.
         scratch: A local folder shared with the launcher, for live progress and for stopping.
@@ -52,6 +53,7 @@ class Job:
     reuse_from: str | None = None
     redo: frozenset[Address] = frozenset()
     max_rejects: float
+    cause_of_rejects: str = ""
     threads: int | None = None
     shared_threads: bool = False
     scratch: str | None = None

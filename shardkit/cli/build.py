@@ -24,6 +24,7 @@ _build_options = group(
     settings_options,
     click.option("--overwrite", is_flag=True, help="Convert again, and replace the dataset."),
     click.option("--append", is_flag=True, help="Add new ids to the dataset, as a new version."),
+    click.option("--accept-layout", is_flag=True, help="Go on, though the source seems misread."),
     click.option("--dry-run", is_flag=True, help="Print the plan and write nothing."),
     json_option,
     runner_options,
@@ -85,14 +86,14 @@ def _build_sample(kind: str, flags: Flags) -> None:
 
 def _build(kind: str, flags: Flags, usual_output: str, preset: dict[str, Any]) -> None:
     from shardkit.cli import summaries
-    from shardkit.pipelines.builder import build, plan_for, submit
+    from shardkit.pipelines.builder import build, plan_for
     from shardkit.pipelines.planner import usual_settings
     from shardkit.support.progress import Reporter
 
     source, runner = sources.make_source(kind, flags), make_runner(flags)
     output = storage.normalize(usual_output if flags["output"] is None else flags["output"])
     settings = make_settings(flags, preset | usual_settings(source, output, append=flags["append"]))
-    modes = {name: flags[name] for name in ("overwrite", "append")}
+    modes = {name: flags[name] for name in ("overwrite", "append", "accept_layout")}
     if flags["dry_run"]:
         planned = plan_for(runner, source, output, settings, Reporter(True), **modes, dry_run=True)
         plan = planned.summary() | {"runner": runner.rehearse(planned)}
@@ -100,8 +101,11 @@ def _build(kind: str, flags: Flags, usual_output: str, preset: dict[str, Any]) -
         return
     if flags["detach"]:
         launcher = cast("DataflowRunner", runner)  # `make_runner` refuses --detach with another
-        job = submit(source, output, settings, runner=launcher, progress=True, **modes)
-        print_detached(job, output, as_json=flags["as_json"])
+        planned = plan_for(launcher, source, output, settings, Reporter(True), **modes)
+        understood = planned.summary()["understood"]
+        print_detached(
+            launcher.launch(planned, Reporter(True)), output, understood, as_json=flags["as_json"]
+        )
         return
     result = build(source, output, settings, runner=runner, progress=True, **modes)
     if flags["as_json"]:

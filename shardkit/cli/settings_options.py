@@ -18,6 +18,7 @@ settings_options = group(
     click.option("--encoding", type=click.Choice(get_args(Encoding)), help="[default: jpeg]"),
     click.option("--quality", type=int, metavar="Q", help="Of new JPEGs.  [default: 90]"),
     click.option("--channels", type=click.Choice([1, 3]), help="Grey or RGB.  [default: 3]"),
+    click.option("--source-bits", type=int, metavar="N", help="Of 16-bit files.  [default: found]"),
     click.option(
         "--crop-foreground/--no-crop-foreground",
         default=None,
@@ -35,6 +36,11 @@ settings_options = group(
     click.option("--min-class-size", type=int, metavar="N", help="Leave out smaller classes."),
     click.option(
         "--classes", metavar="FILE", help="Labels, one per line, to number in that order."
+    ),
+    click.option(
+        "--match-classes/--no-match-classes",
+        default=None,
+        help="Take 'cats' in another split for train's 'Cat'.",
     ),
     click.option("--seed", type=int, metavar="N", help="Of the shuffle and splits.  [default: 0]"),
     click.option(

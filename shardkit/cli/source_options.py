@@ -14,12 +14,16 @@ from shardkit.format.layout import SPLIT_NAME, TRAIN
 if TYPE_CHECKING:
     from shardkit.pipelines.sources.base import Source
 
+_CHOOSING = ("include", "exclude", "text_columns")
 # Each kind's class in `shardkit.pipelines`, and the flags that are its keyword arguments.
 _SOURCES = {
     "landmarks": ("Landmarks", ("labels",)),
     "rsna": ("RSNA", ("labels",)),
-    "folder": ("Folder", ("labels",)),
-    "table": ("Table", ("labels", "id_column", "label_column", "path", "split_column")),
+    "folder": ("Folder", ("labels", "class_depth", *_CHOOSING)),
+    "table": (
+        "Table",
+        ("labels", "id_column", "label_column", "path", "split_column", "split_names", *_CHOOSING),
+    ),
     "tfrecords": ("TFRecords", ("image_key", "id_column", "label_column")),
 }
 KINDS = tuple(_SOURCES)
@@ -42,12 +46,19 @@ source_options = group(
         "--labels",
         metavar="[NAME=]FILE",
         multiple=True,
-        help="A split's labels: CSV, TSV, JSON Lines or Parquet. Repeatable.",
+        help="A split's labels: CSV, TSV, a list, .xlsx, JSON Lines or Parquet. Repeatable.",
     ),
+    click.option(
+        "--class-depth", metavar="N", help="How many folders down the classes are.  [default: 1]"
+    ),
+    click.option("--include", metavar="GLOB", multiple=True, help="Only these files. Repeatable."),
+    click.option("--exclude", metavar="GLOB", multiple=True, help="Not these files. Repeatable."),
     click.option("--id-column", metavar="C", help="Names each image.  [default: inferred]"),
     click.option("--label-column", metavar="C", help="'' for none.  [default: inferred]"),
     click.option("--path", metavar="TEMPLATE", help="As 'images/{id}.jpg'.  [default: inferred]"),
     click.option("--split-column", metavar="C", help="Names each row's split."),
+    click.option("--split-names", metavar="V=NAME,V=NAME", help="The split for each value of it."),
+    click.option("--text-columns", metavar="C,C", multiple=True, help="Never read as numbers."),
     click.option("--image-key", metavar="KEY", help="In TFRecords.  [default: inferred]"),
 )
 
@@ -67,7 +78,7 @@ def make_source(kind: str, flags: Flags) -> "Source":
         if name not in own:
             takers = " and ".join(other for other, (_, names) in _SOURCES.items() if name in names)
             raise UsageError(f"--{name.replace('_', '-')} is for {takers}, not for {kind}.")
-        options[name] = _label_files(flags[name]) if name == "labels" else flags[name]
+        options[name] = _argument(name, flags[name])
     source: Source = getattr(pipelines, class_name)(roots, **options)
     return source
 
@@ -91,6 +102,23 @@ def find_on_kaggle(kind: str) -> str | None:
 def _header(folder: Path) -> list[bytes]:
     with (folder / "train.csv").open("rb") as file:
         return re.findall(rb"\w+", file.readline(4096))
+
+
+def _argument(name: str, value: Any) -> Any:
+    """A flag's value as its keyword argument takes it."""
+    match name:
+        case "labels":
+            return _label_files(value)
+        case "text_columns":
+            return [column.strip() for columns in value for column in columns.split(",")]
+        case "split_names":
+            pairs = [pair.strip().rpartition("=") for pair in value.split(",")]
+            if not all(equals for _, equals, _ in pairs):
+                raise UsageError(f"--split-names is {value!r}; write it as 1=train,0=test.")
+            return {own: split for own, _, split in pairs}
+        case "class_depth" if levels := re.fullmatch(r"([0-9]{1,3})(?:-([0-9]{1,3}))?", value):
+            return (int(levels[1]), int(levels[2])) if levels[2] else int(levels[1])
+    return value
 
 
 def _label_files(values: Sequence[str]) -> str | dict[str, str]:

@@ -37,12 +37,20 @@ def wait(output: str, timeout: float | None, dataflow_endpoint: str | None, as_j
         summaries.print_result(result)
 
 
-def print_detached(job: "DataflowJob | None", output: str, *, as_json: bool) -> None:
+def print_detached(
+    job: "DataflowJob | None", output: str, understood: object, *, as_json: bool
+) -> None:
     """The result of a build that was given `--detach`."""
     from shardkit.cli import summaries
 
     if as_json:
-        print_json({"output": output, "job": job and {"id": job.id, "url": job.url}})
+        print_json(
+            {
+                "output": output,
+                "job": job and {"id": job.id, "url": job.url},
+                "understood": understood,
+            }
+        )
     elif job:
         echo(f"Job {job.id} will publish {output} by itself.")
         echo("", f"Next: {summaries.command('wait', output)}")

@@ -78,3 +78,8 @@ def read_frames(read: Callable[[int], bytes], uri: str) -> Iterator[tuple[int, m
 
 def _damaged(uri: str, offset: int, fault: str) -> CorruptShardError:
     return CorruptShardError(f"{uri} is damaged: the record at byte {offset:,} {fault}.")
+
+
+def is_header(head: bytes) -> bool:
+    """Whether these are the first `HEADER_BYTES` of a record."""
+    return len(head) == HEADER_BYTES and masked_crc(head[:8]) == int.from_bytes(head[8:], "little")

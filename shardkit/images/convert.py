@@ -9,7 +9,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import NamedTuple
 
 from shardkit.errors import MissingDependencyError
-from shardkit.images import dicom, general, jpeg
+from shardkit.images import dicom, dicom_first_release, general, identify, jpeg
 from shardkit.images.encode import check_storable, encode
 from shardkit.images.entry_points import add_entry_points, has_stale_entry_points
 from shardkit.images.faults import MAX_PIXELS, BadImage, check_dimensions
@@ -22,7 +22,8 @@ from shardkit.settings import Settings
 
 # A plan records this number, and its shards are only ever made that way. A change to the bytes that
 # come out, here or in the kernel, needs a new one. Converter 1 resized and encoded by libraries.
-CONVERTER = 2
+# Converter 2 uses the kernel but reads pixels as 1 does, so it appends to 1's datasets.
+CONVERTER = 3
 # The distributions whose versions decide a shard's bytes.
 CODECS = ("cykooz.resizer", "opencv-python-headless", "pillow", "simplejpeg")
 
@@ -65,8 +66,12 @@ def convert_each(
         for number, file in enumerate(files):
             try:
                 results.append(_convert(file, decoded.pop(number, None), settings, converter))
-            except (BadImage, MissingDependencyError) as fault:
+            except MissingDependencyError as fault:
                 results.append(fault.with_traceback(None))  # whose frames hold pixels
+            except BadImage as fault:
+                is_unread = converter > 1 and fault.reason in ("corrupt", "not_an_image")
+                named = identify.unsupported(file.data) if is_unread else None
+                results.append(named or fault.with_traceback(None))
     if converter > 1 and settings.encoding == "jpeg":
         encoded = {
             number: result
@@ -77,6 +82,24 @@ def convert_each(
         for (number, result), data in zip(encoded.items(), tabled, strict=True):
             results[number] = result._replace(data=data)
     return results
+
+
+def converter_after(earlier: int) -> int:
+    """The converter that adds to an `earlier` one's dataset: the newest that reads pixels alike."""
+    return CONVERTER if earlier > 2 else 2
+
+
+def decode_by_library(data: bytes, settings: Settings, converter: int) -> Pixels:
+    """Any image, upright and at its full size."""
+    channels = settings.channels
+    if converter > 2:
+        if dicom.is_dicom(data):
+            return dicom.decode(data, channels)
+        return general.decode(data, channels, settings.source_bits)
+    if dicom_first_release.is_dicom(data):
+        show = dicom_first_release.picture
+        return dicom.decode(data, channels, prefer_pylibjpeg=converter == 1, show=show)
+    return general.decode_as_first_release(data, channels)
 
 
 def codec_versions() -> dict[str, str]:
@@ -201,10 +224,7 @@ def _load_jpeg(
 
 
 def _load_other(data: bytes, settings: Settings, converter: int) -> Pixels:
-    if dicom.is_dicom(data):
-        pixels = dicom.decode(data, settings.channels, prefer_pylibjpeg=converter == 1)
-    else:
-        pixels = general.decode(data, settings.channels)
+    pixels = decode_by_library(data, settings, converter)
     if settings.crop_foreground:
         from shardkit.images.foreground import crop_foreground
 

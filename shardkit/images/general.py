@@ -3,13 +3,16 @@
 import contextlib
 import importlib
 import io
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError, features
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError, features
+from PIL import TiffImagePlugin as tiff
 
 from shardkit.errors import MissingDependencyError
+from shardkit.images import bit_depth
 from shardkit.images.faults import BadImage, check_dimensions
 from shardkit.images.stored import Pixels
 from shardkit.images.strict_pillow import strict_pillow
@@ -17,6 +20,7 @@ from shardkit.images.strict_pillow import strict_pillow
 # Named, because Pillow would also hand a PostScript file to an outside program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
+_PNG_TEXT = (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
 # (offset, bytes) → Pillow's name for the codec, which a build of Pillow may lack.
 _OPTIONAL_CODECS = {
     (8, b"WEBP"): "webp",
@@ -33,29 +37,121 @@ _PLUGINS = {
 }
 
 
-def decode(data: bytes, channels: int) -> Pixels:
+class Bands(NamedTuple):
+    """What a file's samples hold that its 8-bit picture does not show."""
+
+    brightest_of_16_bits: int | None
+    has_unmarked_fourth: bool
+
+
+def decode(data: bytes, channels: int, source_bits: int | None = None) -> Pixels:
     """The first frame of any image. Transparency is laid over white."""
-    formats = _formats_for(data)
+    with _as_rejects(data):
+        image, values = _load(data, wants_values=source_bits != bit_depth.FULL_BITS)
+        has_unmarked_band = _has_unmarked_band(image, data)
+        if values is not None:
+            image = bit_depth.to_eight_bits(values, image, source_bits)
+        return to_pixels(image.convert("RGB") if has_unmarked_band else image, channels)
+
+
+def decode_as_first_release(data: bytes, channels: int) -> Pixels:
+    """For converters 1 and 2: 16 bits are always full, and a fourth band is always alpha."""
+    with _as_rejects(data):
+        return to_pixels(_upright(_open(data)), channels)
+
+
+def look_at_bands(data: bytes) -> Bands:
+    """Only a file of 16 bits is decoded."""
+    with _as_rejects(data):
+        image = _open(_without_text(data))
+        values = _load(data, wants_values=True)[1] if bit_depth.is_wide(image, data) else None
+        is_ignored = image.format == "TIFF" and _tag(image, tiff.SAMPLESPERPIXEL) == 4
+        return Bands(
+            None if values is None else bit_depth.brightest(values),
+            _has_unmarked_band(image, data) or (is_ignored and image.mode == "RGB"),
+        )
+
+
+@contextlib.contextmanager
+def _as_rejects(data: bytes) -> Iterator[None]:
     try:
-        with strict_pillow(), Image.open(io.BytesIO(data), formats=formats) as image:
-            check_dimensions(image.height, image.width)
-            image.load()
-            with contextlib.suppress(Exception):  # damaged metadata is no reason to lose a picture
-                ImageOps.exif_transpose(image, in_place=True)
-            return to_pixels(image, channels)
+        with strict_pillow():
+            yield
     except UnidentifiedImageError:
         if data.startswith(_SIGNATURES) or any(
             data.startswith(s, at) for at, s in _OPTIONAL_CODECS
         ):
             raise BadImage("corrupt", "The image's header is damaged or cut short.") from None
         raise BadImage("not_an_image", f"The file begins with {data[:24]!r}.") from None
-    except (BadImage, MemoryError):
+    except (BadImage, MissingDependencyError, MemoryError):
         raise
     except Exception as error:  # Pillow's decoders raise many types for bad data
         if "not available" in str(error):
             raise MissingDependencyError(f"Pillow: {error}. Install its wheel instead.") from error
         reason = "truncated" if "truncated" in str(error).lower() else "corrupt"
         raise BadImage(reason, f"{str(error) or type(error).__name__}.") from None
+
+
+def _open(data: bytes) -> ImageFile.ImageFile:
+    image = Image.open(io.BytesIO(data), formats=_formats_for(data))
+    check_dimensions(image.height, image.width)
+    return image
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()
+    with contextlib.suppress(Exception):  # damaged metadata is no reason to lose a picture
+        ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def _load(data: bytes, *, wants_values: bool) -> tuple[Image.Image, bit_depth.Values | None]:
+    """The image, and if it has 16 bits its values."""
+
+    def load(*, low: bool) -> tuple[Image.Image, bool]:
+        image = _open(data)
+        is_wide = bit_depth.is_wide(image, data)
+        if is_wide and image.format in ("PNG", "TIFF") and image.mode.startswith("RGB"):
+            bit_depth.choose_byte(image, low=low)
+        return _upright(image), is_wide
+
+    try:
+        image, is_wide = load(low=False)
+    except (ValueError, UnidentifiedImageError):
+        # Pillow limits a PNG's text, some of which can hold its orientation.
+        if len(bare := _without_text(data)) == len(data):
+            raise
+        return _load(bare, wants_values=wants_values)
+    if not (is_wide and (wants_values or image.format == "JPEG2000")):
+        return image, None
+    return image, bit_depth.read_values(data, image, lambda: load(low=True)[0])
+
+
+def _without_text(data: bytes) -> bytes:
+    """A PNG without its text and its colour profile. Any other file comes back as it is."""
+    if not data.startswith(b"\x89PNG"):
+        return data
+    view, at = memoryview(data), 8
+    kept = [view[:at]]
+    while at < len(data):
+        end = at + 12 + int.from_bytes(view[at : at + 4], "big")
+        if data[at + 4 : at + 8] not in _PNG_TEXT:
+            kept.append(view[at:end])
+        at = end
+    return b"".join(kept)
+
+
+def _has_unmarked_band(image: Image.Image, data: bytes) -> bool:
+    """Whether Pillow takes a fourth band for alpha that may be infrared, or anything else."""
+    if image.mode != "RGBA":
+        return False
+    if image.format == "JPEG2000":
+        return b"cdef" not in data[: data.find(b"\xff\x4f\xff\x51")]
+    return image.format == "TIFF" and not _tag(image, tiff.EXTRASAMPLES)
+
+
+def _tag(image: Image.Image, number: int) -> Any:
+    return image.tag_v2.get(number) if isinstance(image, tiff.TiffImageFile) else None
 
 
 def to_pixels(image: Image.Image, channels: int) -> Pixels:

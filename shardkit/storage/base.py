@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 ABSENT = 0  # the object generation of a file that is not there
 PARTIAL_SUFFIX = ".shardkit-partial"  # of a file on disk that is still being written
-_LITTER = frozenset({"__MACOSX", "Thumbs.db", "desktop.ini", "__pycache__"})
+_UNREADABLE = ("System Volume Information", "lost+found")
+_LITTER = frozenset({"__MACOSX", "Thumbs.db", "desktop.ini", "__pycache__", *_UNREADABLE})
 
 
 class FileInfo(NamedTuple):

@@ -98,10 +98,12 @@ def test_an_unfinished_build_resumes_to_the_releases_bytes_and_fingerprint(kind,
     assert (ours["fingerprint"], ours["splits"]) == (theirs["fingerprint"], theirs["splits"])
 
 
-def test_an_append_uses_the_newest_converter_and_old_shards_still_repair(kind, copy, tmp_path):
+def test_an_append_uses_the_kernel_with_the_first_pixel_rules_and_old_shards_still_repair(
+    kind, copy, tmp_path
+):
     assert build(Files(again=True), copy, SETTINGS[kind], append=True).version == 2
     assert "converter" not in plan_of(copy, 1)
-    assert plan_of(copy, 2)["converter"] == CONVERTER > 1
+    assert plan_of(copy, 2)["converter"] == 2
     added = {f"again-{name}": data for name, data in newest_images(kind, tmp_path).items()}
     assert images_of(copy) == images_of(FIXTURE / kind) | added
 

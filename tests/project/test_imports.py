@@ -98,7 +98,7 @@ LAYERS = {
         planning
         state
         writing
-        publishing preflight comparison planned
+        publishing preflight checking comparison planned
         new_shards transforms
         plan_maker runners
         planner

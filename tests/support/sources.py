@@ -45,10 +45,11 @@ def saved(path, data):
 class Listed:
     """A source's rows as a build sees them, by (split, id)."""
 
-    def __init__(self, source, columns=()):
-        listed = list_rows(source, columns)
+    def __init__(self, source, columns=(), rules=None):
+        listed = list_rows(source, columns, rules)
         self.source, self.kinds, self.left_out = source, listed.kinds, listed.left_out
         self.notes = "\n".join(listed.notes)
+        self.warnings, self.digest = "\n".join(listed.findings.warnings), listed.digest
         self.rows = {(row["split"], row["id"]): row for row in listed.table.to_pylist()}
 
     def column(self, name, split="train"):

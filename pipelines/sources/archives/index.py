@@ -12,6 +12,7 @@ import xxhash
 
 from shardkit import __version__, storage
 from shardkit.errors import SourceError, StorageError
+from shardkit.images.identify import LFS_ADVICE, LFS_POINTER
 
 from .members import damaged
 from .tars import BLOCK, header_size, index_tar
@@ -31,6 +32,8 @@ def index_archive(uri: str, size: int, stamp: int) -> pa.Table:
         return _kept_index(uri, size, stamp) if remote else index_tar(uri, stamp)
     if head.startswith(b"PK"):
         return index_zip(uri)
+    if head.startswith(LFS_POINTER):
+        raise SourceError(f"{uri} is {LFS_ADVICE}.")
     for signature, program in _COMPRESSORS.items():
         if head.startswith(signature):
             raise SourceError(

@@ -11,6 +11,8 @@ from ..names import composed
 _BLANKS = "\0 \t\r\n\u00a0\u2007\u202f\u3000\u200b\ufeff"
 _FAILED_FORMULAS = pa.array(["#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!"])
 _NO_NUMBER = pa.array(["na", "n/a", "nan", "null", "none", "<na>", "-"])
+# Not "none" or "-", either of which may be a class beside the digits.
+_NO_LABEL = pa.array(["na", "n/a", "nan", "null", "<na>", "\\n"])
 _INTEGER = r"^[+-]?(0|[1-9]\d{0,17})$"
 _DECIMAL = r"(?i)^[+-]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf(inity)?)$"
 _TRUTH = r"(?i)^(true|false)$"
@@ -38,16 +40,38 @@ def as_names(values: pa.ChunkedArray) -> pa.ChunkedArray:
     """Ids or labels as text. A program that took them for numbers may have written 3 as `3.0`."""
     if pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, values)
-        if pc.all(
-            pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2**53))
-        ).as_py():
-            values = values.cast(pa.int64())  # as text, a large float would have an exponent
+        is_exact = pc.less(pc.abs(values).cast(pa.float64()), 2.0**53)
+        if pc.all(pc.and_(pc.equal(pc.floor(values), values), is_exact)).as_py():
+            values = values.cast(
+                pa.int64(), safe=False
+            )  # as text, a large float would have an exponent
     texts = values.cast(pa.string())
     if _all_match(texts, _SPACED):
         return pc.replace_substring_regex(texts, r"[^-\d]", "")
     if _all_match(texts, r"^-?\d+([.,]00?)?$"):
         return pc.replace_substring_regex(texts, r"[.,]0+$", "")
     return pc.utf8_lower(texts) if _all_match(texts, _TRUTH) else texts
+
+
+def without_missing(labels: pa.ChunkedArray) -> pa.ChunkedArray:
+    """With null for what R, NumPy, pandas and databases write in place of a missing number."""
+    return pc.if_else(pc.is_in(pc.utf8_lower(labels), _NO_LABEL), None, labels)
+
+
+def missing_among_numbers(labels: pa.ChunkedArray) -> str | None:
+    """How these labels spell a missing one, if they do and all the others are numbers or truths."""
+    distinct = pa.chunked_array([pc.unique(labels).drop_null()])
+    others = without_missing(distinct)
+    is_numeric = _all_match(others, rf"^[+-]?\d+([.,]\d+)?$|{_TRUTH}")
+    if not others.null_count or not (is_numeric or others.null_count == len(others)):
+        return None
+    return str(distinct.filter(others.is_null())[0].as_py())
+
+
+def first_doubtful(texts: pa.ChunkedArray) -> int:
+    """Where the first cell is that `as_numbers` reads but that could mean something else; or -1."""
+    doubtful = pc.match_substring_regex(texts, r"[^-\w./<>+]|[^\x00-\x7f]|^\+|^\d+[eE]\d+$")
+    return int(pc.index(doubtful, True).as_py())
 
 
 def as_paths(texts: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -87,8 +111,9 @@ def first_grouped(texts: pa.ChunkedArray, mark: str) -> int:
 
 def has_decimal_commas(texts: pa.ChunkedArray) -> bool:
     """Whether a column is plainly of numbers such as `0,5`."""
-    numbers = texts.type == pa.string() and _all_match(texts, r"^-?\d+(,\d+)?$")
-    return bool(numbers and pc.any(pc.match_substring_regex(texts, r",\d\d?$")).as_py())
+    if texts.type != pa.string() or not _all_match(texts, r"^-?\d+([.,]\d+)*$|^\D*$"):
+        return False
+    return bool(pc.any(pc.match_substring_regex(texts, r"^[^,]*\d,(\d\d?|\d{4,})$")).as_py())
 
 
 def _all_match(texts: pa.ChunkedArray, pattern: str) -> bool:

@@ -2,14 +2,16 @@
 
 import re
 import string
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit.errors import SourceError, UsageError
-from shardkit.wording import option, option_name
+from shardkit.support import arrow
+from shardkit.wording import listed, option, option_name
 
 from .. import names
 from . import cells
@@ -50,18 +52,24 @@ class Columns:
 
 def file_column(sheet: Sheet, given: Columns, paths: pa.ChunkedArray) -> str | None:
     """The column whose values name the most of these files; None if no column names any."""
-    known = pc.utf8_lower(names.stems(paths))
-    preferred = [sheet.find(name) for name in (given.id, *_FILE_NAMES, *_ID_NAMES) if name]
+    preferred = [
+        one for name in (given.id, *_FILE_NAMES, *_ID_NAMES) if name for one in sheet.matches(name)
+    ]
     taken = {sheet.find(name) for name in (given.label, given.split) if name}
-    sample = sheet.take(evenly_spaced(len(sheet)))
-    scores = {}
-    for name in dict.fromkeys([*filter(None, preferred), *sheet.names]):
-        if name in taken or sheet.names.count(name) > 1 or not _is_plain(sheet.table[name].type):
-            continue
-        values = pc.utf8_lower(cells.as_paths(sample.text(name)))
-        stems = names.stems(values)
-        found = values.filter(pc.is_in(stems, known.filter(pc.is_in(known, stems))))
-        scores[name] = pc.count_distinct(found).as_py()
+    sample, times = arrow.take(sheet.table, evenly_spaced(len(sheet))), Counter(sheet.names)
+    sampled = {
+        name: pc.utf8_lower(cells.as_paths(cells.as_names(sample[name])))
+        for name in dict.fromkeys([*preferred, *sheet.names])
+        if name not in taken and times[name] == 1 and _is_plain(sample[name].type)
+    }
+    # One search for all the columns, since each search goes through every file.
+    values = pa.chunked_array([c for v in sampled.values() for c in v.chunks], pa.string())
+    known, stems = pc.utf8_lower(names.stems(paths)), names.stems(values)
+    found = pc.if_else(pc.is_in(stems, known.filter(pc.is_in(known, stems))), values, None)
+    scores = {
+        name: pc.count_distinct(found.slice(at * len(sample), len(sample))).as_py()
+        for at, name in enumerate(sampled)
+    }
     best = max(scores.values(), default=0)
     # Row numbers can match files called 1.jpg by chance, so a usual name wins a close call.
     return next((name for name, score in scores.items() if best and score > best / 2), None)
@@ -79,7 +87,7 @@ def id_column(sheet: Sheet, given: Columns, files: str | None) -> str:
         return found
     raise UsageError(
         f"Cannot tell which column of {sheet.uri} names the images: it has "
-        f"{sheet.listed(sheet.names)}. Give {option('id_column')}, and {option('path')} if need be."
+        f"{listed(sheet.names)}. Give {option('id_column')}, and {option('path')} if need be."
     )
 
 
@@ -88,7 +96,9 @@ def label_column(sheet: Sheet, given: Columns, used: Sequence[str], kept: Sequen
     if given.label is not None:
         return given.label and sheet.require(given.label, f"for {option('label_column')}")
     others = [name for name in sheet.names if name not in used]
-    usual = [name for name in filter(None, map(sheet.find, _LABEL_NAMES)) if name in others]
+    usual = list(
+        dict.fromkeys(n for key in _LABEL_NAMES for n in sheet.matches(key) if n not in used)
+    )
     kept_here = set(map(sheet.find, kept))
     spare = [name for name in others if name not in kept_here]
     if usual and (len(usual) == 1 or cells.name_key(usual[0]) == "label"):
@@ -101,10 +111,10 @@ def label_column(sheet: Sheet, given: Columns, used: Sequence[str], kept: Sequen
         found = spare[0]
     else:
         raise UsageError(
-            f"Cannot tell which of {sheet.listed(usual or spare)} in {sheet.uri} is the label. "
+            f"Cannot tell which of {listed(usual or spare)} in {sheet.uri} is the label. "
             f"Give {option('label_column')}, or {option('label_column', '')} for none."
         )
-    fractions = pc.match_substring_regex(sheet.text(found), r"^-?\d*[.,]\d*[1-9]")
+    fractions = pc.match_substring_regex(sheet.labels(found), r"^-?\d*[.,]\d*[1-9]")
     if not pc.any(fractions).as_py():
         return found
     if found in kept_here:
@@ -116,10 +126,27 @@ def label_column(sheet: Sheet, given: Columns, used: Sequence[str], kept: Sequen
     )
 
 
+def is_usual_label(name: str) -> bool:
+    return cells.name_key(name) in _LABEL_NAMES
+
+
+def column_of_classes(sheet: Sheet, used: Sequence[str], classes: Collection[str]) -> str:
+    """The one column that holds only these classes, or "". Numbers could match by chance."""
+    known = pa.array([name for name in classes if not name.isdigit()], pa.string())
+    found = [
+        name
+        for name, values in zip(sheet.names, sheet.table.columns, strict=True)
+        if name not in used
+        and values.type == pa.string()
+        and pc.all(pc.is_in(values.drop_null(), known)).as_py()
+    ]
+    return found[0] if len(found) == 1 else ""
+
+
 def usual_label_column(sheet: Sheet, first: str) -> str:
     """In a further split's file: the column like the first file's, one with a usual name, or ""."""
     if not sheet.has_header:
-        return sheet.find("2") or ""
+        return next(iter(sheet.names[1:]), "")
     return next(filter(None, map(sheet.find, (first, *_LABEL_NAMES) if first else ())), "")
 
 

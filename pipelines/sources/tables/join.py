@@ -1,37 +1,35 @@
 """A label file's rows, joined to the files that they name, as rows of a `Listing`."""
 
-import re
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardkit.errors import SourceError, UsageError
+from shardkit.errors import SourceError
 from shardkit.format.index import META
-from shardkit.format.layout import SPLIT_NAME, TRAIN
+from shardkit.format.layout import TRAIN
 from shardkit.support import arrow
 from shardkit.support.arrays import Integers
 from shardkit.support.units import plural
 from shardkit.wording import option
 
-from ..base import Listing
-from ..names import SPLIT_WORDS
-from ..tree import Tree
+from ..base import CheckedListing
+from ..files.tree import Tree
+from ..findings import Findings, Sign
 from .matching import Match
 from .sheet import Sheet
+from .unmatched import near_misses
 
 
 class Joiner:
     """Gathers a listing split by split, with what the user should be told about it."""
 
-    def __init__(self, kept: Sequence[str]) -> None:
-        self.kept = kept
-        self.notes: list[str] = []
-        self.left_out: Counter[str] = Counter()
+    def __init__(self, kept: Sequence[str], findings: Findings) -> None:
+        self.kept, self.findings = kept, findings
         self._parts: list[pa.Table] = []
         self._mentioned: dict[int, tuple[Tree, np.ndarray]] = {}
+        self._missing: list[pa.Array] = []
         self._first_sheet: Sheet | None = None
 
     def add_files(
@@ -53,17 +51,19 @@ class Joiner:
         """Add a sheet's rows. `match`, `ids` and `labels` have a value for each."""
         values = {"id": ids} | ({} if labels is None else {"label": labels})
         if split == TRAIN and labels is not None and labels.null_count == len(labels):
-            self.notes.append(f"Every label in {sheet.uri} is empty, so train is unlabelled.")
+            self.findings.notes.append(
+                f"Every label in {sheet.uri} is empty, so train is unlabelled."
+            )
         for name in self.kept:
             if column := sheet.find(name):
-                values[META + name] = sheet.typed(column, self.notes)
+                values[META + name] = sheet.typed(column)
         rows = pa.table(values)
         positions = match.positions
         named = ids.is_valid().to_numpy()
         fresh = named & ~_repeats(sheet, rows, positions)
         if repeats := int(named.sum() - fresh.sum()):
-            self.left_out["repeated"] += repeats
-            self.notes.append(f"Dropped {plural(repeats, 'repeated row')} of {sheet.uri}.")
+            self.findings.left_out["repeated"] += repeats
+            self.findings.notes.append(f"Dropped {plural(repeats, 'repeated row')} of {sheet.uri}.")
 
         found = np.flatnonzero(fresh & (positions >= 0))
         found = found[np.argsort(positions[found], kind="stable")]
@@ -83,6 +83,7 @@ class Joiner:
             table = arrow.take(rows, lost).append_column(
                 "location", match.tried(lost).cast(pa.large_string())
             )
+            self._missing += table["id"].chunks
             self._add(split, _rejected(table, "missing", "The file does not exist."))
         if len(nameless := np.flatnonzero(~named)):
             places = [sheet.place(position) for position in nameless.tolist()]
@@ -100,18 +101,40 @@ class Joiner:
         ]
         return {label for p in parts for label in pc.unique(p["label"]).drop_null().to_pylist()}
 
-    def listing(self) -> Listing:
+    def listing(self) -> CheckedListing:
         """Everything added."""
-        for tree, used in self._mentioned.values():
-            if len(unused := np.flatnonzero(~used)):
-                example = pc.min(tree.files["location"].filter(~used)).as_py()
-                self.notes.append(
-                    f"No row mentions {plural(len(unused), 'image')} in {tree}, such as {example}."
-                )
+        self._tell_of_unused()
         for name in self.kept:
             self._agree_on_type(name)
         table = pa.concat_tables(self._parts, promote_options="default")
-        return Listing(table, list(dict.fromkeys(self.notes)), self.left_out)
+        return CheckedListing.of(table, self.findings)
+
+    def _tell_of_unused(self) -> None:
+        findings = self.findings
+        unused: list[pa.Array] = []
+        for tree, used in self._mentioned.values():
+            if not (count := int((~used).sum())):
+                continue
+            example = pc.min(tree.files["location"].filter(~used)).as_py()
+            findings.notes.append(
+                f"No row mentions {plural(count, 'image')} in {tree}, such as {example}."
+            )
+            findings.unused_files += count
+            unused += tree.paths.filter(~used).chunks if self._missing else []
+        files = sum(len(tree) for tree, _ in self._mentioned.values())
+        count = sum(int((~used).sum()) for _, used in self._mentioned.values())
+        missing, paths = (
+            pa.chunked_array(chunks, pa.string()) for chunks in (self._missing, unused)
+        )
+        if sign := near_misses(missing, paths, sum(map(len, self._parts))):
+            findings.signs.append(sign)
+        elif 2 * count > files:
+            findings.signs.append(
+                Sign(
+                    evidence=f"The rows use only {files - count:,} of {plural(files, 'image')}. If "
+                    f"the others have labels too, give each split's file as {option('labels')}."
+                )
+            )
 
     def _add(self, split: str, table: pa.Table) -> None:
         if table.num_rows:
@@ -133,25 +156,6 @@ class Joiner:
             part = self._parts[at]
             values = part[key].cast(kind, safe=False)
             self._parts[at] = part.set_column(part.column_names.index(key), key, values)
-
-
-def rows_by_split(sheet: Sheet, column: str) -> dict[str, Sheet]:
-    """The rows of each split that a column names. `Val` and `valid` are both `validation`."""
-    column = sheet.require(column, f"for {option('split_column')}")
-    values = sheet.text(column).fill_null("")
-    spellings: dict[str, list[str]] = {}
-    for value in pc.unique(values).to_pylist():
-        word = re.sub(r"[\s-]+", "_", value.lower())
-        if not re.fullmatch(SPLIT_NAME, word):
-            raise UsageError(
-                f"{sheet.cell(column, pc.index(values, value).as_py())} cannot name a split. Give "
-                "every row a name such as train, validation or test."
-            )
-        spellings.setdefault(SPLIT_WORDS.get(word, word), []).append(value)
-    return {
-        split: sheet.take(np.flatnonzero(pc.is_in(values, pa.array(words)).to_numpy()))
-        for split, words in spellings.items()
-    }
 
 
 def _repeats(sheet: Sheet, rows: pa.Table, positions: Integers) -> np.ndarray:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from shardkit.errors import SourceError
 from shardkit.format.layout import TRAIN
@@ -12,46 +13,63 @@ from shardkit.support.units import plural
 from shardkit.wording import option, options
 
 from .. import names
-from ..tree import Tree
-from . import cells, columns
+from ..files.tree import Tree
+from ..findings import Findings
+from . import cells, columns, split_column
 from .columns import Columns
-from .join import Joiner, rows_by_split
+from .join import Joiner
 from .matching import ANYWHERE, Match, Route, follow, infer_route
+from .path_labels import labels_from_paths
 from .sheet import Sheet
 
-_SPLIT_COLUMNS = ("split", "set", "subset", "partition")
+Mask = NDArray[np.bool_]
 
 
 class Labeller(Joiner):
-    """A `Joiner` that infers the columns and paths it is not given, and says what it chose."""
+    """A `Joiner` that infers the columns and paths it is not given, and says what it chose.
 
-    def __init__(self, given: Columns, kept: Sequence[str]) -> None:
-        super().__init__(kept)
+    With `has_class_folders`, a list of bare names takes its labels from where the files are.
+    """
+
+    def __init__(
+        self,
+        given: Columns,
+        kept: Sequence[str],
+        findings: Findings,
+        *,
+        has_class_folders: bool = False,
+    ) -> None:
+        super().__init__(kept, findings)
         self.ids_have_suffixes = True
-        self._given = given
+        self.is_in_name_order = False
+        self._given, self._has_class_folders = given, has_class_folders
         self._first_label: str | None = None
 
     def divide(self, sheets: dict[str, Sheet]) -> dict[str, Sheet]:
         """The rows of each split: a file's own, or as the split column has them."""
         first = next(iter(sheets.values()))
         if self._given.split:
-            return rows_by_split(first, self._given.split)
-        if column := next(filter(None, map(first.find, _SPLIT_COLUMNS)), None):
-            self.notes.append(
+            return split_column.rows_by_split(first, self._given.split)
+        for column in split_column.likely_columns(first)[:1]:
+            self.findings.notes.append(
                 f"The column {column!r} of {first.uri} was not used. To divide the rows by it, "
                 f"give {option('split_column', column)}."
             )
         return sheets
 
-    def add_sheet(self, split: str, sheet: Sheet, tree: Tree) -> None:
-        """Add a split's rows. Add train first: the others take their label column from it."""
+    def add_sheet(self, split: str, sheet: Sheet, tree: Tree, excluded: Tree | None = None) -> None:
+        """Add a split's rows, less those of `excluded` files.
+
+        Add train first: the others take their label column from it.
+        """
         given = self._given
         files = None if given.path else columns.file_column(sheet, given, tree.paths)
         if not (files or given.path or sheet.has_header or len(sheet.names) > 1):
             self._add_in_name_order(split, sheet, tree)
             return
         id_name = columns.id_column(sheet, given, files)
-        label_name = self._label_column(split, sheet, [id_name, files or id_name])
+        used = [id_name, files or id_name, *self._row_numbers(sheet, files)]
+        label_name = self._label_column(split, sheet, [*used])
         aliases = {"id": id_name} | ({"label": label_name} if label_name else {})
         template = given.path or f"{{{files or id_name}}}"
         if given.path:
@@ -63,6 +81,12 @@ class Labeller(Joiner):
         else:
             route = infer_route(values, tree, split, is_full_path=bool(given.path))
         match, suffix = follow(route, values, tree)
+        if excluded and len(lost := np.flatnonzero(match.positions < 0)):
+            gone = lost[_are_among(values.take(lost), route, excluded)]
+            self.findings.left_out["excluded"] += len(gone)
+            rest = np.setdiff1d(np.arange(len(sheet)), gone)
+            sheet, values = sheet.take(rest), values.take(rest)
+            match, suffix = follow(route, values, tree)
         chosen = {
             "id_column": id_name,
             "label_column": label_name,
@@ -70,22 +94,61 @@ class Labeller(Joiner):
         }
         if chosen != {"id_column": given.id, "label_column": given.label, "path": given.path}:
             dropped = f", without the leading {route.drop}" if route.drop else ""
-            self.notes.append(f"Reading {sheet.uri} as {options(chosen)}{dropped}.")
+            self.findings.notes.append(f"Reading {sheet.uri} as {options(chosen)}{dropped}.")
         ids = cells.as_paths(sheet.text(id_name))
         self.ids_have_suffixes = pc.any(
             pc.match_substring_regex(ids[:100], names.IMAGE_NAME)
         ).as_py()
-        self._add_labelled(split, sheet, tree, match, ids, label_name)
+        is_list = set(sheet.names) <= {*used, sheet.find(given.split or "")}
+        if label_name or given.label == "" or not is_list or not len(sheet):
+            self._add_labelled(split, sheet, tree, match, ids, label_name)
+        else:
+            self.add_rows(
+                split, sheet, tree, match, ids, self._of_list(split, sheet, tree, match, values)
+            )
+
+    def _row_numbers(self, sheet: Sheet, files: str | None) -> list[str]:
+        """The first column of a file with no header, if it only counts the rows."""
+        if sheet.has_header or files in (None, "1") or self._given.label or len(sheet) < 3:
+            return []
+        first = sheet.table[0][:100].to_pylist()
+        counts = first in [[str(start + n) for n in range(len(first))] for start in (0, 1)]
+        is_skipped = counts and self.findings.corrects(f"the row numbers of {sheet.uri} are labels")
+        return ["1"] if is_skipped else []
+
+    def _of_list(
+        self, split: str, sheet: Sheet, tree: Tree, match: Match, paths: pa.ChunkedArray
+    ) -> pa.ChunkedArray | None:
+        """The labels of a file that has only paths."""
+        trained = self.labels(TRAIN)
+        if self._has_class_folders:
+            found = pa.array(match.positions, mask=match.positions < 0)
+            has_folder = pc.match_substring(paths, "/")
+            paths = pc.if_else(has_folder, paths, pc.coalesce(tree.paths.take(found), paths))
+        labels = labels_from_paths(paths, trained)
+        if labels is None or not self.findings.corrects(f"the rows of {sheet.uri} are unlabelled"):
+            return None
+        none = f"; for none, give {option('label_column', '')}" * (not self._has_class_folders)
+        self.findings.notes.append(
+            f"{sheet.uri} has only names, so the labels are their folders{none}."
+        )
+        return labels
 
     def _label_column(self, split: str, sheet: Sheet, used: list[str]) -> str:
         given = self._given
         if self._first_label is None and (split == TRAIN or not self.labels(TRAIN)):
-            used += filter(None, map(sheet.find, [given.split or "", *_SPLIT_COLUMNS]))
+            used += sheet.matches(given.split or "")
+            used += split_column.likely_columns(sheet)
             self._first_label = columns.label_column(sheet, given, used, self.kept)
+            self.findings.guessed_label = self._first_label if given.label is None else None
             return self._first_label
         first = "label" if self._first_label is None else self._first_label
         found = columns.usual_label_column(sheet, first)
-        return "" if found in used else found
+        if found and found not in used:
+            return found
+        found = columns.column_of_classes(sheet, used, self.labels(TRAIN))
+        is_used = found and self.findings.corrects(f"the rows of {sheet.uri} are unlabelled")
+        return found if is_used else ""
 
     def _add_in_name_order(self, split: str, sheet: Sheet, tree: Tree) -> None:
         """A label a line and nothing else, as ImageNet's validation split has."""
@@ -95,7 +158,10 @@ class Labeller(Joiner):
                 f"{plural(len(sheet), 'line')} and {tree} has {plural(len(tree), 'image')}."
                 " Check that they belong together."
             )
-        self.notes.append(f"Reading {sheet.uri} as a label a line, in the order of the file names.")
+        self.findings.notes.append(
+            f"Reading {sheet.uri} as a label a line, in the order of the file names."
+        )
+        self.is_in_name_order = True
         order = pc.sort_indices(tree.paths).to_numpy().astype(np.int64)
         ids = tree.unwrapped().paths.take(order)
         self._add_labelled(split, sheet, tree, Match(order, ids.take), ids, sheet.names[0])
@@ -106,7 +172,7 @@ class Labeller(Joiner):
         if not column:
             self.add_rows(split, sheet, tree, match, ids, None)
             return
-        labels = sheet.text(column)
+        labels = sheet.labels(column)
         if cells.name_key(column) == "predictionstring":  # Kaggle's ImageNet: a class, then boxes
             labels = pc.list_element(pc.utf8_split_whitespace(labels), 0)
         own = sorted(pc.unique(labels).drop_null().to_pylist())
@@ -126,6 +192,15 @@ class Labeller(Joiner):
             if (
                 twin := folded.setdefault(cells.name_key(label), label)
             ) != label and not label.isdigit():
-                self.notes.append(f"{sheet.uri} has both {twin!r} and {label!r}, as two classes.")
+                self.findings.notes.append(
+                    f"{sheet.uri} has both {twin!r} and {label!r}, as two classes."
+                )
                 break
         self.add_rows(split, sheet, tree, match, ids, labels)
+
+
+def _are_among(values: pa.ChunkedArray, route: Route, tree: Tree) -> Mask:
+    """Which rows name one of these files. The route to them need not be that of the others."""
+    stems = pc.is_in(pc.utf8_lower(names.stems(values)), pc.utf8_lower(names.stems(tree.paths)))
+    by_name = pc.and_not(stems, pc.match_substring(values, "/").fill_null(True))
+    return np.asarray((follow(route, values, tree)[0].positions >= 0) | by_name.to_numpy())

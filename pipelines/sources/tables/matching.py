@@ -14,7 +14,7 @@ from shardkit.support.arrays import Integers
 from shardkit.wording import option
 
 from .. import names
-from ..tree import Tree
+from ..files.tree import Tree
 
 ANYWHERE = "**/"  # at the start of a template: in any folder
 _SAMPLED_ROWS = 1_000
@@ -102,7 +102,7 @@ def follow(route: Route, values: pa.ChunkedArray, tree: Tree) -> tuple[Match, st
 def infer_route(values: pa.ChunkedArray, tree: Tree, split: str, *, is_full_path: bool) -> Route:
     """How these values lead to files, going by a sample of them.
 
-    If they are `whole` paths, nothing is added but a folder that wraps every file.
+    If they are full paths, nothing is added but a folder that wraps every file.
     """
     votes = _votes(values.take(evenly_spaced(len(values))).drop_null(), tree)
     if is_full_path:
@@ -148,6 +148,11 @@ def _votes(sample: pa.ChunkedArray, tree: Tree) -> dict[Route, set[str]]:
             for head, tail in _cuts(path):
                 if tail.lower() in values:
                     votes[Route(head)].add(tail.lower())
+    rooted = {key[1:] for key in values if key.startswith("/")}  # the root may be any folder
+    for path in candidates.to_pylist() if rooted else ():
+        for head, tail in _cuts(path):
+            if head and tail.lower() in rooted and tail.lower() not in paths:
+                votes[Route(head, "/")].add(f"/{tail.lower()}")
     placed = set().union(*votes.values())
     for key in values.keys() - placed:  # paths from another machine, or from further up
         heads = [head for head, tail in _cuts(values[key]) if tail.lower() in paths]

@@ -162,6 +162,8 @@ def test_a_kept_column_has_the_narrowest_type_that_loses_nothing(read, cells, ki
         ('{"id": "NA", "label": 1, "x": 1}\n{"id": ', "line 2, is not JSON"),
         ('{"id": "NA", "label": [1, 2], "x": 1}', "holds list"),
         (zipped({"xl/workbook.xml": "", "[Content_Types].xml": ""}), "Save the sheet as CSV"),
+        (b"\xd0\xcf\x11\xe0" + bytes(99), "Save it as .xlsx"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "git lfs pull"),
         (SAVED["parquet"][:-20], "damaged Parquet"),
         (SAVED["gzip"][:-9], "cut off"),
         (SAVED["utf-16"][:-1], "cut short"),

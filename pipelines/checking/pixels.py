@@ -1,0 +1,133 @@
+"""What a sample of the files says about their pixels."""
+
+import contextlib
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardkit.errors import MissingDependencyError
+from shardkit.images import general
+from shardkit.images.bit_depth import FULL_BITS, bits_for
+from shardkit.images.convert import CONVERTER, decode_by_library
+from shardkit.images.faults import BadImage
+from shardkit.images.identify import has_image_signature
+from shardkit.settings import Settings
+from shardkit.support.units import plural
+from shardkit.wording import option
+
+from ..planning.holdout import Mask
+from ..sources import names
+from ..sources.base import Source
+from .sampling import FILE_COLUMNS, contents, spaced
+
+_EIGHT_BITS = r"(?i)\.(jpe?g|jfif|webp|gif|bmp|avif|hei[cf]|jxl)$"
+_DICOM = r"(?i)\.(dcm|dicom)$"
+_FIRST_FILES, _MORE_FILES, _COMPARED_FILES = 16, 256, 8  # of each split and suffix
+_MOST_GROUPS = 12
+_MOST_BYTES = 2**30
+_MOSTLY_UNUSED_BITS = 4
+
+
+class PixelSample(NamedTuple):
+    """`settings` has the `source_bits` to use."""
+
+    settings: Settings
+    notes: list[str]
+    warnings: list[str]
+
+
+def sample_pixels(source: Source, table: pa.Table, is_new: Mask, settings: Settings) -> PixelSample:
+    """Choose the scale of new 16-bit files, unless `settings` has one, and tell of fourth bands."""
+    groups = _groups(table, is_new, skipped=f"{_EIGHT_BITS}|{_DICOM}")
+    found = _bands(source, groups, _FIRST_FILES)
+    if any(bands.brightest_of_16_bits is not None for bands in found.values()):
+        found |= _bands(source, groups, _MORE_FILES)
+    notes: list[str] = []
+    warnings = []
+    if unmarked := [location for location, bands in found.items() if bands.has_unmarked_fourth]:
+        warnings.append(
+            f"{unmarked[0]} has a fourth band that is not marked as alpha. Such a band is left out."
+        )
+    wide = {place: top for place, (top, _) in found.items() if top is not None}
+    if not wide:
+        return PixelSample(settings, notes, warnings)
+    location = max(wide, key=wide.__getitem__)
+    needed, bits = bits_for(wide[location]), settings.source_bits or bits_for(wide[location])
+    notes.append(
+        f"16-bit files are read as {bits}-bit, with {2**bits - 1:,} as white: "
+        f"{option('source_bits', bits)}. The brightest value in "
+        f"{plural(len(wide), 'sampled file')} is {wide[location]:,}."
+    )
+    if wide[location] >> bits:
+        warnings.append(
+            f"{location} has values beyond {bits} bits, and such files are rejected. To take them, "
+            f"build all the images with {option('source_bits', needed)}."
+        )
+    elif needed <= bits - _MOSTLY_UNUSED_BITS:
+        warnings.append(
+            f"The sampled files use only {needed} of {bits} bits, so they will be dark."
+        )
+    return PixelSample(dataclasses.replace(settings, source_bits=bits), notes, warnings)
+
+
+def outdated_pixels(
+    source: Source, table: pa.Table, settings: Settings, converter: int
+) -> list[str]:
+    """A warning if a dataset's converter reads sampled files otherwise than the newest does."""
+    if converter == CONVERTER:
+        return []
+    is_usable, unscaled = (
+        table["reason"].is_null().to_numpy(),
+        dataclasses.replace(settings, source_bits=None),
+    )
+    newest = sample_pixels(source, table, is_usable, unscaled).settings
+
+    def reading(data: bytes, settings: Settings, converter: int) -> bytes | None:
+        try:
+            return decode_by_library(data, settings, converter).tobytes()
+        except (BadImage, MissingDependencyError):
+            return None
+
+    for group in _groups(table, is_usable, skipped=_EIGHT_BITS):
+        for row, data in contents(source, spaced(group, _COMPARED_FILES)):
+            # Converter 2 reads as 1 does, without the rounding of other codecs.
+            if reading(data, settings, 2) != reading(data, newest, CONVERTER):
+                bits = newest.source_bits or FULL_BITS
+                how = f" as if its {bits} bits were 16" if bits < FULL_BITS else " wrongly"
+                return [
+                    f"The dataset keeps the rules that it began with, by which {row['location']} "
+                    f"is read{how}. {option('overwrite', True)} would correct that."
+                ]
+    return []
+
+
+def _groups(table: pa.Table, is_chosen: Mask, *, skipped: str) -> list[pa.Table]:
+    """By split and suffix, so that a few TIFFs among many PNGs are seen."""
+    is_skipped = pc.match_substring_regex(table["location"], skipped).fill_null(True).to_numpy()
+    table = table.select(FILE_COLUMNS).filter(is_chosen & ~is_skipped)
+    kinds = pc.binary_join_element_wise(
+        table["split"].cast(pa.string()), names.suffixes(table["location"]).cast(pa.string()), ""
+    )
+    counts = sorted(pc.value_counts(kinds).to_pylist(), key=lambda row: -row["counts"])
+    return [table.filter(pc.equal(kinds, row["values"])) for row in counts[:_MOST_GROUPS]]
+
+
+def _bands(source: Source, groups: list[pa.Table], count: int) -> dict[str, general.Bands]:
+    """Of evenly spaced files, and of the largest, since more bits take more room."""
+    found = {}
+    for group in groups:
+        sizes = group["size"].to_numpy()
+        fitting = max(2, min(count, int(_MOST_BYTES // len(groups) // max(1, sizes.mean()))))
+        sample = spaced(group, fitting)
+        if len(sample) < len(group):
+            sample = pa.concat_tables(
+                [sample, group.take(np.argsort(sizes)[-(1 + fitting // 8) :])]
+            )
+        for row, data in contents(source, sample):
+            if has_image_signature(data):
+                with contextlib.suppress(BadImage, MissingDependencyError):
+                    found[row["location"]] = general.look_at_bands(data)
+    return found

@@ -1,0 +1,35 @@
+"""A few of a listing's rows, and their files."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from shardkit.support.threads import map_in_order
+
+from ..sources.base import Source
+from ..writing.records import Row, fetch
+
+_READERS = 8
+_RUNS, _RUN_ROWS = 20, 1_000
+FILE_COLUMNS = ["id", "split", "location", "size", "stamp", "handle"]
+
+
+def spaced(table: pa.Table, count: int) -> pa.Table:
+    return table.take(np.linspace(0, len(table) - 1, min(len(table), count)).astype(np.int64))
+
+
+def runs_of_neighbours(table: pa.Table) -> pa.Table:
+    """Rows are sorted by id, so a file and its mask are in the same run."""
+    if len(table) <= _RUNS * _RUN_ROWS:
+        return table
+    starts = np.linspace(0, len(table) - _RUN_ROWS, _RUNS).astype(np.int64)
+    return pa.concat_tables(table.slice(start, _RUN_ROWS) for start in starts)
+
+
+def contents(source: Source, table: pa.Table) -> Iterator[tuple[Row, bytes]]:
+    """Those of the files that are there."""
+    rows = (row | {"origin": row["split"]} for row in table.select(FILE_COLUMNS).to_pylist())
+    for row, data in map_in_order(lambda row: fetch(source, row), rows, workers=_READERS):
+        if isinstance(data, bytes):
+            yield row, data

@@ -1,0 +1,52 @@
+"""How a source was read, for a person to check at a glance."""
+
+from typing import Any
+
+import pyarrow.compute as pc
+
+from shardkit.format.layout import split_order
+from shardkit.support.units import plural
+
+from ..planning.rows import Rows
+
+_LARGEST, _SMALLEST = 5, 2
+_LONGEST_TEXT = 300
+
+
+def understood(rows: Rows) -> dict[str, Any]:
+    """As JSON values: the largest and the smallest classes, an example of each split, and more."""
+    table, is_usable = rows.table, rows.table["reason"].is_null()
+    found = pc.value_counts(table["label"].filter(is_usable).drop_null())
+    counts = sorted(
+        zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True),
+        key=lambda item: (-item[1], item[0]),
+    )
+    examples = {}
+    for split in sorted(pc.unique(table["split"]).to_pylist(), key=split_order):
+        at = pc.index(pc.and_(is_usable, pc.equal(table["split"], split)), True).as_py()
+        if at >= 0:
+            columns = {"file": "location", "id": "id", "label": "label"}
+            examples[split] = {key: table[name][at].as_py() for key, name in columns.items()}
+    return {
+        "class_count": len(counts),
+        "classes": dict(counts[:_LARGEST] + counts[_LARGEST:][-_SMALLEST:]),
+        "examples": examples,
+        "unused_files": rows.findings.unused_files,
+    }
+
+
+def describe(reading: dict[str, Any]) -> list[str]:
+    """The same as lines."""
+    classes = [f"{_cut(name)} ({count:,})" for name, count in reading["classes"].items()]
+    if len(classes) < reading["class_count"]:
+        classes.insert(_LARGEST, "…")
+    found = f"{plural(reading['class_count'], 'class')}: {', '.join(classes)}"
+    lines = [f"Found {found if classes else 'no classes'}."]
+    for split, example in reading["examples"].items():
+        label = "no label" if example["label"] is None else f"label {_cut(example['label'])}"
+        lines.append(f"  {split}: {_cut(example['file'])} → id {_cut(example['id'])} → {label}")
+    return [*lines, f"Files that no row uses: {reading['unused_files']:,}."]
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _LONGEST_TEXT else f"…{text[-_LONGEST_TEXT:]}"

@@ -1,0 +1,67 @@
+"""Labels that differ from a known class only by case, punctuation or a plural."""
+
+import dataclasses
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardkit.format.layout import split_order
+from shardkit.support.units import plural
+
+from .rows import Rows
+
+
+def twins(labels: Collection[str], known: Collection[str]) -> dict[str, str]:
+    """For each label that is not known, the one known class that it may be a spelling of.
+
+    >>> twins(["cats", "Pony", "owl", "1.0"], ["Cat", "ponies", "10"])
+    {'cats': 'Cat', 'Pony': 'ponies'}
+    """
+    known = set(known)
+    if not (unknown := [label for label in labels if label not in known]):
+        return {}
+    by_key = defaultdict(list)
+    for name in known:
+        by_key[_key(name)].append(name)
+    return {label: same[0] for label in unknown if len(same := by_key[_key(label)]) == 1}
+
+
+def classes_by_split(table: pa.Table) -> dict[str, set[str]]:
+    """With train first."""
+    pairs = table.select(["split", "label"]).group_by(["split", "label"]).aggregate([])
+    found: dict[str, set[str]] = defaultdict(set)
+    for split, label in zip(pairs["split"].to_pylist(), pairs["label"].to_pylist(), strict=True):
+        found[split].update([] if label is None else [label])
+    return {split: found[split] for split in sorted(found, key=split_order)}
+
+
+def match_classes(rows: Rows, known: Collection[str]) -> Rows:
+    """With each label spelled as the dataset, or else an earlier split, spells it."""
+    classes, table = set(known), rows.table
+    changed: dict[str, str] = {}
+    for split, own in classes_by_split(table).items():
+        if new := twins(own, classes):
+            at = pc.index_in(table["label"], pa.array(list(new), table["label"].type))
+            matched = pc.take(pa.array(list(new.values()), table["label"].type), at)
+            matched = pc.if_else(pc.equal(table["split"], split), matched, None)
+            labels = pc.coalesce(matched, table["label"])
+            table = table.set_column(table.schema.get_field_index("label"), "label", labels)
+        changed |= new
+        classes |= own - new.keys()
+    if not changed:
+        return rows
+    label, name = min(changed.items())
+    note = f"Matched {plural(len(changed), 'label')} to classes, such as {label!r} to {name!r}."
+    return dataclasses.replace(rows, table=table, notes=(*rows.notes, note))
+
+
+def _key(name: str) -> str:
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    if not re.search(r"[^\W\d_]", folded):
+        return name
+    letters = re.sub(r"[\s_.'-]+(?=\w)", "", folded)
+    return re.sub(r"(ie|y|(?<=[sxzho])e)$", "", re.sub(r"(?<=\w\w[^s])s$", "", letters))

@@ -1,0 +1,1 @@
+"""The files under a source's root: listing them, and choosing among them."""

@@ -1,0 +1,90 @@
+"""Recognising datasets whose files each hold many samples, and are no folder of classes."""
+
+import re
+
+import pyarrow.compute as pc
+
+from shardkit import storage
+from shardkit.format import tfrecord
+from shardkit.support.units import plural
+from shardkit.wording import either
+
+from .. import names
+from ..findings import Sign
+from .tree import Tree
+
+_PARTS_OF_SAMPLES = r"(?i)\.(cls|txt|json)$"
+_SHARD_NAME = r"(?i)(^|[-_.])\d{3,}(-of-\d+)?\.tar$"
+_LOOKED_AT = 2_000
+_FEW_IMAGES = 10  # such as a README's
+_OWN_SOURCE = "Write its images out as files with a table of labels, or write a Source of your own."
+
+
+def recognise(tree: Tree) -> Sign | None:
+    """The sign that a tree is WebDataset, Parquet or TFRecords."""
+    images = tree.where(names.has_image_suffix(tree.paths))
+    if len(images) <= _FEW_IMAGES and (
+        evidence := _records(tree, images) or _parquet(tree, images)
+    ):
+        return Sign(evidence=evidence, is_strong=True)
+    return _web_dataset(tree)
+
+
+def _records(tree: Tree, images: Tree) -> str | None:
+    files = tree.where(pc.match_substring_regex(tree.paths, names.RECORDS_NAME))
+    if not len(files) and not len(images) and len(others := tree.images()):
+        first = next(others.each())
+        head = b"" if first.handle else storage.read(first.location, 0, tfrecord.HEADER_BYTES)
+        files = others if tfrecord.is_header(head) else files
+    if not len(files) or _bytes(files) <= _bytes(images):
+        return None
+    kind = either(flags="`shardkit build tfrecords`", arguments="TFRecords")
+    return (
+        f"{tree} holds {plural(len(files), 'TFRecord file')}, such as "
+        f"{pc.min(files.paths).as_py()}, and not image files. Read it with {kind}."
+    )
+
+
+def _parquet(tree: Tree, images: Tree) -> str | None:
+    files = tree.where(pc.match_substring_regex(tree.paths, r"(?i)\.parquet$"))
+    is_sharded = len(files.named(r"\d+-of-\d+")) > 0
+    if not len(files) or (
+        len(tree.images()) and not (is_sharded and _bytes(files) > _bytes(images))
+    ):
+        return None
+    return (
+        f"{tree} holds {plural(len(files), 'Parquet file')}, such as "
+        f"{pc.min(files.paths).as_py()}, and not image files. Images inside Parquet are not read. "
+        f"{_OWN_SOURCE}"
+    )
+
+
+def _web_dataset(tree: Tree) -> Sign | None:
+    members = Tree("", tree.files.filter(tree.files["handle"].is_valid()).slice(0, _LOOKED_AT))
+    if not len(images := members.where(names.has_image_suffix(members.paths))):
+        return None
+    tar = next(images.each()).location.rpartition("!/")[0]
+    if not tar.lower().endswith(".tar"):
+        return None
+    samples = pc.replace_substring_regex(members.paths, r"\.[^/]*$", "")
+    is_part = pc.match_substring_regex(members.paths, _PARTS_OF_SAMPLES)
+    parts = members.paths.filter(
+        pc.and_(is_part, pc.is_in(samples, samples.filter(pc.invert(is_part))))
+    )
+    has_parts = 2 * len(parts) > len(images)
+    has_classes = has_parts and pc.any(pc.ends_with(parts, ".cls")).as_py()
+    name = tar.rpartition("/")[2]
+    is_flat = "/" not in next(images.each()).location.rpartition("!/")[2].removeprefix("./")
+    is_shard = is_flat and re.search(_SHARD_NAME, name) is not None
+    if not (has_classes or (is_shard and (has_parts or "shard" in name or names.split_in(name)))):
+        return None
+    example = f", with files such as {parts[0].as_py()} beside the images" if has_parts else ""
+    return Sign(
+        evidence=f"{tar} looks like a WebDataset shard{example}. Its name is no class, and the "
+        f"labels in WebDataset are not read. {_OWN_SOURCE}",
+        is_strong=has_parts or "shard" in name,
+    )
+
+
+def _bytes(tree: Tree) -> int:
+    return int(pc.sum(tree.files["size"]).as_py() or 0)

@@ -1,0 +1,126 @@
+"""The files under a source's root, whether they lie in folders, zips or tars."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardkit import storage
+
+from .. import names
+from ..archives.members import SEPARATOR
+from ..archives.reading import read_member
+
+FILES = pa.schema(
+    {
+        "path": pa.string(),
+        "location": pa.large_string(),
+        "size": pa.int64(),
+        "stamp": pa.int64(),
+        "handle": pa.binary(),
+    }
+)
+
+
+class File(NamedTuple):
+    """One row of a tree."""
+
+    path: str
+    location: str
+    size: int
+    stamp: int
+    handle: bytes | None
+
+    def read(self) -> bytes:
+        return read_file(self.location, self.handle, self.size)
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Files by their `path` below a root, with the `Listing` columns that say how to read them.
+
+    `prefix` and a path make an address to show to the user.
+    """
+
+    prefix: str
+    files: pa.Table
+
+    def __len__(self) -> int:
+        return int(self.files.num_rows)
+
+    def __str__(self) -> str:
+        return self.prefix.removesuffix(SEPARATOR).removesuffix("/")
+
+    @property
+    def paths(self) -> pa.ChunkedArray:
+        return self.files["path"]
+
+    def folders(self) -> list[str]:
+        """The folders at the top, in order."""
+        return sorted(pc.unique(names.first_part(self.paths)).drop_null().to_pylist())
+
+    def only_folder(self) -> str | None:
+        """The folder at the top, if every file is in that one."""
+        top, slash, _ = str(self.paths[0].as_py() if len(self) else "").partition("/")
+        return top if slash and pc.all(pc.starts_with(self.paths, f"{top}/")).as_py() else None
+
+    def depth(self) -> int:
+        """How many folders down the deepest file is."""
+        return int(pc.max(pc.count_substring(self.paths, "/")).as_py() or 0)
+
+    def unwrapped(self) -> "Tree":
+        """Without the folders that hold every file."""
+        only = self.only_folder()
+        return self.below(only).unwrapped() if only else self
+
+    def where(self, mask: pa.ChunkedArray) -> "Tree":
+        """The files for which `mask` is true."""
+        kept = []
+        start = 0
+        for batch in self.files.to_batches():  # a batch that loses no row is not copied
+            part = mask.slice(start, len(batch)).combine_chunks()
+            kept.append(batch if part.true_count == len(batch) else batch.filter(part))
+            start += len(batch)
+        return Tree(self.prefix, pa.Table.from_batches([*filter(len, kept)], FILES))
+
+    def images(self) -> "Tree":
+        """Without the tables, documents and archives."""
+        return self.where(names.may_be_image(self.paths))
+
+    def below(self, folder: str) -> "Tree":
+        """The tree whose root is one of this one's folders."""
+        if not folder:
+            return self
+        inside = self.where(pc.starts_with(self.paths, f"{folder}/"))
+        paths = pc.binary_replace_slice(inside.paths, 0, len(folder.encode()) + 1, "")
+        return Tree(f"{self.prefix}{folder}/", inside.files.set_column(0, "path", paths))
+
+    def named(self, pattern: str) -> list[str]:
+        """The paths that a regular expression finds, those nearest the root first."""
+        found = self.paths.filter(pc.match_substring_regex(self.paths, pattern)).to_pylist()
+        return sorted(found, key=lambda path: (path.count("/"), path))
+
+    def file(self, path: str) -> File:
+        return File(**self.files.slice(pc.index(self.paths, path).as_py(), 1).to_pylist()[0])
+
+    def each(self) -> Iterator[File]:
+        for batch in self.files.to_batches(max_chunksize=1024):
+            yield from (File(**row) for row in batch.to_pylist())
+
+
+def read_file(location: str, handle: bytes | None, size: int) -> bytes:
+    """The content of one of a tree's files."""
+    return read_member(location, handle, size) if handle else storage.read(location)
+
+
+def split_address(root: str) -> tuple[str, str]:
+    """An archive and a path within it; any other location comes back whole.
+
+    >>> split_address("/data/pets.zip!/train"), split_address("/data/pets")
+    (('/data/pets.zip', 'train'), ('/data/pets', ''))
+    """
+    match = re.fullmatch(r"(?is)(.*?\.(?:zip|tar))!(?:/(.*))?", root)
+    return (match[1], match[2] or "") if match else (root, "")

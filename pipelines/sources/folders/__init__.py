@@ -1,0 +1,1 @@
+"""Reading splits and classes from the names of folders."""

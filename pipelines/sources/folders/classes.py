@@ -1,0 +1,119 @@
+"""Which folders are classes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardkit.errors import ConflictError, SourceError, UsageError
+from shardkit.format.layout import TRAIN
+from shardkit.wording import either, option, option_name
+
+from .. import names
+from ..archives.index import ARCHIVE_NAME
+from ..files.tree import Tree
+from ..findings import Findings
+from ..rules import dataset_rules
+
+Levels = tuple[int, int]  # the first and the last of the folders that name a class
+_DEEPEST = 100
+
+
+def checked_depth(depth: int | Levels) -> int | Levels:
+    """`class_depth`, as the caller gave it."""
+    ends = tuple(depth) if isinstance(depth, tuple | list) else (depth, depth)
+    are_numbers = len(ends) == 2 and all(type(end) is int for end in ends)
+    if not (are_numbers and 1 <= ends[0] <= ends[1] <= _DEEPEST):
+        raise UsageError(
+            f"{option_name('class_depth')} is {depth!r}; give a level from 1, such as 2, or the "
+            f"first and the last that name a class, such as {depth_option((1, 2))}."
+        )
+    return depth if isinstance(depth, int) else (ends[0], ends[1])
+
+
+def depth_option(levels: Levels) -> str:
+    """As the caller would give them."""
+    if levels[0] == levels[1]:
+        return option("class_depth", levels[0])
+    return option("class_depth", either(flags="{}-{}".format(*levels), arguments="") or levels)
+
+
+def deepest_level(given: int | Levels | None, findings: Findings) -> int:
+    """Of the class folders. It has to be the dataset's, or its classes would be of two kinds."""
+    own = findings.rules.class_depth or (1, 1)
+    if given is None:
+        if own != (1, 1):
+            findings.notes.append(f"Using the dataset's own {depth_option(own)}.")
+        return own[1]
+    if dataset_rules() and given not in (own, own[1]):
+        raise ConflictError(
+            f"The dataset was built with {depth_option(own)}. Give the same, choose another "
+            f"output, or replace it with {option('overwrite', True)}."
+        )
+    if isinstance(given, tuple):
+        findings.record(class_depth=given)
+    return given if isinstance(given, int) else given[1]
+
+
+def classes_of(
+    split: str, tree: Tree, trained: Collection[str], findings: Findings, deepest: int
+) -> tuple[Tree, pa.ChunkedArray]:
+    """A split without the folders that wrap it, and the label of each file."""
+    if deepest > 1 and (levels := _levels(tree, deepest, findings, is_first=not trained)):
+        tree = _unwrapped(tree, deepest)
+        return tree, _labels_at(tree, levels, findings)
+    while (only := tree.only_folder()) and only not in trained:
+        inner = tree.below(only)
+        # A lone folder of images is a class, unless it is clearly there only to hold them.
+        repeats_name = only == re.sub(ARCHIVE_NAME, "", str(tree).rpartition("/")[2])
+        if not (inner.folders() or trained or repeats_name) and not (
+            names.means_only_images(only) and findings.corrects(f"{only!r} is a class")
+        ):
+            break
+        tree = inner
+    labels = names.first_part(tree.paths)
+    if labels.null_count == len(labels):
+        advice = f" If its labels are in a file, give it as {option('labels')}." * (split == TRAIN)
+        findings.notes.append(f"{tree} has no class folders, so {split} is unlabelled.{advice}")
+    return tree, labels
+
+
+def _unwrapped(tree: Tree, deepest: int) -> Tree:
+    while (only := tree.only_folder()) and tree.depth() > deepest:
+        tree = tree.below(only)
+    return tree
+
+
+def _levels(tree: Tree, deepest: int, findings: Findings, *, is_first: bool) -> Levels | None:
+    """None for a split that is not so deep. Where some classes are less deep, names start there."""
+    if findings.rules.class_depth is None:
+        folders = set(pc.unique(names.folders_of(_unwrapped(tree, deepest).paths)).to_pylist())
+        above = {f[:at] for f in folders for at, character in enumerate(f) if character == "/"}
+        if not (leaves := folders - above - {""}):
+            raise SourceError(
+                f"{tree} has no class folders, so give no {option_name('class_depth')}."
+            )
+        first = min(deepest, *(leaf.count("/") + 1 for leaf in leaves))
+        findings.record(class_depth=(first, deepest))
+    levels = findings.rules.class_depth
+    assert levels is not None
+    return levels if is_first or tree.depth() >= levels[0] else None
+
+
+def _labels_at(tree: Tree, levels: Levels, findings: Findings) -> pa.ChunkedArray:
+    folders = names.folders_of(tree.paths)
+    distinct = pc.unique(folders)
+    parts = [folder.split("/")[: levels[1]] for folder in distinct.to_pylist()]
+    classes = ["/".join(own[levels[0] - 1 :]) or None for own in parts]
+    homes = defaultdict(set)
+    for name, own in zip(classes, parts, strict=True):
+        homes[name].add("/".join(own))
+    if merged := sorted(name for name in homes if name and len(homes[name]) > 1):
+        one, other = sorted(homes[merged[0]])[:2]
+        findings.warnings.append(
+            f"{one} and {other} are one class, {merged[0]!r}. To keep such folders apart, give "
+            f"{depth_option((1, levels[1]))}."
+        )
+    return pc.take(pa.array(classes, pa.string()), pc.index_in(folders, distinct))

@@ -1,0 +1,1 @@
+"""The bytes of a label file, in any format, to a `Sheet`."""

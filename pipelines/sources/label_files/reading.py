@@ -1,0 +1,180 @@
+"""Telling a label file's format, and accounting for each of its lines."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardkit.errors import SourceError
+from shardkit.images.identify import LFS_ADVICE, LFS_POINTER
+from shardkit.support.units import plural
+
+from ..files.tree import Tree
+from ..findings import Findings
+from ..tables import cells
+from ..tables.cells import name_key
+from ..tables.sheet import Sheet
+from . import delimited, limits, typed, workbooks
+from .dialects import find_dialect
+from .encodings import to_utf8
+from .first_guess import DELIMITERS
+from .image_names import ImageNames
+from .records import Dialect, read_records
+
+_TOTAL = r"(Grand )?(Totals?|TOTALS?):?"
+_EXCEL_97 = b"\xd0\xcf\x11\xe0"
+_UNKNOWN = "\ufffd"
+
+
+@dataclass(frozen=True)
+class SheetReader:
+    """Reads CSV, TSV, lists, .xlsx, JSON Lines or Parquet, told apart by content, zipped or not.
+
+    Attributes:
+        expected: Names by which to know the header from a title above it.
+        narrow: Leave a CSV's other columns unread.
+    """
+
+    findings: Findings
+    expected: Collection[str]
+    narrow: bool = False
+
+    def read(self, uri: str, size: int, fetch: Callable[[], bytes], tree: Tree | None) -> Sheet:
+        """`tree` has the images that it names. `fetch` is called again to report a fault."""
+        limits.check_size(uri, size, is_packed=".zip!/" in uri.lower())
+        skipped: Counter[str] = Counter()
+        try:
+            sheet = self._read(uri, fetch, ImageNames(tree), skipped)
+        except MemoryError:
+            raise SourceError(
+                f"There is not enough memory to read {uri}. Save only the columns that are needed."
+            ) from None
+        if skipped := +skipped:
+            self.findings.left_out += skipped
+            kinds = (
+                plural(count, f"{kind.replace('_', ' ')} row") for kind, count in skipped.items()
+            )
+            self.findings.notes.append(f"Skipped {', '.join(kinds)} in {uri}.")
+        return sheet
+
+    def _read(
+        self, uri: str, fetch: Callable[[], bytes], images: ImageNames, skipped: Counter[str]
+    ) -> Sheet:
+        keys, findings = set(map(name_key, self.expected)), self.findings
+        data = limits.unpacked(fetch(), uri)
+        if data.startswith(LFS_POINTER):
+            raise SourceError(f"{uri} is {LFS_ADVICE}.")
+        if data.startswith(_EXCEL_97):
+            raise SourceError(f"{uri} is an old or locked workbook. Save it as .xlsx or as CSV.")
+        if data.startswith(b"PAR1"):
+            table, faults = typed.read_parquet(data, uri, keys)
+            return self._tidied(uri, table, skipped, has_types=True, faults=faults)
+        if data.startswith(limits.ZIP):
+            return self._read_workbook(limits.unpacked(data, uri), uri, keys, images, skipped)
+        had_unknown = _UNKNOWN.encode() in data
+        data = to_utf8(data, uri, findings.notes)
+        if data[:1024].lstrip().startswith((b"{", b"[{", b"[\n", b"[\r", b"[ ")):
+            table, faults, numbers = typed.read_json(data, uri)
+            lines = (lambda: numbers) if numbers else None
+            return self._tidied(uri, table, skipped, lines=lines, faults=faults)
+        table, dialect, faults = self._parse(data, uri, keys, images, skipped, DELIMITERS)
+        if not had_unknown and _UNKNOWN.encode() in data:
+            faults |= _undecodable(table, uri)
+        del data
+
+        @functools.cache
+        def line_numbers() -> list[int]:
+            text = to_utf8(limits.unpacked(fetch(), uri), uri, [])
+            return [record.line for record in read_records(text, uri, dialect)]
+
+        details = {"faults": faults, "has_semicolons": dialect.delimiter == ";"}
+        sheet = self._tidied(
+            uri, table, skipped, lines=line_numbers, has_header=dialect.has_header, **details
+        )
+        return self._without_total(sheet, dialect, images, skipped)
+
+    def _read_workbook(
+        self, data: bytes, uri: str, keys: set[str], images: ImageNames, skipped: Counter[str]
+    ) -> Sheet:
+        text = workbooks.as_csv(data, uri, images, self.findings.notes)
+        table, dialect, _ = self._parse(text, uri, keys, images, skipped, ",")
+        columns = [pc.replace_substring(c, workbooks.LINE_BREAK, "\n") for c in table.columns]
+        numbers = range(dialect.skipped_lines + 1, dialect.skipped_lines + 1 + len(table))
+        details = {"lines": lambda: numbers, "unit": "row", "has_header": dialect.has_header}
+        sheet = self._tidied(uri, pa.table(columns, table.column_names), skipped, **details)
+        return self._without_total(sheet, dialect, images, skipped)
+
+    def _parse(
+        self,
+        data: bytes,
+        uri: str,
+        keys: set[str],
+        images: ImageNames,
+        skipped: Counter[str],
+        delimiters: str,
+    ) -> delimited.Parsed:
+        dialect = find_dialect(data, uri, keys, images, self.findings, delimiters)
+        above = re.split(rb"\r\n?|\n", data[: 2**21])[
+            : dialect.skipped_lines - dialect.header_lines
+        ]
+        skipped["title"] = sum(bool(line.strip(b" ,;\t|")) for line in above)
+        skipped["blank"] = len(above) - skipped["title"]
+        narrow = self.narrow and not keys.isdisjoint(map(name_key, dialect.names))
+
+        def wanted(name: str) -> bool:
+            return not narrow or name_key(name) in keys
+
+        return delimited.parse(data, uri, dialect, wanted, images, self.findings)
+
+    def _tidied(self, uri: str, table: pa.Table, skipped: Counter[str], **details: Any) -> Sheet:
+        """Trim every text, and drop the blank rows and the header where it comes again."""
+        names = [name.strip() for name in table.column_names]
+        columns = [cells.tidy(c) if c.type == pa.string() else c for c in table.columns]
+        rows = np.arange(table.num_rows)
+        sheet = Sheet(
+            uri=uri, table=pa.table(columns, names), rows=rows, findings=self.findings, **details
+        )
+        is_blank, is_header = np.ones(len(rows), bool), np.full(len(rows), sheet.has_header)
+        for name, column in zip(names, columns, strict=True):
+            is_blank &= column.is_null().to_numpy()
+            if is_header.any():
+                is_text = column.type == pa.string()
+                is_header &= (
+                    pc.equal(column, name).fill_null(False).to_numpy() if is_text else False
+                )
+        skipped.update(blank=int(is_blank.sum()), header=int(is_header.sum()))
+        if not len(rows := np.flatnonzero(~is_blank & ~is_header)):
+            raise SourceError(
+                next(iter(sheet.faults.values()), None)
+                or f"{uri} has no rows. Check that it is the label file."
+            )
+        return sheet if len(rows) == len(sheet) else sheet.take(rows)
+
+    def _without_total(
+        self, sheet: Sheet, dialect: Dialect, images: ImageNames, skipped: Counter[str]
+    ) -> Sheet:
+        last = [column[-1].as_py() for column in sheet.table.columns]
+        word = next(filter(None, last))
+        if not (dialect.has_header and len(sheet) > 1 and re.fullmatch(_TOTAL, word)):
+            return sheet
+        files = dialect.names[dialect.file_column or 0 :][:1]
+        own = [cell for name, cell in zip(sheet.names, last, strict=True) if name in files and cell]
+        if images.among(own) and self.findings.corrects(f"the last row of {sheet.uri} is a total"):
+            return sheet
+        skipped["total"] += 1
+        return sheet.take(np.arange(len(sheet) - 1))
+
+
+def _undecodable(table: pa.Table, uri: str) -> dict[str, str]:
+    return {
+        name: f"The column {name!r} of {uri} is not text in UTF-8, UTF-16 or Windows-1252. Save "
+        "the file as CSV UTF-8."
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        if pc.any(pc.match_substring(column, _UNKNOWN)).as_py()
+    }

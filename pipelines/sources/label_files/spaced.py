@@ -1,0 +1,88 @@
+"""Lines whose cells are divided by spaces, which names and labels may hold too."""
+
+import re
+from collections.abc import Collection
+
+from ..findings import Findings
+from ..names import IMAGE_NAME, SPLIT_WORDS
+from .first_guess import Rows, first_rows, without_header
+from .image_names import ImageNames
+from .records import Dialect
+
+MOST_WORDS = 20  # a file that has more columns by another delimiter is no list of names
+_NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?")
+_WHOLE_LABEL = "rest"
+
+
+def with_names(head: bytes, uri: str, images: ImageNames) -> Dialect:
+    """The dialect in which the first cell is an image's whole name."""
+    by_word, by_name = Dialect(" ", []), Dialect(" ", [], name_has_spaces=True)
+    readings = (first_rows(head, uri, dialect, None) for dialect in (by_word, by_name))
+    longer = [
+        (words, cells[0])
+        for (_, words), (_, cells) in zip(*readings, strict=True)
+        if len(cells) < len(words)
+    ]
+    if not longer:
+        return by_word
+    ends = {name.count(" ") for _, name in longer}
+    # A number or an id before each path is a column of its own.
+    is_column = len(ends) == 1 and len({words[0] for words, _ in longer}) == len(longer) > 1
+    is_column &= bool(images.among(name.rpartition(" ")[2] for _, name in longer[:100]))
+    return by_name if images.among(name for _, name in longer[:100]) and not is_column else by_word
+
+
+def has_numbered_paths(rows: Rows, named: set[str]) -> bool:
+    """Whether the lines are like `1 birds/001.jpg`, which also passes for one path."""
+    return len(rows) > 1 and all(
+        len(cells) == 2 and cells[0].isdigit() and "/" in cells[1] and cells[1] in named
+        for _, cells in rows
+    )
+
+
+def with_labels(
+    head: bytes, uri: str, dialect: Dialect, expected: Collection[str], findings: Findings
+) -> Dialect:
+    """Whether the words after a name are one label or several columns."""
+    if dialect.has_header:
+        return dialect._replace(label_has_spaces=len(dialect.names) == 2)
+    rows = first_rows(head, uri, dialect, None)
+    rests = [tuple(cells[1:]) for _, cells in rows if len(cells) > 1]
+    if dialect.file_column or all(_NUMBER.fullmatch(word) for rest in rests for word in rest):
+        return dialect
+    two = without_header(" ", dialect.skipped_lines + 1, 2).names
+    joined = dialect._replace(names=two, label_has_spaces=True)
+    if {len(rest) for rest in rests} != {len(dialect.names) - 1} or len(dialect.names) == 2:
+        return joined
+    if not set(dialect.names[1:]).isdisjoint(expected):  # the caller has numbered the columns
+        return dialect
+    example = " ".join(rests[0])
+    if _is_one_label(rests):
+        findings.notes.append(f"A label in {uri} is the rest of its line, such as {example!r}.")
+        return joined._replace(names=["1", _WHOLE_LABEL])
+    findings.notes.append(
+        f"In {uri}, {example!r} is read as {len(rests[0])} columns. If it is one label, put a tab "
+        "or a comma after each name."
+    )
+    return dialect
+
+
+def _is_one_label(rests: list[tuple[str, ...]]) -> bool:
+    """For lines that all have as many words.
+
+    >>> lines = ("red fox,giant panda", "Boeing 707,Boeing 747", "cat 0,dog 1", "cat val,dog test")
+    >>> [_is_one_label([tuple(s.split()) for s in line.split(",")] * 2) for line in lines]
+    [True, True, False, False]
+    """
+    extras = {word for rest in rests for word in rest[1:]}
+    if all(
+        word.lower() in (*SPLIT_WORDS, "true", "false") or re.search(IMAGE_NAME, word)
+        for word in extras
+    ):
+        return False
+    if not all(map(_NUMBER.fullmatch, extras)):
+        return True
+    labels = set(rests)
+    is_model = len(rests[0]) == 2 and len(labels) == len(extras) and 2 * len(labels) <= len(rests)
+    is_count = all(word.isdecimal() and int(word[:9]) <= len(extras) for word in extras)
+    return is_model and not is_count

@@ -1,0 +1,175 @@
+"""Parquet and JSON, whose columns have types. One that we cannot read is a fault of that column."""
+
+import json
+import re
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from shardkit.errors import SourceError
+from shardkit.support import arrow
+
+from ..tables.cells import name_key
+from .limits import MAX_UNPACKED_BYTES, check_shape
+
+_LONGEST_BINARY_TEXT = 1024  # some programs store text as bytes; an image is longer
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+_BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
+_KEPT_KINDS = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null)
+
+Faults = dict[str, str]
+
+
+class _Unusable(Exception):
+    """Its text follows the name of the column."""
+
+
+def read_parquet(data: bytes, uri: str, expected: Collection[str]) -> tuple[pa.Table, Faults]:
+    """The likely columns are read first, so that the others cannot use up the limit."""
+    try:
+        file = pq.ParquetFile(pa.BufferReader(data))
+        fields, rows = list(file.schema_arrow), file.metadata.num_rows
+        check_shape(uri, lines=rows, columns=len(fields))
+        packed = _sizes(file.metadata)
+        # As dictionaries, a text that many rows share takes its room only once.
+        texts = [field.name for field in fields if field.type in (*_TEXT, *_BYTES)]
+        file = pq.ParquetFile(pa.BufferReader(data), metadata=file.metadata, read_dictionary=texts)
+    except (pa.ArrowException, OSError) as error:
+        raise SourceError(f"{uri} is damaged Parquet ({_reason(error)}). Copy it again.") from None
+    columns, faults, room = {}, {}, MAX_UNPACKED_BYTES
+    for field in sorted(fields, key=lambda field: name_key(field.name) not in expected):
+        try:
+            values = _read_column(file, field, packed.get(field.name, 0), room)
+            columns[field.name], room = values, room - values.nbytes
+        except _Unusable as fault:
+            faults[field.name.strip()] = f"The column {field.name!r} of {uri} {fault}"
+    nothing = pa.nulls(rows)
+    arrays = [columns.get(field.name, nothing) for field in fields]
+    return pa.table(arrays, [field.name for field in fields]), faults
+
+
+def read_json(data: bytes, uri: str) -> tuple[pa.Table, Faults, list[int]]:
+    """A table from an object a line, or from one array of objects; and each row's line."""
+    is_array = data[:1024].lstrip().startswith(b"[")
+    rows: list[dict[str, Any]] = []
+    numbers = []
+    check_shape(uri, lines=data.count(b"\n"))
+    for number, line in enumerate([data] if is_array else data.splitlines(), start=1):
+        try:
+            if is_array:
+                rows = _decode(line, list[dict[str, Any]])
+            else:
+                rows.append(_decode(line, dict[str, Any]) if line.strip() else {})
+                numbers.append(number)
+        except (ValueError, RecursionError) as error:
+            where = uri if is_array else f"{uri}, line {number:,},"
+            raise SourceError(
+                f"{where} is not JSON with an object for each image ({error}). Write one per line."
+            ) from None
+    names = dict.fromkeys(name for row in rows for name in row)
+    check_shape(uri, lines=len(rows), columns=len(names), size=len(data))
+    columns, faults = [], {}
+    for name in names:
+        values = [row.get(name) for row in rows]
+        if nested := next((type(v) for v in values if isinstance(v, list | dict)), None):
+            kind = "lists" if nested is list else "objects"
+            faults[_whole(name).strip()] = f"The column {name!r} of {uri} {_not_single(kind)}"
+            values = [None if value is None else True for value in values]
+        columns.append(_json_column(values))
+    return pa.table(columns, list(map(_whole, names))), faults, numbers
+
+
+def _sizes(metadata: pq.FileMetaData) -> dict[str, int]:
+    """Of each column once it is decompressed, though still encoded."""
+    sizes: dict[str, int] = {}
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for column in map(group.column, range(group.num_columns)):
+            name = column.path_in_schema
+            sizes[name] = sizes.get(name, 0) + column.total_uncompressed_size
+    return sizes
+
+
+def _read_column(file: pq.ParquetFile, field: pa.Field, size: int, room: int) -> pa.ChunkedArray:
+    kind, rows = getattr(field.type, "storage_type", field.type), file.metadata.num_rows
+    if pa.types.is_nested(kind) or (kind in _BYTES and size > _LONGEST_BINARY_TEXT * (rows + 1)):
+        raise _Unusable(_not_single(str(field.type)))
+    _check_room(
+        max(size, rows * (kind.byte_width if pa.types.is_fixed_size_binary(kind) else 8)), room
+    )
+    try:
+        values = file.read([field.name]).column(0)
+        if pa.types.is_dictionary(values.type):
+            if values.type.value_type in (*_TEXT, *_BYTES):
+                lengths = (pc.binary_length(c.dictionary).take(c.indices) for c in values.chunks)
+                _check_room(sum(pc.sum(each).as_py() or 0 for each in lengths), room)
+            values = values.cast(values.type.value_type)
+        return _plain(values)
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise _Unusable(
+            f"holds {field.type} that cannot be read as numbers or text ({_reason(error)}). Save "
+            "it as text."
+        ) from None
+
+
+def _plain(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    kind = values.type
+    if pa.types.is_float16(kind):
+        return values.cast(pa.float32())
+    if pa.types.is_decimal(kind) or kind == pa.uint64():
+        largest = pc.max(pc.abs(values.cast(pa.float64(), safe=False))).as_py() or 0
+        if largest < (2**63 if kind == pa.uint64() else 2**53):  # else digits would be lost
+            return values.cast(pa.int64() if kind == pa.uint64() else pa.float64())
+    elif any(is_kind(kind) for is_kind in _KEPT_KINDS):
+        return values
+    if isinstance(kind, pa.UuidType):
+        return pa.chunked_array([[v and str(v) for v in values.to_pylist()]], pa.string())
+    texts = arrow.narrowed(values).cast(pa.string())
+    texts.validate(full=True)
+    return texts
+
+
+def _check_room(size: int, room: int) -> None:
+    if size > room:
+        raise _Unusable(
+            "would take it over the limit of 1 GiB for a compressed label file once it is "
+            "unpacked. Save the table as CSV, with only the columns that are needed."
+        )
+
+
+def _not_single(kind: str) -> str:
+    return (
+        f"holds {kind}, where single numbers or texts are needed. Give each value a column of its "
+        "own."
+    )
+
+
+def _reason(error: Exception) -> str:
+    return str(error).partition("\n")[0]
+
+
+def _decode(text: bytes, kind: Any) -> Any:
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError:
+        # Python writes a missing number as NaN, and half an emoji as it is. Neither is JSON.
+        value = json.loads(text, parse_constant=lambda word: None if word == "NaN" else float(word))
+        rows = value if isinstance(value, list) and kind != dict[str, Any] else [value]
+        if not all(isinstance(row, dict) for row in rows):
+            raise
+        return value
+
+
+def _json_column(values: list[Any]) -> pa.Array:
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError, UnicodeError):  # such as numbers among text
+        return pa.array([None if v is None else _whole(str(v)) for v in values], pa.string())
+
+
+def _whole(text: str) -> str:
+    return _HALF_CHARACTER.sub("\ufffd", text)

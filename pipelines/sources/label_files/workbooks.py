@@ -1,0 +1,99 @@
+"""An .xlsx workbook's sheet, as the CSV that its cells show."""
+
+import csv
+import datetime
+import io
+import itertools
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from shardkit.errors import ShardkitError, SourceError
+from shardkit.wording import listed, option
+
+from ..archives.members import SEPARATOR
+from .image_names import ImageNames
+from .limits import check_shape, check_size
+
+# In place of a line break, so that each row is one line. XML cannot hold it.
+LINE_BREAK = "\v"
+_HEAD_ROWS = 100
+
+
+def split_sheet_name(uri: str) -> tuple[str, str | None]:
+    """
+    >>> split_sheet_name("labels.xlsx!/train"), split_sheet_name("labels.xlsx")
+    (('labels.xlsx', 'train'), ('labels.xlsx', None))
+    """
+    match = re.fullmatch(rf"(?is)(.*\.xls[xm]){SEPARATOR}([^/]+)", uri)
+    return (match[1], match[2]) if match else (uri, None)
+
+
+def as_csv(data: bytes, uri: str, images: ImageNames, notes: list[str]) -> bytes:
+    """The sheet that `uri` names, or else the one that names images."""
+    import openpyxl
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about styles and extensions
+            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            text = io.StringIO()
+            writer = csv.writer(text, lineterminator="\n")
+            for cells in _rows(_chosen_sheet(book, uri, images, notes)):
+                check_shape(uri, columns=len(cells))
+                writer.writerow(cells if any(cells) else [])
+                check_size(uri, text.tell(), is_packed=True)
+    except (ShardkitError, MemoryError):
+        raise
+    except Exception as error:  # openpyxl raises many types for bad data
+        raise SourceError(
+            f"{uri} is a damaged workbook, or a zip of several files ({error}). Save the sheet as "
+            f"CSV UTF-8, or name a file in the zip as {uri}{SEPARATOR}FILE."
+        ) from None
+    return text.getvalue().encode(errors="replace")
+
+
+def _chosen_sheet(book: Any, uri: str, images: ImageNames, notes: list[str]) -> Any:
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
+    address, title = split_sheet_name(uri)
+    if title is not None:
+        if title not in sheets:
+            raise SourceError(f"{address} has no sheet {title!r}. It has {listed(list(sheets))}.")
+        return sheets[title]
+    heads = {
+        name: [cell for row in itertools.islice(_rows(sheet), _HEAD_ROWS) for cell in row if cell]
+        for name, sheet in sheets.items()
+        if sheet.sheet_state == "visible"
+    }
+    titles = [name for name in heads if heads[name]] or list(sheets)[:1]
+    if len(titles) > 1:
+        counts = {name: len(images.among(heads[name])) for name in titles}
+        # A few numbers in a summary can be the names of images by chance.
+        titles = [name for name in titles if 10 * counts[name] >= max(counts.values())]
+        if len(titles) > 1:
+            raise SourceError(
+                f"{uri} has the sheets {listed(titles)}. Say which, as in "
+                f"{option('labels', f'{uri}{SEPARATOR}{titles[0]}')}."
+            )
+        notes.append(f"Using the sheet {titles[0]!r} of {uri}.")
+    return sheets[titles[0]]
+
+
+def _rows(sheet: Any) -> Iterator[list[str]]:
+    sheet.reset_dimensions()  # some programs write wrong ones, and rows beyond them would be lost
+    for number, row in enumerate(sheet.iter_rows(), start=1):
+        if number > 2**20:
+            raise ValueError("it has more rows than a sheet can")
+        yield [re.sub(r"\r\n?|\n", LINE_BREAK, _shown(cell)) for cell in row]
+
+
+def _shown(cell: Any) -> str:
+    value = cell.value
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if type(value) is int and re.fullmatch("0+", cell.number_format):
+        return f"{value:0{len(cell.number_format)}}"
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        value = value.date()
+    return "" if value is None else str(value)

@@ -1,0 +1,40 @@
+"""The rules that a source is listed by. A plan records them, and later builds there use them."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from msgspec import Struct
+
+# Any change to what a source that could be listed before lists now needs a new number, and asks
+# `Findings.corrects` first.
+LISTING_RULES = 2
+
+
+class ListingRules(Struct, frozen=True, kw_only=True):
+    """The number of the rules, and the options of a built-in source as they were worked out."""
+
+    version: int = LISTING_RULES
+    class_depth: tuple[int, int] | None = None
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    text_columns: tuple[str, ...] = ()
+    split_names: dict[str, str] = {}
+
+
+# Not an argument, since `Source.entries` is public and users' sources call the built-in ones.
+_of_dataset: ContextVar[ListingRules | None] = ContextVar("listing_rules", default=None)
+
+
+def dataset_rules() -> ListingRules | None:
+    """Those of the dataset that the source is being listed for; None for a new one."""
+    return _of_dataset.get()
+
+
+@contextlib.contextmanager
+def listing_for(rules: ListingRules | None) -> Iterator[None]:
+    token = _of_dataset.set(rules)
+    try:
+        yield
+    finally:
+        _of_dataset.reset(token)

@@ -1,0 +1,158 @@
+"""Looking through a source for label files that it was not given, by trying each of them."""
+
+import difflib
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardkit.errors import ShardkitError, UsageError
+from shardkit.format.layout import TRAIN, split_order
+
+from .. import names
+from ..files import globs
+from ..files.tree import File, Tree
+from ..findings import Findings
+from ..label_files.reading import SheetReader
+from .columns import USUAL_NAMES, Columns, is_usual_label
+from .labelling import Labeller
+
+_LABEL_FILE = r"(?i)\.((csv|tsv|jsonl|txt|lst)(\.gz)?|parquet|xlsx)$"
+_MOST_FILES = 40  # a folder with more has one for each image or class
+_LARGEST_BYTES = 2**28
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelFile:
+    """A file whose rows name the images.
+
+    Attributes:
+        split: The one that its path mentions.
+        rows: The `location` and `label` of each image that it names.
+        is_sure: Whether its label is not merely the only other column.
+        is_in_name_order: Whether it names nothing, and only has a line for each image.
+        exclude: The folders of masks that its rows would name too.
+    """
+
+    location: str
+    split: str | None
+    rows: pa.Table
+    classes: frozenset[str]
+    is_sure: bool
+    is_in_name_order: bool
+    exclude: list[str]
+
+
+def find_label_files(listed: Tree, images: Mapping[str | None, Tree]) -> list[LabelFile]:
+    """`images` has the files of each split, and under None those for a file that names no split."""
+    found = []
+    for file in _candidates(listed):
+        split = split_of(file.path)
+        tree = images.get(split, images.get(None) if split is None else None)
+        if tree and (tried := _try(file, split, tree)):
+            found.append(tried)
+    return found
+
+
+def split_of(path: str) -> str | None:
+    """
+    >>> [split_of(path) for path in ("val/labels.csv", "trainval.txt", "train/val.txt", "a.txt")]
+    ['validation', 'train', 'validation', None]
+    """
+    parts = re.sub(r"(?i)train[-_]?val", "train", path).split("/")
+    return next(filter(None, map(names.split_in, reversed(parts))), None)
+
+
+def choose_label_files(files: list[LabelFile]) -> dict[str, LabelFile]:
+    """The file for train with the finest classes, and those for other splits that go with it."""
+    labelled = [
+        file
+        for file in files
+        if file.split in (TRAIN, None) and not file.is_in_name_order
+        if 1 < len(file.classes) < len(file.rows)
+    ]
+    if not labelled:
+        return {}
+    # Of `train` and `trainval`, the smaller leaves room for `val`.
+    train = max(labelled, key=lambda f: (bool(f.split), f.is_sure, len(f.classes), -len(f.rows)))
+    chosen = {TRAIN: train}
+    for split in sorted({file.split for file in files if file.split} - {TRAIN}, key=split_order):
+        apart = [
+            file
+            for file in files
+            if file.split == split and not file.is_in_name_order
+            if not pc.any(pc.is_in(file.rows["location"], train.rows["location"])).as_py()
+            if not file.classes or has_classes_among(file, train.classes)
+        ]
+        if apart:
+            chosen[split] = max(apart, key=lambda f: (bool(f.classes), _likeness(f, train)))
+    return chosen
+
+
+def has_classes_among(file: LabelFile, classes: Collection[str]) -> bool:
+    return 2 * len(file.classes.intersection(classes)) > len(file.classes)
+
+
+def as_options(chosen: Mapping[str, LabelFile]) -> dict[str, Any]:
+    exclude = list(dict.fromkeys(glob for file in chosen.values() for glob in file.exclude))
+    labels = {split: file.location for split, file in chosen.items()}
+    return {"labels": labels} | ({"exclude": exclude} if exclude else {})
+
+
+def _candidates(listed: Tree) -> Iterator[File]:
+    files = listed.where(pc.match_substring_regex(listed.paths, _LABEL_FILE))
+    paths = files.named("")
+    crowded = Counter(map(posixpath.dirname, paths))
+    for path in [p for p in paths if crowded[posixpath.dirname(p)] <= _MOST_FILES][:_MOST_FILES]:
+        if 0 < (file := files.file(path)).size <= _LARGEST_BYTES:
+            yield file
+
+
+def _try(file: File, split: str | None, images: Tree) -> LabelFile | None:
+    """None if it is no label file, or none that can be read with no options."""
+    try:
+        sheet = SheetReader(Findings(), USUAL_NAMES).read(
+            file.location, file.size, file.read, images
+        )
+    except ShardkitError:
+        return None
+    for exclude in ([], [f"{globs.escape(name)}/*" for name in _mask_folders(images)]):
+        labeller = Labeller(Columns(), (), Findings(), has_class_folders=True)
+        try:
+            tree = images.where(pc.invert(globs.matches(images.paths, exclude)))
+            labeller.add_sheet(split or TRAIN, sheet, tree)
+            table = labeller.listing().table
+        except UsageError:
+            return None
+        except ShardkitError:
+            continue
+        table = table.filter(table["reason"].is_null()) if "reason" in table.column_names else table
+        if 2 * len(table) <= len(sheet):
+            return None
+        labels = table["label"] if "label" in table.column_names else pa.nulls(len(table), "string")
+        column = labeller.findings.guessed_label
+        return LabelFile(
+            location=file.location,
+            split=split,
+            rows=pa.table({"location": table["location"], "label": labels}),
+            classes=frozenset(pc.unique(labels).drop_null().to_pylist()),
+            is_sure=not (column and sheet.has_header) or is_usual_label(column),
+            is_in_name_order=labeller.is_in_name_order,
+            exclude=exclude,
+        )
+    return None
+
+
+def _mask_folders(images: Tree) -> list[str]:
+    folders = pc.unique(names.folders_of(images.paths)).to_pylist()
+    found = (next(filter(names.means_masks, folder.split("/")), None) for folder in folders)
+    return sorted(set(filter(None, found)))
+
+
+def _likeness(one: LabelFile, other: LabelFile) -> float:
+    return difflib.SequenceMatcher(None, one.location[-100:], other.location[-100:]).ratio()
