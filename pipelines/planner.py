@@ -115,7 +115,9 @@ def make_plan(
         rows = match_classes(rows, known)
     action, request = _decide(output, dataclasses.replace(wanted, rows=rows))
     may_stop = not (own or accept_layout) and action.step in (Step.WRITE, Step.REPLACE)
-    verdict = check_layout(source, rows, known, max_rejects=settings.max_rejects, may_stop=may_stop)
+    verdict = check_layout(
+        source, rows, known, max_rejects=settings.max_rejects, may_stop=may_stop, is_built=bool(own)
+    )
     return PlanMaker(source, settings, mode, rows, output, verdict).make(action, request)
 
 

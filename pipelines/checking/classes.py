@@ -21,7 +21,7 @@ _TELLING_ROWS = 10  # fewer may well have a class each
 def class_signs(table: pa.Table, findings: Findings, known: Collection[str]) -> Iterator[Sign]:
     """`known` are the classes of the dataset that is appended to."""
     splits = classes_by_split(table)
-    classes = set(known)
+    classes = set(known).difference(*splits.values())
     for split, own in splits.items():
         # A split that has both `a` and `A` means them to differ.
         if pairs := {a: b for a, b in twins(own, classes).items() if b not in own}:
@@ -32,6 +32,11 @@ def class_signs(table: pa.Table, findings: Findings, known: Collection[str]) -> 
                 reading="make them the same classes",
                 remedy={"match_classes": True},
                 is_strong=2 * len(pairs) >= len(own - classes),
+            )
+        elif split != TRAIN and own and splits.get(TRAIN) and own.isdisjoint(splits[TRAIN]):
+            yield Sign(
+                evidence=f"No class of the {split} split, such as {min(own)!r}, is one of train's, "
+                f"such as {min(splits[TRAIN])!r}."
             )
         classes |= own
     told = [sign.remedy.get("labels", {}) for sign in findings.signs]

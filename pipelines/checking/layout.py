@@ -30,11 +30,17 @@ class Verdict(NamedTuple):
 
 
 def check_layout(
-    source: Source, rows: Rows, known: Collection[str], *, max_rejects: float, may_stop: bool
+    source: Source,
+    rows: Rows,
+    known: Collection[str],
+    *,
+    max_rejects: float,
+    may_stop: bool,
+    is_built: bool,
 ) -> Verdict:
     """Raise on strong evidence that a built-in source was misread, if it `may_stop`.
 
-    `known` are the classes of the dataset that is appended to.
+    If the dataset `is_built` already, `known` are its classes.
     """
     total = len(rows.table)
     signs = [
@@ -48,7 +54,7 @@ def check_layout(
         raise _refusal(rows, _with_label_files(strong, signs))
     # A few strays are in the list of rejects, and need no more.
     told = [s for s in signs if s.is_strong or not 0 < s.rejected_rows <= _FEW_REJECTS * total]
-    warnings = [f"{sign.evidence} {_advice([sign])}".strip() for sign in told]
+    warnings = [f"{sign.evidence} {_advice([sign], is_built=is_built)}".strip() for sign in told]
     explaining = (text for sign, text in zip(told, warnings, strict=True) if sign.rejected_rows)
     return Verdict(warnings, next(explaining, ""))
 
@@ -62,12 +68,12 @@ def _signs(source: Source, rows: Rows, known: Collection[str]) -> list[Sign]:
     are_files = bool(findings.folder_splits)
     # A label file says which files are samples, so only a source with none can have this wrong.
     if are_files or not type(source).__module__.startswith(_SOURCES):
-        first = findings.folder_splits[0] if are_files else TRAIN
-        found = list(non_image_signs(source, table, are_files=are_files))
-        named = {glob for sign in found for glob in sign.remedy.get("exclude", ())}
-        own = table.filter(pc.equal(table["split"], first))
-        masks = mask_signs(source, own, are_files=are_files)
-        signs += [*found, *(s for s in masks if named.isdisjoint(s.remedy.get("exclude", ())))]
+        signs += non_image_signs(source, table, are_files=are_files)
+        for split in findings.folder_splits or [TRAIN]:
+            own = table.filter(pc.equal(table["split"], split))
+            named = [sign.remedy for sign in signs if sign.remedy]
+            masks = mask_signs(source, own, are_files=are_files)
+            signs += [sign for sign in masks if sign.remedy not in named]
     return signs
 
 
@@ -76,7 +82,8 @@ def _with_label_files(strong: list[Sign], signs: Sequence[Sign]) -> list[Sign]:
     if not any(sign.spoils_classes for sign in strong):
         return strong
     offers = [sign for sign in signs if TRAIN in sign.remedy.get("labels", ())]
-    return strong + [sign for sign in offers if sign not in strong]
+    causes = [sign for sign in strong if sign.spoils_classes and sign not in offers]
+    return causes[:1] + offers if offers else strong
 
 
 def _refusal(rows: Rows, signs: list[Sign]) -> ShardkitError:
@@ -91,7 +98,7 @@ def _refusal(rows: Rows, signs: list[Sign]) -> ShardkitError:
     return (TooManyRejectsError if are_rejects else SourceError)(message.strip())
 
 
-def _advice(signs: Sequence[Sign]) -> str:
+def _advice(signs: Sequence[Sign], *, is_built: bool = False) -> str:
     """It ends with the options, and no full stop, so that they can be pasted."""
     if any(TRAIN in sign.remedy.get("labels", ()) for sign in signs):
         # Label files replace all that is about folders, and leave other files alone.
@@ -108,4 +115,7 @@ def _advice(signs: Sequence[Sign]) -> str:
         return ""
     readings = " and ".join(dict.fromkeys(sign.reading for sign in signs if sign.reading))
     in_place = either(flags=" in place of --source", arguments="") * ("source" in remedy)
+    if is_built:
+        remedy["overwrite"] = True
+        return f"To {readings}, build from all the images and give{in_place}: {options(remedy)}"
     return f"To {readings}, give{in_place}: {options(remedy)}"

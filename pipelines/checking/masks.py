@@ -1,5 +1,6 @@
 """Masks, and other files that belong to an image, listed as if they were samples."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -57,17 +58,22 @@ def mask_signs(source: Source, table: pa.Table, *, are_files: bool) -> Iterator[
     """`are_files` if the rows are all that the folders hold, so that they can be chosen by path."""
     if (pc.max(pc.binary_length(table["id"])).as_py() or 0) > _LONGEST_ID:
         return
-    has_told_of_names = False
+    table = table.filter(names.may_be_image(table["id"]))
+    stems = functools.cache(lambda: names.stems(table["id"]))
+    has_told_of_names, is_told = False, pc.is_null(table["id"])
     for suspects in _suspects(table):
-        weight, reasons = _weigh(source, table, suspects)
+        if not pc.any(pc.and_not(suspects.is_one, is_told)).as_py():
+            continue
+        weight, reasons = _weigh(source, table.append_column("stem", stems()), suspects)
         is_by_names_alone = weight <= _SAME_NAMES + _OTHER_SUFFIX and len(reasons) == 1
         if weight < _WEAK or (is_by_names_alone and has_told_of_names):
             continue
         has_told_of_names |= is_by_names_alone
+        is_told = pc.or_(is_told, suspects.is_one) if weight >= _STRONG else is_told
         count = pc.sum(suspects.is_one).as_py()
         yield Sign(
-            evidence=f"{suspects.what} ({plural(count, 'file')}) may be masks or other versions of "
-            f"the images, and no samples: {', and '.join(reasons)}.",
+            evidence=f"{suspects.what} ({plural(count, 'file')}) may be masks or copies of other "
+            f"images: {'; '.join(reasons)}.",
             reading="leave them out" * are_files,
             remedy={"exclude": [suspects.glob]} if are_files else {},
             is_strong=are_files and weight >= _STRONG,
@@ -115,25 +121,25 @@ def _tails(bare: pa.ChunkedArray) -> list[str]:
 
 def _weigh(source: Source, table: pa.Table, suspects: _Suspects) -> tuple[float, list[str]]:
     own, rest = table.filter(suspects.is_one), table.filter(pc.invert(suspects.is_one))
-    own = own.filter(names.may_be_image(own["id"]))
     if not (len(own) and len(rest)):
         return 0, []
     own, partners = _partners(spaced(own, 200), rest, suspects)
     weight, reasons = 0.0, []
     if partners is not None:
-        stems = names.stems(partners["id"])
+        stems = partners["stem"]
         patterns = pc.count_distinct(pc.replace_substring_regex(stems, r"\d+", "0")).as_py()
         are_counters = suspects.kind in ("class", "folder") and patterns <= 3
         weight += _SAME_COUNTERS if are_counters else _SAME_NAMES
         if names.suffixes(own["location"])[0] != names.suffixes(partners["location"])[0]:
             weight += _OTHER_SUFFIX
-        reasons.append(
-            f"they have others' names, as {own['id'][0]} has that of {partners['id'][0]}"
-        )
-    if names.means_masks(suspects.name):
+        reasons.append(f"{own['id'][0]} has the name of {partners['id'][0]}")
+    # `with_mask` beside `without_mask` is a class.
+    other_classes = pc.unique(rest["label"]).drop_null().to_pylist()
+    is_like_others = suspects.kind == "class" and all(map(names.means_masks, other_classes))
+    if names.means_masks(suspects.name) and not is_like_others:
         is_plain = suspects.kind == "folder" and "mask" not in names.words(suspects.name)
         weight += _NAMED_MASK + 0.5 * is_plain
-        reasons.append("they are called so")
+        reasons.append(f"{suspects.name!r} is a name for masks")
     others = spaced(rest, 200) if partners is None else partners
     homes = {part for name in others["id"].to_pylist() for part in name.split("/")[:-1]}
     homes.update(pc.unique(others["label"]).drop_null().to_pylist())
@@ -159,8 +165,7 @@ def _partners(
     """The suspects that have an image of their name, and those images; if nearly all do."""
 
     def keys(table: pa.Table, *, cuts_tail: bool) -> pa.ChunkedArray:
-        stems = names.stems(table["id"])
-        stems = pc.replace_substring_regex(stems, _TAIL, "") if cuts_tail else stems
+        stems = pc.replace_substring_regex(table["stem"], _TAIL, "") if cuts_tail else table["stem"]
         if suspects.kind == "class":
             return stems
         return pc.binary_join_element_wise(table["label"].fill_null(""), stems, "/")

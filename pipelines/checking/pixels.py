@@ -70,6 +70,13 @@ def sample_pixels(source: Source, table: pa.Table, is_new: Mask, settings: Setti
         warnings.append(
             f"The sampled files use only {needed} of {bits} bits, so they will be dark."
         )
+    elif (
+        usual := bits_for(sorted(wide.values())[len(wide) * 3 // 4])
+    ) <= bits - _MOSTLY_UNUSED_BITS:
+        warnings.append(
+            f"Most sampled files use only {usual} of {bits} bits, and will be dark. If {location} "
+            f"has stray values, {option('source_bits', usual)} rejects such files instead."
+        )
     return PixelSample(dataclasses.replace(settings, source_bits=bits), notes, warnings)
 
 

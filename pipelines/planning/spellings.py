@@ -1,8 +1,6 @@
-"""Labels that differ from a known class only by case, punctuation or a plural."""
+"""Labels that differ from a known class only by case, punctuation, a plural or leading zeros."""
 
 import dataclasses
-import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection
 
@@ -12,6 +10,7 @@ import pyarrow.compute as pc
 from shardkit.format.layout import split_order
 from shardkit.support.units import plural
 
+from ..sources.names import class_key
 from .rows import Rows
 
 
@@ -26,8 +25,8 @@ def twins(labels: Collection[str], known: Collection[str]) -> dict[str, str]:
         return {}
     by_key = defaultdict(list)
     for name in known:
-        by_key[_key(name)].append(name)
-    return {label: same[0] for label in unknown if len(same := by_key[_key(label)]) == 1}
+        by_key[class_key(name)].append(name)
+    return {label: same[0] for label in unknown if len(same := by_key[class_key(label)]) == 1}
 
 
 def classes_by_split(table: pa.Table) -> dict[str, set[str]]:
@@ -57,11 +56,3 @@ def match_classes(rows: Rows, known: Collection[str]) -> Rows:
     label, name = min(changed.items())
     note = f"Matched {plural(len(changed), 'label')} to classes, such as {label!r} to {name!r}."
     return dataclasses.replace(rows, table=table, notes=(*rows.notes, note))
-
-
-def _key(name: str) -> str:
-    folded = unicodedata.normalize("NFKC", name).casefold()
-    if not re.search(r"[^\W\d_]", folded):
-        return name
-    letters = re.sub(r"[\s_.'-]+(?=\w)", "", folded)
-    return re.sub(r"(ie|y|(?<=[sxzho])e)$", "", re.sub(r"(?<=\w\w[^s])s$", "", letters))

@@ -16,7 +16,7 @@ from .files import containers, globs
 from .files.listing import list_tree
 from .files.tree import Tree
 from .findings import Findings
-from .folders import signs
+from .folders import structure, unread_labels
 from .folders.classes import Levels, checked_depth, classes_of, deepest_level
 from .folders.splits import find_splits
 from .label_files.reading import SheetReader
@@ -77,7 +77,10 @@ class Folder(ChoosingSource):
             files, root, excluded = parts[split]
             if sheet := self._given_sheet(split, root, reader):
                 chosen = images.setdefault(id(files), files.images())
-                labeller.add_sheet(split, sheet, chosen, excluded)
+                try:
+                    labeller.add_sheet(split, sheet, chosen, excluded)
+                except UsageError as error:  # it asks for a column
+                    raise UsageError(f"{error} {unread_labels.use_table()}") from None
             else:
                 _add_classes(labeller, split, parts[split], deepest, has_splits=len(parts) > 1)
         excluded_files = sum({id(p.root): len(p.excluded) for p in parts.values()}.values())
@@ -94,7 +97,11 @@ class Folder(ChoosingSource):
             findings.signs += filter(None, [container])
             files = _without_non_image_files(chosen, findings)
             try:
-                splits = {name: files} if name else find_splits(files, findings, deepest)
+                splits = (
+                    {name: files}
+                    if name
+                    else find_splits(files, findings, deepest, has_classes=TRAIN not in self.labels)
+                )
             except SourceError:
                 if container:
                     raise SourceError(container.evidence) from None
@@ -117,15 +124,15 @@ def _add_classes(
     tree, labels = classes_of(split, part.files, trained, findings, deepest)
     labeller.add_files(split, tree, tree.paths, labels)
     findings.folder_splits.append(split)
-    found = [signs.loose_images(tree, labels, part.root)]
+    found = [structure.loose_images(tree, labels, part.root)]
     if split == TRAIN and deepest == 1:
-        found.append(signs.deeper_classes(tree))
+        found.append(structure.misplaced_classes(tree, part.root))
         is_doubted = any(sign and sign.spoils_classes for sign in (*findings.signs, *found))
-        found += signs.unread_labels(
+        found += unread_labels.of_train(
             part.root, tree, labels, has_splits=has_splits, is_doubted=is_doubted
         )
     elif trained and labels.null_count == len(labels):
-        found.append(signs.lost_labels(split, part.root, tree, trained))
+        found.append(unread_labels.of_unlabelled_split(split, part.root, tree, trained))
     findings.signs += filter(None, found)
 
 

@@ -57,6 +57,25 @@ def words(name: str) -> list[str]:
     return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
+def split_of(path: str) -> str | None:
+    """`split_in` the last part that mentions one, where words may also be run together.
+
+    >>> [split_of(path) for path in ("val/labels.csv", "trainval.txt", "TestSet", "a.txt")]
+    ['validation', 'train', 'test', None]
+    """
+    parts = re.sub(r"(?i)train[-_]?val", "train", path).split("/")
+    return next(filter(None, (split_in(" ".join(words(part))) for part in reversed(parts))), None)
+
+
+def class_key(name: str) -> str:
+    """What is left of it without case, punctuation, an English plural or leading zeros."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    if not re.search(r"[^\W\d_]", folded):
+        return name.lstrip("0") if name.isdigit() else name
+    letters = re.sub(r"[\s_.'-]+(?=\w)", "", folded)
+    return re.sub(r"(ie|y|(?<=[sxzho])e)$", "", re.sub(r"(?<=\w\w[^s])s$", "", letters))
+
+
 def means_images(name: str) -> bool:
     """Whether a folder's name says what kind of file it holds, and that they are the pictures."""
     return not _IMAGE_WORDS.isdisjoint(words(name))

@@ -16,6 +16,7 @@ Values = NDArray[np.uint16]
 FULL_BITS = 16
 _MOST_SENSOR_BITS = 14
 _NEARLY_FULL = 0.97
+_GREY_ALPHA = 4  # a PNG's colour type
 
 
 def bits_for(brightest: int) -> int:
@@ -41,7 +42,7 @@ def is_wide(image: ImageFile.ImageFile, data: bytes) -> bool:
     if isinstance(image, tiff.TiffImageFile) and image.mode in ("RGB", "RGBA"):
         return bool(image.tag_v2.get(tiff.BITSPERSAMPLE, (1,))[0] == FULL_BITS)
     if image.format == "PNG" and image.mode in ("RGB", "RGBA"):
-        return _arguments(image.tile[0])[0] in ("RGB;16B", "RGBA;16B")
+        return _arguments(image.tile[0])[0] in ("RGB;16B", "RGBA;16B", "LA;16B")
     return image.mode.startswith("I")
 
 
@@ -52,6 +53,8 @@ def choose_byte(image: ImageFile.ImageFile, *, low: bool) -> None:
         mode, *rest = _arguments(tile)
         # A plane of its own has no ";16", and would be read as if it had 8 bits.
         bands, _, order = mode.partition(";16")
+        if bands == "LA":  # which has only the one order
+            return
         is_little = order in ("L", "N") or (not order and is_little_endian)
         mode = f"{bands};16{'L' if is_little != low else 'B'}"
         image.tile[number] = tile._replace(args=(mode, *rest) if rest else mode)
@@ -64,13 +67,8 @@ def read_values(
     if high.mode.startswith("I"):
         values = np.asarray(high)
         return values.astype(np.uint16) if 0 <= values.min() <= values.max() < 2**16 else None
-    if high.format in ("JPEG2000", "PPM"):
-        import cv2
-
-        decoded = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-        if decoded is None or decoded.ndim < 3:
-            return None
-        return np.asarray(decoded[..., [2, 1, 0, 3][: len(high.mode)]], np.uint16)
+    if high.format in ("JPEG2000", "PPM") or (high.format == "PNG" and data[25] == _GREY_ALPHA):
+        return _colour_values(data, high)
     if _has_packed_planes(high):
         if brightest(np.asarray(high)) >> (_MOST_SENSOR_BITS - 8):
             return np.asarray(np.asarray(high, np.uint16) << 8, np.uint16)
@@ -82,6 +80,16 @@ def read_values(
     return np.asarray(np.asarray(high, np.uint16) << 8 | np.asarray(load_low()), np.uint16)
 
 
+def without_overflow(image: Image.Image, data: bytes) -> Image.Image:
+    """Pillow rounds the white of a colour JPEG 2000 of more than 8 bits up to 256, and so to 0."""
+    bits = (jpeg_2000_layout(data) or (0, 8))[1]
+    is_deep = 8 < bits <= FULL_BITS and image.mode.startswith("RGB")
+    if not is_deep or (values := _colour_values(data, image)) is None:
+        return image
+    rounded = (values.astype(np.uint32) + 2 ** (bits - 9)) >> (bits - 8)
+    return Image.fromarray(np.minimum(rounded, 255).astype(np.uint8))
+
+
 def brightest(values: NDArray[Any]) -> int:
     """A fourth band is no part of the picture."""
     return int((values[..., :3] if values.ndim == 3 else values).max())
@@ -91,8 +99,6 @@ def to_eight_bits(values: Values, full_scale: Image.Image, source_bits: int | No
     """By the dataset's one scale. With none, only an image that plainly uses 16 bits is taken."""
     needed = bits_for(top := brightest(values))
     if FULL_BITS in (source_bits, source_bits or needed):
-        if full_scale.format == "JPEG2000" and values.ndim == 3:  # Pillow rounds white to black
-            return Image.fromarray(((np.minimum(values, 0xFF00) + 0x80) >> 8).astype(np.uint8))
         return full_scale
     if source_bits is None:
         raise BadImage(
@@ -112,6 +118,15 @@ def to_eight_bits(values: Values, full_scale: Image.Image, source_bits: int | No
     if values.ndim == 3 and values.shape[2] == 4 and values[..., 3].max() > white:
         pixels[..., 3] = values[..., 3] >> 8  # alpha that has a scale of its own
     return Image.fromarray(pixels)
+
+
+def _colour_values(data: bytes, image: Image.Image) -> Values | None:
+    import cv2
+
+    decoded = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if decoded is None or decoded.shape != (image.height, image.width, len(image.mode)):
+        return None
+    return np.asarray(decoded[..., [2, 1, 0, 3][: len(image.mode)]], np.uint16)
 
 
 def _has_packed_planes(image: Image.Image) -> bool:

@@ -49,9 +49,15 @@ def decode(data: bytes, channels: int, source_bits: int | None = None) -> Pixels
     with _as_rejects(data):
         image, values = _load(data, wants_values=source_bits != bit_depth.FULL_BITS)
         has_unmarked_band = _has_unmarked_band(image, data)
+        # Pillow inverts only those of up to 8 bits.
+        is_negative = (
+            image.mode.startswith("I") and _tag(image, tiff.PHOTOMETRIC_INTERPRETATION) == 0
+        )
+        image = bit_depth.without_overflow(image, data)
         if values is not None:
             image = bit_depth.to_eight_bits(values, image, source_bits)
-        return to_pixels(image.convert("RGB") if has_unmarked_band else image, channels)
+        pixels = to_pixels(image.convert("RGB") if has_unmarked_band else image, channels)
+        return 255 - pixels if is_negative else pixels
 
 
 def decode_as_first_release(data: bytes, channels: int) -> Pixels:
@@ -122,7 +128,7 @@ def _load(data: bytes, *, wants_values: bool) -> tuple[Image.Image, bit_depth.Va
         if len(bare := _without_text(data)) == len(data):
             raise
         return _load(bare, wants_values=wants_values)
-    if not (is_wide and (wants_values or image.format == "JPEG2000")):
+    if not (is_wide and wants_values):
         return image, None
     return image, bit_depth.read_values(data, image, lambda: load(low=True)[0])
 

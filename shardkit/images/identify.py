@@ -9,6 +9,7 @@ from typing import Any
 from PIL import TiffImagePlugin as tiff
 
 from shardkit.images.faults import BadImage
+from shardkit.support.units import plural
 
 LFS_POINTER = b"version https://git-lfs"
 LFS_ADVICE = "a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository"
@@ -35,6 +36,7 @@ _IMAGE = re.compile(
     re.DOTALL,
 )
 _FLOATS = 3  # TIFF's SampleFormat
+_WEBP = 50001  # its Compression
 
 
 def has_image_signature(data: bytes) -> bool:
@@ -61,7 +63,11 @@ def jpeg_2000_layout(data: bytes) -> tuple[int, int] | None:
 
 def _many_bands(data: bytes) -> str | None:
     bands, _ = jpeg_2000_layout(data) or (0, 0)
-    return f"a JPEG 2000 image of {bands} bands. {_choose_bands(bands)}" if bands > 4 else None
+    return (
+        f"a JPEG 2000 image of {bands} bands. {_translate(bands, needs_scale=False)}"
+        if bands > 4
+        else None
+    )
 
 
 def _unusual_jpeg(data: bytes) -> str | None:
@@ -80,6 +86,8 @@ def _unusual_jpeg(data: bytes) -> str | None:
 def _unusual_tiff(data: bytes) -> str | None:
     if not data.startswith(TIFF_SIGNATURES):
         return None
+    if data.startswith(b"MM\0+"):
+        return f"a big-endian BigTIFF, which Pillow does not read. {_CONVERT}"
     with contextlib.suppress(Exception):  # then it is damaged after all
         tags = _tiff_tags(data)
         starts = tags.get(tiff.STRIPOFFSETS) or tags[tiff.TILEOFFSETS]
@@ -93,10 +101,13 @@ def _unusual_tiff(data: bytes) -> str | None:
             tags.get(tiff.EXTRASAMPLES) == (0,) and tags.get(tiff.PLANAR_CONFIGURATION, 1) > 1
         )
         is_unusual = bands > 4 or is_grey or is_unmarked or sample_format > 1 or bits > 16
-        if bits > 32 or (bands > 1 and is_unusual):
-            kind = "floats" if sample_format == _FLOATS else "integers"
-            return f"a TIFF with {bands} bands of {bits}-bit {kind}. {_choose_bands(bands)}"
-        if (method := tags.get(tiff.COMPRESSION, 1)) not in tiff.COMPRESSION_INFO:
+        method, are_floats = tags.get(tiff.COMPRESSION, 1), sample_format == _FLOATS
+        is_odd_depth = bits != 32 if are_floats else bits not in (1, 2, 4, 8, 16, 32)
+        if is_odd_depth or (bands > 1 and is_unusual):
+            kind = f"{plural(bands, 'band')} of {bits}-bit {'floats' if are_floats else 'integers'}"
+            advice = _translate(bands, needs_scale=sample_format > 1 or bits > 16)
+            return f"a TIFF with {kind}. {advice}"
+        if method not in tiff.COMPRESSION_INFO or method == _WEBP:
             return f"a TIFF with compression {method}, which Pillow does not read. {_CONVERT}"
     return None
 
@@ -109,8 +120,8 @@ def _tiff_tags(data: bytes) -> Any:
     return tags
 
 
-def _choose_bands(count: int) -> str:
-    chosen = "-b 1 -b 2 -b 3" if count > 2 else "-b 1"
-    return (
-        f"Save one band or three as PNG first, as with `gdal_translate -of PNG -ot UInt16 {chosen}`"
-    )
+def _translate(bands: int, *, needs_scale: bool) -> str:
+    flags = " -b 1 -b 2 -b 3" if bands > 3 else " -b 1" * (bands == 2)
+    flags += " -scale BLACK WHITE 0 65535" * needs_scale
+    what = "it" if bands in (1, 3) else "one band or three"
+    return f"Save {what} as PNG first, as with `gdal_translate -of PNG -ot UInt16{flags}`"

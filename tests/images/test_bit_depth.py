@@ -59,6 +59,7 @@ GREY = {
     "png": imagecodecs.png_encode,
     "tiff": lambda v: tiff(v, byteorder=">"),
     "signed tiff": lambda v: tiff(v.astype(np.int32)),
+    "png with alpha": lambda v: imagecodecs.png_encode(np.dstack([v, np.full_like(v, 65535)])),
     "pgm": lambda v: b"P5 32 24 65535\n" + v.astype(">u2").tobytes(),
 }
 
@@ -73,11 +74,20 @@ def test_every_format_of_16_bits_gives_back_the_picture(bits):
     for name, encode in GREY.items():
         grey = shown(encode(with_bits(RGB[..., 0], bits)), source_bits=bits, channels=1)
         assert np.array_equal(grey, RGB[..., :1]), name
+    negative = tiff(with_bits(255 - RGB[..., 0], bits), photometric="miniswhite")
+    assert np.array_equal(shown(negative, source_bits=bits, channels=1), RGB[..., :1])
 
 
 def test_a_file_that_names_its_own_depth_keeps_it():
     data = b"P5 32 24 1023\n" + with_bits(RGB[..., 0], 10).astype(">u2").tobytes()
     assert np.array_equal(shown(data, source_bits=12, channels=1), RGB[..., :1])
+
+
+@pytest.mark.parametrize("bits", [10, 12])
+def test_so_does_a_colour_jpeg_2000_up_to_its_white(bits):
+    data = imagecodecs.jpeg2k_encode(with_bits(RGB, bits), level=0, bitspersample=bits)
+    assert RGB.max() == 255
+    assert np.abs(shown(data) - RGB.astype(int)).max() <= 1
 
 
 def ramp(top):
@@ -123,6 +133,12 @@ def test_a_few_16_bit_files_among_many_others_are_found(tmp_path):
     files["a/050.tif"] = tiff(with_bits(RGB[..., 0], 12))
     planned = plan(Folder(write_files(tmp_path / "in", files)), tmp_path / "out")
     assert planned.summary()["settings"]["source_bits"] == 12
+
+
+def test_one_hot_pixel_that_would_darken_the_dataset_is_pointed_out(tmp_path):
+    files = {f"a/{n}.png": ramp(4095 if n else 65535) for n in range(10)}
+    with pytest.warns(UserWarning, match=r"a/0\.png has stray values, source_bits=12"):
+        plan(Folder(write_files(tmp_path / "in", files)), tmp_path / "out")
 
 
 def test_with_no_scale_only_an_image_that_fills_16_bits_is_taken():
@@ -190,6 +206,9 @@ POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n"
         (imagecodecs.jpeg2k_encode(np.ones((8, 8, 5), np.uint8)), "5 bands"),
         (imagecodecs.jpeg8_encode(BANDS[..., 0].copy(), bitspersample=12), "12-bit JPEG.*Convert"),
         (imagecodecs.jpegls_encode(BANDS[..., 0].copy()), "JPEG-LS"),
+        (tiff(BANDS[..., 0].astype(np.float16)), "1 band of 16-bit floats.* -scale"),
+        (tiff(BANDS[..., :3], photometric="rgb", compression="jpeg", bitspersample=12), "12-bit"),
+        (tiff(RGB, bigtiff=True, byteorder=">"), "big-endian BigTIFF"),
         (POINTER, "git lfs pull"),
         (b"/annex/objects/SHA256E-s5--00.jpg\n", "git annex get"),
         (b"\x93NUMPY\1\0", "NumPy array"),

@@ -88,11 +88,11 @@ def _as_unpacked(members: Tree, copies: Tree, images: Tree, *, is_twin: bool) ->
     if old != new:
         there = images.below(new.removesuffix("/"))
         is_all_there = pc.mean(pc.is_in(there.paths, inside.paths)).as_py() > _NEARLY_ALL
+        is_all_there &= pc.mean(pc.starts_with(copies.paths, new)).as_py() > _NEARLY_ALL
         is_whole = len(inside.images()) == len(members.images())
         is_split = names.split_in(old) and names.split_in(new) not in (None, names.split_in(old))
-        if not (is_whole and (is_twin or is_all_there)) or is_split:
-            return None
-        if len(fitting) < _NEARLY_ALL * len(pairs):
+        is_moved_whole = is_twin and len(fitting) >= _NEARLY_ALL * len(pairs)
+        if not (is_whole and (is_all_there or is_moved_whole)) or is_split:
             return None
     if not _are_copies(fitting):
         return None

@@ -66,6 +66,9 @@ def classes_of(
         return tree, _labels_at(tree, levels, findings)
     while (only := tree.only_folder()) and only not in trained:
         inner = tree.below(only)
+        is_twin = names.class_key(only) in map(names.class_key, trained)
+        if is_twin and findings.corrects(f"{only!r} is no class"):
+            break
         # A lone folder of images is a class, unless it is clearly there only to hold them.
         repeats_name = only == re.sub(ARCHIVE_NAME, "", str(tree).rpartition("/")[2])
         if not (inner.folders() or trained or repeats_name) and not (

@@ -12,8 +12,13 @@ from ..files.tree import Tree
 from ..findings import Findings, Sign
 
 
-def find_splits(tree: Tree, findings: Findings, least_depth: int) -> dict[str, Tree]:
-    """The split folders at the top, or within a wrapper folder; else all of it as train."""
+def find_splits(
+    tree: Tree, findings: Findings, least_depth: int, *, has_classes: bool
+) -> dict[str, Tree]:
+    """The split folders at the top, or within a wrapper folder; else all of it as train.
+
+    `has_classes` unless a label file gives them.
+    """
     while (only := tree.only_folder()) and only.lower() not in names.SPLIT_WORDS:
         if (inner := tree.below(only)).depth() < least_depth:
             break
@@ -30,9 +35,9 @@ def find_splits(tree: Tree, findings: Findings, least_depth: int) -> dict[str, T
             raise SourceError(
                 f"{tree} holds {listed(exact)} beside {listed(others[:3])}, so its folders could "
                 f"be splits or classes. If they are all classes, give the whole of it as "
-                f"{split_option(TRAIN)}. {_name_each(tree, named)}"
+                f"{split_option(TRAIN)}. {_name_each(tree)}"
             )
-        if sign := _splits_as_classes(tree, named, others):
+        if has_classes and (sign := _splits_as_classes(tree)):
             findings.signs.append(sign)
         return {TRAIN: tree}
     splits: dict[str, str] = {}
@@ -40,7 +45,7 @@ def find_splits(tree: Tree, findings: Findings, least_depth: int) -> dict[str, T
         if splits.setdefault(split, folder) != folder:
             raise SourceError(
                 f"{tree} holds both {splits[split]!r} and {folder!r}, and either could be the "
-                f"{split} split. {_name_each(tree, named)}"
+                f"{split} split. {_name_each(tree)}"
             )
     parts = {split: tree.below(folder) for split, folder in splits.items()}
     if outside := len(tree) - sum(map(len, parts.values())):
@@ -54,31 +59,31 @@ def find_splits(tree: Tree, findings: Findings, least_depth: int) -> dict[str, T
     return parts
 
 
-def _roots(tree: Tree, named: dict[str, str]) -> dict[str, str]:
+def _roots(tree: Tree) -> dict[str, str]:
     """Of two folders for one split, the one with the plainer name."""
-    by_name = sorted(named, key=lambda folder: (names.means_masks(folder), len(folder)))
-    roots = {named[folder]: tree.prefix + folder for folder in reversed(by_name)}
-    return {split: roots[split] for split in sorted(roots, key=split_order)}
+    folders = sorted(tree.folders(), key=lambda folder: (names.means_masks(folder), len(folder)))
+    roots = {names.split_of(folder): tree.prefix + folder for folder in reversed(folders)}
+    others = [folder for folder in folders if not names.split_of(folder)]
+    roots.setdefault(TRAIN, tree.prefix + (others[0] if len(others) == 1 else "FOLDER"))
+    return {split: roots[split] for split in sorted(filter(None, roots), key=split_order)}
 
 
-def _name_each(tree: Tree, named: dict[str, str]) -> str:
+def _name_each(tree: Tree) -> str:
     in_place = either(flags=" in place of --source", arguments="")
-    return f"To name each split's folder, give{in_place}: {option('source', _roots(tree, named))}"
+    return f"To name each split's folder, give{in_place}: {option('source', _roots(tree))}"
 
 
-def _splits_as_classes(tree: Tree, named: dict[str, str], others: list[str]) -> Sign | None:
+def _splits_as_classes(tree: Tree) -> Sign | None:
     """As `val_256` and `test_256` beside `data_256`. Classes are seldom that much alike."""
-    rests = {
-        re.sub("|".join(sorted(names.SPLIT_WORDS, reverse=True)), "", n.lower()) for n in named
-    }
+    named = {folder: split for folder in tree.folders() if (split := names.split_of(folder))}
+    any_word = "|".join(sorted(names.SPLIT_WORDS, reverse=True))
+    rests = {re.sub(any_word, "", folder.lower()) for folder in named}
     if len(set(named.values())) < 2 or len(rests) > 1:
         return None
-    if TRAIN not in named.values() and len(others) == 1:
-        named = named | {others[0]: TRAIN}
     return Sign(
         evidence=f"The folders {listed(sorted(named))} look like splits, and not like classes.",
         reading="read them as splits",
-        remedy={"source": _roots(tree, named)},
+        remedy={"source": _roots(tree)},
         is_strong=True,
         spoils_classes=True,
     )

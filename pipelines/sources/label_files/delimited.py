@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from shardkit.errors import SourceError
+from shardkit.support.units import plural
 
 from ..findings import Findings
 from .image_names import ImageNames
@@ -47,12 +48,18 @@ def parse(
     table = _parse_regular(data, dialect, list(map(str, chosen))) if chosen else None
     faults: dict[str, str] = {}
     has_long_cells = table is None or len(table) != lines - dialect.skipped_lines
-    stray = find_stray_quotes(data, uri, dialect, images) if has_long_cells and b'"' in data else {}
+    try:
+        is_suspect = has_long_cells and b'"' in data
+        stray = find_stray_quotes(data, uri, dialect, images) if is_suspect else {}
+    except SourceError:
+        if findings.corrects(f"a quote in {uri} may swallow rows"):
+            raise
+        stray = {}
     if stray and findings.corrects(f"a quote on line {min(stray):,} of {uri} swallows rows"):
         table, dialect = None, dialect._replace(stray_quotes=frozenset(stray))
         faults = _tell_of_quotes(stray, uri, dialect, findings)
     if table is None:
-        table = _parse_by_row(data, uri, dialect, list(chosen))
+        table = _parse_by_row(data, uri, dialect, list(chosen), findings)
     return Parsed(table.rename_columns(list(chosen.values())), dialect, faults)
 
 
@@ -74,10 +81,13 @@ def _tell_of_quotes(
     }
 
 
-def _parse_by_row(data: bytes, uri: str, dialect: Dialect, positions: list[int]) -> pa.Table:
+def _parse_by_row(
+    data: bytes, uri: str, dialect: Dialect, positions: list[int], findings: Findings
+) -> pa.Table:
     width, records = len(dialect.names), read_records(data, uri, dialect)
     schema = pa.schema([(str(at), pa.string()) for at in positions])
-    tables = [schema.empty_table()]
+    tables, short = [schema.empty_table()], []
+    named = max(positions, default=0) + 1 if dialect.has_header else 0
     while chunk := list(itertools.islice(records, _ROWS_PER_CHUNK)):
         for line, cells, _ in chunk:
             if any(cell.strip() for cell in cells[width:]):
@@ -85,9 +95,16 @@ def _parse_by_row(data: bytes, uri: str, dialect: Dialect, positions: list[int])
                     f"{uri}, line {line:,}, has {len(cells)} cells under {width} column names. Put "
                     f"quotes around any cell that holds {dialect.delimiter!r}."
                 )
+            if 1 < len(cells) < named and any(cells[1:]):
+                short.append(line)
             cells += [""] * (width - len(cells))
         columns = [[record.cells[at] for record in chunk] for at in positions]
         tables.append(pa.table(columns, schema=schema))
+    if short:
+        findings.warnings.append(
+            f"{uri} has {plural(len(short), 'row')} with fewer cells than the header, such as line "
+            f"{short[0]:,}. Unless the missing cell is the last, others are in the wrong column."
+        )
     return pa.concat_tables(tables)
 
 

@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection
 
+from shardkit.errors import SourceError
+
 from ..findings import Findings
 from ..names import IMAGE_NAME
 from . import spaced
@@ -44,7 +46,18 @@ def find_dialect(
     if len(guess.names) == 1 and spaced.has_numbered_paths(readings.get(" ", []), named):
         delimiter = " "
     rows, column = readings[delimiter], columns[delimiter][1]
-    found = place_header(uri, rows, delimiter, expected, named, column)
+    try:
+        found = place_header(uri, rows, delimiter, expected, named, column)
+    except SourceError:
+        if findings.corrects(f"the header of {uri} is guessed"):
+            raise
+        return guess
+    own = "".join(found.names[column or 0 :][:1]) if found.header_lines else ""
+    if own in named and not any(own in cells for line, cells in rows if line > found.skipped_lines):
+        findings.warnings.append(
+            f"{uri}, line {found.skipped_lines:,}, is taken for the header, though an image is "
+            f"called {own!r}. If it is a row, put a header above it."
+        )
     found = found._replace(name_has_spaces=dialects[delimiter].name_has_spaces)
     if delimiter == " ":
         found = spaced.with_labels(head, uri, found, expected, findings)

@@ -32,6 +32,14 @@ def place_header(
     if delimiter == " ":
         while len(rows) > 1 and rows[0][1][0].startswith("#") and rows[0][1][0] not in named:
             rows = rows[1:]
+    numbers = [str(n) for n in range(len(rows[0][1]))]
+    if (
+        len(rows) > 1
+        and len(numbers) > 1
+        and rows[0][1] == numbers
+        and _has_other_ids(rows, column)
+    ):
+        rows = rows[1:]  # as pandas heads columns that have no names
     head = _Head([cells for _, cells in rows], usual_width(rows)[0], expected, named, column)
     try:
         first_row, header = head.find()
@@ -47,9 +55,21 @@ def place_header(
         dialect = without_header(delimiter, rows[first_row][0], width)
     else:
         dialect = with_header(delimiter, *rows[header])
+        below = [cells for _, cells in rows[header + 1 :]]
+        if column and all(
+            len(c) == len(dialect.names) + 1 and c[0].isdigit() and c[-1] for c in below
+        ):
+            dialect = dialect._replace(names=["", *dialect.names])  # R gives row names no header
     if header is not None and header > first_row:  # it is dropped later, as a repeated one is
         dialect = dialect._replace(skipped_lines=rows[first_row][0] - 1, header_lines=0)
     return dialect._replace(file_column=column)
+
+
+def _has_other_ids(rows: Rows, column: int | None) -> bool:
+    """Whether the first row's number cannot be an id."""
+    at = column or 0
+    ids = [cells[at] for _, cells in rows[1:] if len(cells) > at]
+    return str(at) in ids or not any(own.isdigit() for own in ids)
 
 
 class _AmbiguousRowError(Exception):
@@ -95,6 +115,8 @@ class _Head:
     def _is_data(self, n: int) -> bool:
         own = self._ids[n]
         if self._has_files and own in self._named:
+            if not n and not re.search(r"\d", own) and self._ids_have_digits(n):
+                return self._known[n] < 2 and not (self.width > 1 and self._may_be_header(n))
             return name_key(own) not in self._expected or not self._names_file_by_chance(n)
         if self._filled[n] < min(self.width, 2):
             return False
@@ -126,8 +148,8 @@ class _Head:
         return self._filled[n] >= usual or has_index
 
     def _may_be_header(self, n: int) -> bool:
-        """For one of whose names none is known. A class can have its column's name."""
-        return not has_numbers(self._rows[n]) and (self._ids_have_digits(n) or not self._recurs(n))
+        """For one of whose names none is known."""
+        return not (has_numbers(self._rows[n]) or self._recurs(n))
 
     def _recurs(self, n: int) -> bool:
         """Whether one of its cells is also a value of its column, as a class is."""

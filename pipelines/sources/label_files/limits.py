@@ -14,7 +14,7 @@ from shardkit.support.units import plural
 MAX_BYTES = 4 * 2**30
 MAX_UNPACKED_BYTES = 2**30
 MAX_COLUMNS = 16_384  # as in Excel
-MAX_LINES = 40_000_000  # twice the rows of a build, since a row can take several
+MAX_LINES = 20_001_000  # the rows of a build, and a header
 _SURELY_FEW_CELLS = 50_000_000
 _PIECE_BYTES = 2**24
 ZIP = b"PK\3\4"
@@ -41,7 +41,7 @@ def check_shape(uri: str, *, lines: int = 0, columns: int = 0, size: int | None 
             f"{uri} is over the limit of {MAX_COLUMNS:,} columns. Save only those that are needed."
         )
     if lines > MAX_LINES:
-        raise SourceError(f"{uri} is over the limit of 40 million lines. Build it in parts.")
+        raise SourceError(f"{uri} is over the limit of 20 million lines. Build it in parts.")
     if size is not None and lines * columns > max(size, _SURELY_FEW_CELLS):
         raise SourceError(
             f"{uri} has {plural(columns, 'column')}, and its rows fill hardly any of them. Save "

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from shardkit.errors import SourceError
 from shardkit.images.identify import LFS_ADVICE, LFS_POINTER
@@ -29,7 +30,10 @@ from .records import Dialect, read_records
 
 _TOTAL = r"(Grand )?(Totals?|TOTALS?):?"
 _EXCEL_97 = b"\xd0\xcf\x11\xe0"
+_FOOTNOTE_ROWS = 5
 _UNKNOWN = "\ufffd"
+
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -102,8 +106,8 @@ class SheetReader:
     def _read_workbook(
         self, data: bytes, uri: str, keys: set[str], images: ImageNames, skipped: Counter[str]
     ) -> Sheet:
-        text = workbooks.as_csv(data, uri, images, self.findings.notes)
-        table, dialect, _ = self._parse(text, uri, keys, images, skipped, ",")
+        text, width = workbooks.as_csv(data, uri, images, self.findings.notes)
+        table, dialect, _ = self._parse(text, uri, keys, images, skipped, ",", width)
         columns = [pc.replace_substring(c, workbooks.LINE_BREAK, "\n") for c in table.columns]
         numbers = range(dialect.skipped_lines + 1, dialect.skipped_lines + 1 + len(table))
         details = {"lines": lambda: numbers, "unit": "row", "has_header": dialect.has_header}
@@ -118,6 +122,7 @@ class SheetReader:
         images: ImageNames,
         skipped: Counter[str],
         delimiters: str,
+        width: int = 0,
     ) -> delimited.Parsed:
         dialect = find_dialect(data, uri, keys, images, self.findings, delimiters)
         above = re.split(rb"\r\n?|\n", data[: 2**21])[
@@ -125,6 +130,7 @@ class SheetReader:
         ]
         skipped["title"] = sum(bool(line.strip(b" ,;\t|")) for line in above)
         skipped["blank"] = len(above) - skipped["title"]
+        dialect = dialect._replace(names=dialect.names + [""] * (width - len(dialect.names)))
         narrow = self.narrow and not keys.isdisjoint(map(name_key, dialect.names))
 
         def wanted(name: str) -> bool:
@@ -148,6 +154,8 @@ class SheetReader:
                 is_header &= (
                     pc.equal(column, name).fill_null(False).to_numpy() if is_text else False
                 )
+        if sheet.has_header and self.findings.rules.version > 1:
+            _check_one_header(sheet, is_header)
         skipped.update(blank=int(is_blank.sum()), header=int(is_header.sum()))
         if not len(rows := np.flatnonzero(~is_blank & ~is_header)):
             raise SourceError(
@@ -159,16 +167,42 @@ class SheetReader:
     def _without_total(
         self, sheet: Sheet, dialect: Dialect, images: ImageNames, skipped: Counter[str]
     ) -> Sheet:
-        last = [column[-1].as_py() for column in sheet.table.columns]
-        word = next(filter(None, last))
-        if not (dialect.has_header and len(sheet) > 1 and re.fullmatch(_TOTAL, word)):
-            return sheet
+        """Without a last row of totals, and any notes below it."""
         files = dialect.names[dialect.file_column or 0 :][:1]
-        own = [cell for name, cell in zip(sheet.names, last, strict=True) if name in files and cell]
-        if images.among(own) and self.findings.corrects(f"the last row of {sheet.uri} is a total"):
+        named: list[str] = []
+        for at in range(len(sheet) - 1, max(0, len(sheet) - 2 - _FOOTNOTE_ROWS), -1):
+            row = [column[at].as_py() for column in sheet.table.columns]
+            named += [
+                cell for name, cell in zip(sheet.names, row, strict=True) if name in files and cell
+            ]
+            if dialect.has_header and re.fullmatch(_TOTAL, next(filter(None, row))):
+                break
+            if sum(map(bool, row)) > 1:
+                return sheet
+        else:
             return sheet
-        skipped["total"] += 1
-        return sheet.take(np.arange(len(sheet) - 1))
+        notes, are_rows = len(sheet) - 1 - at, bool(images.among(named))
+        if notes and (are_rows or not self.findings.corrects(f"the total of {sheet.uri} is a row")):
+            return sheet
+        if are_rows and self.findings.corrects(f"the last row of {sheet.uri} is a total"):
+            return sheet
+        skipped.update(total=1, footnote=notes)
+        return sheet.take(np.arange(at))
+
+
+def _check_one_header(sheet: Sheet, is_header: Mask) -> None:
+    """Files that were joined may have had their columns in other orders."""
+    names, rows = pa.array(sheet.names, pa.string()), np.flatnonzero(~is_header)
+    for column in sheet.table.columns:
+        if column.type != pa.string() or len(names) < 2 or not len(rows):
+            return
+        rows = rows[pc.is_in(column, names).to_numpy()[rows]]
+    for row in rows[:100].tolist():
+        if {column[row].as_py() for column in sheet.table.columns} == set(sheet.names):
+            raise SourceError(
+                f"{sheet.uri}, {sheet.place(row)}, has the header again with its columns in "
+                "another order. Give all the rows one order."
+            )
 
 
 def _undecodable(table: pa.Table, uri: str) -> dict[str, str]:

@@ -1,7 +1,10 @@
 """Lines whose cells are divided by spaces, which names and labels may hold too."""
 
 import re
+from collections import Counter
 from collections.abc import Collection
+
+from shardkit.wording import option
 
 from ..findings import Findings
 from ..names import IMAGE_NAME, SPLIT_WORDS
@@ -48,17 +51,26 @@ def with_labels(
         return dialect._replace(label_has_spaces=len(dialect.names) == 2)
     rows = first_rows(head, uri, dialect, None)
     rests = [tuple(cells[1:]) for _, cells in rows if len(cells) > 1]
-    if dialect.file_column or all(_NUMBER.fullmatch(word) for rest in rests for word in rest):
+    words = {word for rest in rests for word in rest}
+    is_numbered = not set(dialect.names[1:]).isdisjoint(expected)  # by the caller
+    if words == {"0", "1"} and len(dialect.names) > 3 and not is_numbered:
+        findings.warnings.append(
+            f"{uri} may have a column of 0 and 1 for each class, but only the first is the label."
+        )
+    if dialect.file_column or all(map(_NUMBER.fullmatch, words)):
         return dialect
     two = without_header(" ", dialect.skipped_lines + 1, 2).names
     joined = dialect._replace(names=two, label_has_spaces=True)
     if {len(rest) for rest in rests} != {len(dialect.names) - 1} or len(dialect.names) == 2:
         return joined
-    if not set(dialect.names[1:]).isdisjoint(expected):  # the caller has numbered the columns
+    if is_numbered:
         return dialect
     example = " ".join(rests[0])
     if _is_one_label(rests):
-        findings.notes.append(f"A label in {uri} is the rest of its line, such as {example!r}.")
+        findings.notes.append(
+            f"A label in {uri} is the rest of its line, such as {example!r}. For its first word "
+            f"alone, give {option('label_column', '2')}."
+        )
         return joined._replace(names=["1", _WHOLE_LABEL])
     findings.notes.append(
         f"In {uri}, {example!r} is read as {len(rests[0])} columns. If it is one label, put a tab "
@@ -79,6 +91,12 @@ def _is_one_label(rests: list[tuple[str, ...]]) -> bool:
         word.lower() in (*SPLIT_WORDS, "true", "false") or re.search(IMAGE_NAME, word)
         for word in extras
     ):
+        return False
+    firsts = {rest[0] for rest in rests}
+    are_independent = min(len(firsts), len(extras)) > 1 and all(
+        count > 1 for count in Counter(rest[1:] for rest in set(rests)).values()
+    )
+    if are_independent or all(map(str.isdecimal, firsts)):  # `cat north`, or `0 cat`
         return False
     if not all(map(_NUMBER.fullmatch, extras)):
         return True

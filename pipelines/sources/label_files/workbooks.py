@@ -6,6 +6,7 @@ import io
 import itertools
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,18 +31,18 @@ def split_sheet_name(uri: str) -> tuple[str, str | None]:
     return (match[1], match[2]) if match else (uri, None)
 
 
-def as_csv(data: bytes, uri: str, images: ImageNames, notes: list[str]) -> bytes:
-    """The sheet that `uri` names, or else the one that names images."""
+def as_csv(data: bytes, uri: str, images: ImageNames, notes: list[str]) -> tuple[bytes, int]:
+    """The sheet that `uri` names, or else the one that names images; and its width."""
     import openpyxl
 
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about styles and extensions
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-            text = io.StringIO()
+            text, width = io.StringIO(), 0
             writer = csv.writer(text, lineterminator="\n")
             for cells in _rows(_chosen_sheet(book, uri, images, notes)):
-                check_shape(uri, columns=len(cells))
+                check_shape(uri, columns=(width := max(width, len(cells))))
                 writer.writerow(cells if any(cells) else [])
                 check_size(uri, text.tell(), is_packed=True)
     except (ShardkitError, MemoryError):
@@ -51,7 +52,7 @@ def as_csv(data: bytes, uri: str, images: ImageNames, notes: list[str]) -> bytes
             f"{uri} is a damaged workbook, or a zip of several files ({error}). Save the sheet as "
             f"CSV UTF-8, or name a file in the zip as {uri}{SEPARATOR}FILE."
         ) from None
-    return text.getvalue().encode(errors="replace")
+    return text.getvalue().encode(errors="replace"), width
 
 
 def _chosen_sheet(book: Any, uri: str, images: ImageNames, notes: list[str]) -> Any:
@@ -82,10 +83,30 @@ def _chosen_sheet(book: Any, uri: str, images: ImageNames, notes: list[str]) -> 
 
 def _rows(sheet: Any) -> Iterator[list[str]]:
     sheet.reset_dimensions()  # some programs write wrong ones, and rows beyond them would be lost
+    merged = _merged_downwards(sheet)
+    running: dict[int, tuple[str, int]] = {}  # by column: a merged cell's text, and its last row
     for number, row in enumerate(sheet.iter_rows(), start=1):
         if number > 2**20:
             raise ValueError("it has more rows than a sheet can")
-        yield [re.sub(r"\r\n?|\n", LINE_BREAK, _shown(cell)) for cell in row]
+        cells = [re.sub(r"\r\n?|\n", LINE_BREAK, _shown(cell)) for cell in row]
+        running = {at: merge for at, merge in running.items() if number <= merge[1]}
+        for at, (text, _) in running.items() if any(cells) else ():
+            cells += [""] * (at + 1 - len(cells))
+            cells[at] = text
+        running |= {at: (cells[at], last) for at, last in merged.get(number, ()) if at < len(cells)}
+        yield cells
+
+
+def _merged_downwards(sheet: Any) -> dict[int, list[tuple[int, int]]]:
+    """By their first row: the column and the last row. Read-only, openpyxl does not list them."""
+    from openpyxl.utils import column_index_from_string
+
+    merged = defaultdict(list)
+    with sheet._get_source() as source:
+        found = re.findall(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"', source.read())
+    for column, first, last in found:
+        merged[int(first)].append((column_index_from_string(column.decode()) - 1, int(last)))
+    return merged
 
 
 def _shown(cell: Any) -> str:

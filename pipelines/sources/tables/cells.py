@@ -74,6 +74,12 @@ def first_doubtful(texts: pa.ChunkedArray) -> int:
     return int(pc.index(doubtful, True).as_py())
 
 
+def first_merged(texts: pa.ChunkedArray) -> int:
+    """Where the first cell such as `1.10` is, if another is `1.1`; or -1."""
+    bare = pc.replace_substring_regex(texts, r"(\.\d*[1-9])0+$", r"\1")
+    return int(pc.index(pc.and_(pc.not_equal(bare, texts), pc.is_in(bare, texts)), True).as_py())
+
+
 def as_paths(texts: pa.ChunkedArray) -> pa.ChunkedArray:
     """With forward slashes, and without a leading `./`."""
     if not pc.any(pc.match_substring_regex(texts, r"\\|^\./")).as_py():

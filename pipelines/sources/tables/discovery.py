@@ -57,7 +57,7 @@ def find_tables(
 
 def table_of_another_split(uri: str) -> Sign | None:
     """For the only table, if it leaves most of the images out."""
-    if (split := survey.split_of(posixpath.basename(uri))) in (None, TRAIN):
+    if (split := names.split_of(posixpath.basename(uri))) in (None, TRAIN):
         return None
     return Sign(
         evidence=f"{uri} was taken for train's, but is called like the {split} split's and names "
@@ -102,9 +102,7 @@ def _split_folder(path: str) -> str | None:
 
 
 def _tell_of_others(tree: Tree, tables: list[str], used: str, findings: Findings) -> None:
-    others = {
-        survey.split_of(path): tree.prefix + path for path in reversed(tables) if path != used
-    }
+    others = {names.split_of(path): tree.prefix + path for path in reversed(tables) if path != used}
     if unread := {split: others[split] for split in (VALIDATION, TEST) if split in others}:
         tell = findings.warnings if VALIDATION in unread else findings.notes
         tell.append(

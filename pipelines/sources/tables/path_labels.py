@@ -34,9 +34,12 @@ def is_fanned_out(paths: pa.ChunkedArray) -> bool:
 
     def spreads(path: str) -> bool:
         *folders, name = path.split("/")
-        short = "".join(folder for folder in folders if len(folder) <= 3)
-        is_counted = len(short) == 1 and re.match(r"[\W\d_]*\.", name[1:] + ".")  # `A/A12.jpg`
-        return bool(short) and name.startswith(short) and not (is_counted and short.isalpha())
+        start = "".join(
+            folder for folder in folders if re.fullmatch(r"[0-9a-f]{2,3}|\d+|.", folder)
+        )
+        # Classes have such names too: `A/A12.jpg`, `7/7_12.jpg`.
+        rest = r"[^\W_]*[^\W\d_]" if start.isalpha() else r"[^\W_]"
+        return bool(start and re.match(re.escape(start) + rest, name))
 
     return all(map(spreads, paths.take(evenly_spaced(len(paths))).drop_null().to_pylist()))
 

@@ -120,7 +120,7 @@ class Sheet:
                 raise self._two_meanings(name, at, ".")
             if self.has_semicolons or self._has_decimal_commas:
                 self._tell_of_number(name, at, numbers)
-        if (at := cells.first_doubtful(values)) >= 0:
+        if (at := max(cells.first_doubtful(values), cells.first_merged(values))) >= 0:
             self._tell_of_number(name, at, numbers)
         return numbers
 

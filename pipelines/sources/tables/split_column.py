@@ -19,6 +19,7 @@ _TRUTHS = {
     **dict.fromkeys(("false", "no", "n", "f", "0"), False),
 }
 _USUAL_NAMES = ("split", "set", "subset", "partition")
+_FILLERS = {"is", "in", "for", "use", "set", "split", "data", "image", "img", "sample", "flag"}
 _OTHERS = "*"
 
 
@@ -57,7 +58,7 @@ def rows_by_split(sheet: Sheet, column: str) -> dict[str, Sheet]:
             raise UsageError(
                 f"{sheet.cell(column, pc.index(values, value).as_py())} cannot name a split. Give "
                 f"every row a name such as train, validation or test, or give "
-                f"{_as_option({value: TRAIN})} with a split for each value."
+                f"{option('split_names')} with a split for each value."
             )
         spellings.setdefault(names.SPLIT_WORDS.get(split, split), []).append(value)
     return {
@@ -79,6 +80,8 @@ def _meanings(sheet: Sheet, column: str, counts: dict[str, int]) -> dict[str, st
             return {}
         other = TEST if own == TRAIN else TRAIN
         every = {value: own if truth else other for value, truth in _TRUTHS.items()}
+        if all(_TRUTHS[value] for value in values):  # only the one split is marked
+            every[""] = other
     elif are_numbers and _counts_usual_splits(column, values := sorted(values, key=int), counts):
         every = dict(zip(values, (TRAIN, VALIDATION, TEST), strict=True))
     else:
@@ -105,8 +108,9 @@ def _counts_usual_splits(column: str, values: list[str], counts: dict[str, int])
 
 
 def _split_named(column: str) -> str | None:
-    words = names.words(column)
-    return None if {"not", "no", "non"} & set(words) else names.split_in(" ".join(words))
+    """Any other word may turn the meaning round, as in `exclude_from_training`."""
+    words = [word for word in names.words(column) if word not in _FILLERS]
+    return names.SPLIT_WORDS.get(words[0]) if len(words) == 1 else None
 
 
 def _as_option(meanings: dict[str, str]) -> str:

@@ -1,8 +1,8 @@
 """Looking through a source for label files that it was not given, by trying each of them."""
 
 import difflib
+import itertools
 import posixpath
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardkit.errors import ShardkitError, UsageError
+from shardkit.errors import ShardkitError
 from shardkit.format.layout import TRAIN, split_order
 
 from .. import names
@@ -36,6 +36,7 @@ class LabelFile:
         rows: The `location` and `label` of each image that it names.
         is_sure: Whether its label is not merely the only other column.
         is_in_name_order: Whether it names nothing, and only has a line for each image.
+        needs_label_column: Whether several columns could be the label.
         exclude: The folders of masks that its rows would name too.
     """
 
@@ -45,6 +46,7 @@ class LabelFile:
     classes: frozenset[str]
     is_sure: bool
     is_in_name_order: bool
+    needs_label_column: bool
     exclude: list[str]
 
 
@@ -52,20 +54,11 @@ def find_label_files(listed: Tree, images: Mapping[str | None, Tree]) -> list[La
     """`images` has the files of each split, and under None those for a file that names no split."""
     found = []
     for file in _candidates(listed):
-        split = split_of(file.path)
+        split = names.split_of(file.path)
         tree = images.get(split, images.get(None) if split is None else None)
-        if tree and (tried := _try(file, split, tree)):
+        if tree and (tried := _try(file, split, tree.images())):
             found.append(tried)
     return found
-
-
-def split_of(path: str) -> str | None:
-    """
-    >>> [split_of(path) for path in ("val/labels.csv", "trainval.txt", "train/val.txt", "a.txt")]
-    ['validation', 'train', 'validation', None]
-    """
-    parts = re.sub(r"(?i)train[-_]?val", "train", path).split("/")
-    return next(filter(None, map(names.split_in, reversed(parts))), None)
 
 
 def choose_label_files(files: list[LabelFile]) -> dict[str, LabelFile]:
@@ -114,21 +107,20 @@ def _candidates(listed: Tree) -> Iterator[File]:
 
 
 def _try(file: File, split: str | None, images: Tree) -> LabelFile | None:
-    """None if it is no label file, or none that can be read with no options."""
+    """None if it is no label file."""
     try:
         sheet = SheetReader(Findings(), USUAL_NAMES).read(
             file.location, file.size, file.read, images
         )
     except ShardkitError:
         return None
-    for exclude in ([], [f"{globs.escape(name)}/*" for name in _mask_folders(images)]):
-        labeller = Labeller(Columns(), (), Findings(), has_class_folders=True)
+    masks = [f"{globs.escape(name)}/*" for name in _mask_folders(images)]
+    for label, exclude in itertools.product((None, ""), [[], masks] if masks else [[]]):
+        labeller = Labeller(Columns(label=label), (), Findings(), has_class_folders=True)
         try:
             tree = images.where(pc.invert(globs.matches(images.paths, exclude)))
             labeller.add_sheet(split or TRAIN, sheet, tree)
             table = labeller.listing().table
-        except UsageError:
-            return None
         except ShardkitError:
             continue
         table = table.filter(table["reason"].is_null()) if "reason" in table.column_names else table
@@ -143,6 +135,7 @@ def _try(file: File, split: str | None, images: Tree) -> LabelFile | None:
             classes=frozenset(pc.unique(labels).drop_null().to_pylist()),
             is_sure=not (column and sheet.has_header) or is_usual_label(column),
             is_in_name_order=labeller.is_in_name_order,
+            needs_label_column=label is not None,
             exclude=exclude,
         )
     return None

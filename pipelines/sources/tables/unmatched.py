@@ -31,7 +31,7 @@ def near_misses(missing: pa.ChunkedArray, unused: pa.ChunkedArray, rows: int) ->
                 "" if template else " Write the names in the label file as the files have them."
             )
             return Sign(
-                evidence=f"{evidence}, and no row names files much like them: {name!r} may be "
+                evidence=f"{evidence}, but unused files have similar names: {name!r} may be "
                 f"{path}.{advice}",
                 reading="take those files" * bool(template),
                 remedy={"path": template} if template else {},

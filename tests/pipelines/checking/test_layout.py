@@ -52,6 +52,7 @@ def beside(change, content=None):
         beside(lambda path: f"{path}.pts", "1 2 3"),
         beside(lambda path: f"boxes/{path}", "<annotation/>"),
         {"tools/convert.exe": b"MZ\x90\0"},
+        images(*(f"pets/{path}" for path in PETS)),
         images("cover.jpg", "figure.png"),
     ],
     ids=lambda files: next(iter(files)),
@@ -79,7 +80,10 @@ def test_a_folder_of_images_beside_one_of_masks_is_unlabelled_without_them(tmp_p
         each("Cat/{}.jpg", "Dog/{}.jpg"),
         each("cat/{}.jpg", "dog/{}.png"),
         each("cat/monday/a{}.jpg", "cat/tuesday/b{}.jpg", "dog/sunday/c{}.jpg"),
-        each("train/cat/{}.jpg", "train/dog/{}.jpg", "val/owl/{}.jpg", "val/bat/{}.jpg"),
+        each("with_mask/{}.jpg", "without_mask/{}.jpg"),
+        each("cat/cat{}.jpg", "dog/dog{}.jpg"),
+        each("0/0_{}.png", "1/1_{}.png"),
+        each("cat_images/c{}.jpg", "dog_images/d{}.jpg"),
         each("train/a/{}.jpg", "train/A/{}.jpg", "val/a/{}.jpg", "test/x{}.jpg"),
         each("mask/m{}.jpg", "maze/z{}.jpg", "menu/u{}.jpg"),
         each("A/A{}.jpg", "B/B{}.jpg"),
@@ -96,7 +100,13 @@ def test_ordinary_layouts_pass_in_silence(paths, tmp_path):
 @pytest.mark.parametrize(
     ("paths", "warning"),
     [
-        (each("with_mask/{}.jpg", "without_mask/{}.jpg"), "exclude="),
+        (each("masks/{}.jpg", "gloves/{}.jpg"), "exclude="),
+        (
+            each("train/cat/{}.jpg", "train/dog/{}.jpg", "val/owl/{}.jpg", "val/bat/{}.jpg"),
+            "No class of the validation",
+        ),
+        (each("00000/00000000{}.jpg", "00001/00001000{}.jpg"), "only hold the images"),
+        (each("images_old/Greek/{}.png", "images_new/Runic/x{}.png"), "only hold the images"),
         (each("cat/a{}.jpg", "cat/a{}_flip.jpg", "dog/b{}.jpg"), "_flip"),
         (
             each("north/cat/{}.jpg", "north/dog/{}.jpg", "south/cat/{}.jpg", "south/dog/{}.jpg"),
@@ -111,7 +121,7 @@ def test_ordinary_layouts_pass_in_silence(paths, tmp_path):
             "validation split has no labels",
         ),
         ([f"person{n}/{n}.jpg" for n in range(12)], "12 images have 12 classes"),
-        ([f"{f}/{n}.jpg" for f in "xy" for n in ("elm", "oak", "yew", "fir")], "others' names"),
+        ([f"{f}/{n}.jpg" for f in "xy" for n in ("elm", "oak", "yew", "fir")], "has the name of"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -121,7 +131,7 @@ def test_weak_evidence_only_warns(paths, warning, tmp_path):
 
 @pytest.mark.parametrize(
     ("train", "other"),
-    [("Cat", "cats"), ("pony", "Ponies"), ("sea lion", "Sea_Lion"), ("fox", "foxes")],
+    [("Cat", "cats"), ("pony", "Ponies"), ("sea lion", "Sea_Lion"), ("fox", "foxes"), ("7", "007")],
 )
 def test_classes_spelled_otherwise_are_matched_on_advice_and_on_appends(train, other, tmp_path):
     paths = [f"train/{train}/1.jpg", "train/owl/2.jpg", f"val/{other}/3.jpg", "val/owl/4.jpg"]
@@ -185,6 +195,51 @@ def test_splits_beside_a_folder_with_another_name_are_not_classes(tmp_path):
         ["train", "validation", "test"],
         ["abbey", "bar"],
     )
+
+
+@pytest.mark.parametrize(
+    "folders", [("trainval", "test"), ("trainingSet", "testSet"), ("TrainSet", "TestSet")]
+)
+def test_splits_with_unusual_names_get_a_split_each(folders, tmp_path):
+    draw(tmp_path / "in", [f"{folder}/{path}" for folder in folders for path in PETS])
+    dataset, _ = follow_advice("folder", tmp_path / "in", tmp_path / "out")
+    assert labels_of(dataset) == PET_LABELS | {"test": PET_LABELS["train"]}
+
+
+def test_initials_are_seen_beside_other_folders(tmp_path):
+    draw(tmp_path / "in", each("a/abbey/w{}.jpg", "b/bar/x{}.jpg", "misc/y{}.jpg"))
+    assert follow_advice("folder", tmp_path / "in", tmp_path / "out")[0].classes == ["abbey", "bar"]
+
+
+def test_a_list_of_classes_is_not_taken_for_a_label_a_line(tmp_path):
+    draw(tmp_path / "in", [f"train/{path}" for path in PETS] + ["val/x.jpg", "val/y.jpg"])
+    write_files(
+        tmp_path / "in", {"classes.txt": "cat\ndog\n", "val/l.txt": "x.jpg dog\ny.jpg cat\n"}
+    )
+    dataset, _ = follow_advice("folder", tmp_path / "in", tmp_path / "out")
+    assert labels_of(dataset)["validation"] == {"x": "dog", "y": "cat"}
+
+
+def test_parts_of_a_download_beside_a_table_of_many_columns_stop_the_build(tmp_path):
+    draw(tmp_path / "in", each("images_part_1/a{}.jpg", "images_part_2/b{}.jpg"))
+    rows = "".join(f"{name},nv,40\n" for name in each("a{}", "b{}"))
+    write_files(tmp_path / "in", {"metadata.csv": f"image_id,dx,age\n{rows}"})
+    with pytest.raises(SourceError, match=r"metadata\.csv names the images.* use Table"):
+        plan(Folder(tmp_path / "in"), tmp_path / "out")
+
+
+def test_predictions_beside_real_classes_only_warn(tmp_path):
+    draw(tmp_path / "in", paths := each("cat/cat{}.jpg", "dog/dog{}.jpg"))
+    rows = "".join(f"{path},{('cat', 'dog')[n % 2]}\n" for n, path in enumerate(paths))
+    write_files(tmp_path / "in", {"predictions.csv": f"file,label\n{rows}"})
+    assert "predictions.csv" in warnings_of(Folder(tmp_path / "in"), tmp_path / "out")
+
+
+def test_a_rerun_warns_of_spellings_and_says_that_matching_takes_an_overwrite(tmp_path):
+    source = Folder(draw(tmp_path / "in", ["train/cat/1.jpg", "val/Cats/2.jpg"]))
+    with pytest.warns(UserWarning, match="'Cats'"):
+        build_in_order(source, tmp_path / "out", accept_layout=True)
+    assert warnings_of(source, tmp_path / "out").endswith("match_classes=True, overwrite=True")
 
 
 def test_numbers_for_a_validation_split_that_names_classes_otherwise_stop_the_build(tmp_path):

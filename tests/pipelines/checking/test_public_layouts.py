@@ -233,6 +233,7 @@ def test_with_no_flags_it_builds_right_or_says_how_to(name, kind, tmp_path):
     if name in ("CUB-200", "Food-101") and found.keys() == {"train"}:  # warned of, below
         expected = {"train": expected["train"] | expected["test"]}
     assert found == expected, refusals
+    assert len(refusals) < 2 + (kind == "table")
     assert not dataset.rejects
 
 

@@ -147,6 +147,18 @@ def test_an_archive_beside_a_partial_unpacking_gives_each_image_once(
     assert f"supplies {20 - unpacked} image" in found.warnings
 
 
+@pytest.mark.parametrize("unpacked", [2, 7])
+def test_the_same_where_names_and_sizes_repeat_between_classes(tmp_path, unpacked):
+    files = {
+        f"{pet}/{n}.bmp": f"{pet}{n}".encode() for pet in ("cat", "dog", "owl") for n in range(5)
+    }
+    part = under("data/", dict(list(files.items())[:unpacked]))
+    assert (
+        Listed(Folder(write_files(tmp_path, part | {"data.zip": zipped(files)}))).contents()
+        == files
+    )
+
+
 def test_a_file_that_unpacking_left_unfinished_comes_from_the_archive(tmp_path):
     files = PETS | {"cat/1.jpg": PETS["cat/1.jpg"][:99], "cat/2.jpg": b"", "cat/3.jpg": b"edited"}
     found = Listed(Folder(write_files(tmp_path, files | {"a.zip": zipped(PETS)})))

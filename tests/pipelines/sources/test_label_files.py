@@ -122,6 +122,7 @@ def test_a_split_whose_label_column_has_another_name_keeps_its_labels(tmp_path):
         ("partition", "0 1 2 0", "train validation test train", False),
         ("set", "1.0 2.0 3.0 1.0", "train validation test train", False),
         ("kfold", "0 1 2 0", "kfold_0 kfold_1 kfold_2 kfold_0", True),
+        ("exclude_from_training", "true false false false", "true false false false", True),
         ("split", "1 0 1 1", "split_1 split_0 split_1 split_1", True),
     ],
 )
@@ -229,6 +230,60 @@ def test_rows_are_data_even_if_their_files_are_missing_or_the_header_was_sorted_
     assert found.reasons() == {"img_01": "missing", "img_02": "missing"}
     found = read("elm,a\nfir,b\nid,label\noak,a\n")
     assert (found.labels(), found.left_out) == ({"elm": "a", "fir": "b", "oak": "a"}, {"header": 1})
+
+
+@pytest.mark.parametrize(
+    ("text", "skipped"),
+    [
+        ("0,1\np1.jpg,a\np2.jpg,b\n", {"title": 1}),
+        ('"img" "label"\n"1" "p1.jpg" "a"\n"2" "p2.jpg" "b"\n', {}),
+        ("img\tlabel\n1\tp1.jpg\ta\n2\tp2.jpg\tb\n", {}),
+        (
+            "id,label\np1.jpg,a\np2.jpg,b\nTotal,2\n\nSource: the lab\n",
+            {"total": 1, "blank": 1, "footnote": 1},
+        ),
+        ("photo,animal\np1.jpg,a\np2.jpg,b\n", {}),
+        ("p1.jpg a north\np2.jpg b north\np1.jpg a south\np2.jpg b south\n", {"repeated": 2}),
+    ],
+    ids=["pandas", "R", "R with tabs", "footnote", "a stray photo.jpg", "a third column"],
+)
+def test_tables_as_other_programs_write_them(read, text, skipped):
+    found = read(text, paths=["p1.jpg", "p2.jpg", "photo.jpg"])
+    assert (found.labels(), found.left_out) == ({"p1.jpg": "a", "p2.jpg": "b"}, skipped)
+
+
+def test_a_first_row_whose_file_is_missing_is_known_by_its_class(read):
+    assert read("gone,cat\np1,cat\np2,dog\n", paths=["p1.jpg", "p2.jpg"]).reasons() == {
+        "gone": "missing"
+    }
+
+
+def test_cells_that_may_be_in_the_wrong_column_are_pointed_out(read):
+    with pytest.raises(SourceError, match="line 3, has the header again"):
+        read("id,label,age\nelm,a,1\nid,age,label\noak,2,b\n")
+    assert "line 3" in read("id,site,label,age\nelm,x,a,1\noak,a,34\n").warnings
+    assert "for each class" in read("elm 0 0 1\noak 1 0 0\n").warnings
+    assert "'1.10'" in read("id,label,x\nelm,a,1.1\noak,a,1.10\n", ["x"]).warnings
+
+
+def test_a_split_column_may_mark_only_one_split(read):
+    found = read("id,label,is_valid\nelm,a,1\noak,a,\n", split_column="is_valid")
+    assert found.splits() == {"train": {"oak": "a"}, "validation": {"elm": "a"}}
+
+
+def test_a_workbook_may_have_merged_labels_and_notes_at_the_side(read):
+    book = openpyxl.Workbook()
+    for row in [
+        ("id", "label"),
+        ("elm", "a"),
+        ("oak", None, None, "check"),
+        ("yew", "b"),
+        ("fir",),
+    ]:
+        book.active.append(row)
+    book.active.merge_cells("B2:B3")
+    book.save(file := io.BytesIO())
+    assert read(file.getvalue()).labels() == {"elm": "a", "oak": "a", "yew": "b", "fir": None}
 
 
 def test_an_image_called_total_is_no_total(read):

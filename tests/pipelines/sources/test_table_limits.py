@@ -64,7 +64,7 @@ def wide(path, columns=20_000, rows="a,1\n"):
         (large_member, "limit of 1 GiB"),
         (repeated_text, "'label' .* limit of 1 GiB"),
         (large_file, "limit of 4 GiB"),
-        (many_lines, "limit of 40 million lines"),
+        (many_lines, "limit of 20 million lines"),
         (wide, "limit of 16,384 columns"),
         (lambda path: wide(path, 10_000, "a,1\n" * 10_000), "fill hardly any"),
         (

@@ -1,0 +1,130 @@
+"""Signs in the shape of the folders that the top ones are not the classes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardkit.support.units import plural
+from shardkit.wording import listed, option
+
+from .. import names
+from ..files import globs
+from ..files.tree import Tree
+from ..findings import Sign
+from ..tables.path_labels import is_fanned_out
+
+_NEARLY_ALL = 0.8
+_PARTS = {"part", "batch", "shard", "chunk", "vol", "volume", "folder"}
+
+Inner = dict[str, set[str]]  # the folders in each top folder, and "" if it has files of its own
+
+
+def misplaced_classes(tree: Tree, root: Tree) -> Sign | None:
+    """For a split whose top folders were taken for its classes."""
+    folders = [f.split("/") for f in pc.unique(names.folders_of(tree.paths)).to_pylist() if f]
+    inner: Inner = defaultdict(set)
+    for top, *rest in folders:
+        inner[top].add(rest[0] if rest else "")
+    if len(inner) < 2:
+        return None
+    above, depth = path_within(root, tree), max(map(len, folders))
+    return (
+        _copy_inside(inner, above)
+        or _initials(inner, above, depth)
+        or _same_folders(inner)
+        or _parts_of_a_download(inner, tree)
+    )
+
+
+def loose_images(tree: Tree, labels: pa.ChunkedArray, root: Tree) -> Sign | None:
+    """Files beside the class folders, which have no label."""
+    loose = tree.paths.filter(labels.is_null())
+    if len(loose) in (0, len(tree)):
+        return None
+    shapes = zip(
+        pc.count_substring(loose, "/").to_pylist(), names.suffixes(loose).to_pylist(), strict=True
+    )
+    exclude = sorted(
+        {f"{path_within(root, tree)}{'*/' * depth}*{suffix}" for depth, suffix in shapes if suffix}
+    )
+    return Sign(
+        evidence=f"{len(loose):,} of {plural(len(tree), 'file')} in {tree} are in no class folder, "
+        f"such as {pc.min(loose).as_py()}.",
+        reading="leave them out",
+        remedy={"exclude": exclude},
+        rejected_rows=len(loose),
+    )
+
+
+def path_within(root: Tree, tree: Tree) -> str:
+    """The start of a pattern for what is in `tree`."""
+    return "/" + globs.escape(tree.prefix.removeprefix(root.prefix))
+
+
+def only_hold_files(folders: Collection[str], tree: Tree) -> bool:
+    """As `part_1` and `part_2` do, or `images`, or `a/b/c` above `abc12.jpg`."""
+    are_kinds = all(names.means_only_images(name) or names.means_masks(name) for name in folders)
+    are_kinds &= any(map(names.means_only_images, folders))
+    stems = {" ".join(names.words(folder)) for folder in folders}
+    is_series = len(stems) == 1 and any(
+        names.means_images(stem) or not _PARTS.isdisjoint(stem.split()) for stem in stems
+    )
+    return are_kinds or is_series or is_fanned_out(tree.paths)
+
+
+def _copy_inside(inner: Inner, above: str) -> Sign | None:
+    """Uploads often hold the dataset twice, once a folder further down."""
+    for top, owns in inner.items():
+        shared = {own for own in owns if own in inner and own != top}
+        if len(shared) > 1 and len(shared) >= _NEARLY_ALL * max(len(owns), len(inner) - 1):
+            return Sign(
+                evidence=f"The class {top!r} holds folders called like the other classes, so it "
+                "may be a second copy of them.",
+                reading="leave it out",
+                remedy={"exclude": [f"{above}{globs.escape(top)}/*"]},
+                is_strong=True,
+            )
+    return None
+
+
+def _initials(inner: Inner, above: str, depth: int) -> Sign | None:
+    letters = [top for top in inner if len(top) == 1]
+    pairs = sorted((top, own) for top in letters for own in inner[top])
+    own_names = {own[1:] for top, own in pairs if re.match(rf"(?i){re.escape(top)}[^\W\d]", own)}
+    others = sorted(inner.keys() - letters)
+    if len(letters) < max(2, len(others)) or len(own_names) <= _NEARLY_ALL * len(pairs):
+        return None
+    exclude = [f"{above}{globs.escape(top)}/*" for top in others]
+    return Sign(
+        evidence="The top folders are the initials of the folders in them, as in "
+        f"{'/'.join(pairs[-1])}.",
+        reading="take the inner folders for the classes",
+        remedy={"class_depth": depth} | ({"exclude": exclude} if others else {}),
+        is_strong=True,
+        spoils_classes=True,
+    )
+
+
+def _same_folders(inner: Inner) -> Sign | None:
+    shared = set.intersection(*inner.values()) - {""}
+    if len(shared) < 2 or any(names.means_masks(name) for name in shared):
+        return None
+    evidence = f"Every class has the folders {listed(sorted(shared), 3)}."
+    if all(name.lower() in names.SPLIT_WORDS for name in shared):
+        return Sign(
+            evidence=f"{evidence} They are not read as splits: all their images are in one."
+        )
+    return Sign(evidence=evidence, reading="take those for the classes", remedy={"class_depth": 2})
+
+
+def _parts_of_a_download(inner: Inner, tree: Tree) -> Sign | None:
+    are_nested_images = all(names.means_images(top) and "" not in inner[top] for top in inner)
+    if not (are_nested_images or only_hold_files(inner, tree)):
+        return None
+    return Sign(
+        evidence=f"The folders {listed(sorted(inner), 3)} may only hold the images, and be no "
+        f"classes. If so, give {option('class_depth')} or {option('labels')}."
+    )
