@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -32,6 +33,7 @@ _MASK_WORDS = {
     *("mask", "masks", "annotation", "annotations", "segmentation", "segmentations", "seg"),
     *("trimap", "trimaps", "gt", "groundtruth", "truth", "label", "labels", "matte", "mattes"),
 }
+_PART_WORDS = {"part", "batch", "shard", "chunk", "vol", "volume", "folder", *_IMAGE_WORDS}
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation"), VALIDATION),
@@ -84,6 +86,12 @@ def means_images(name: str) -> bool:
 def means_only_images(name: str) -> bool:
     """The same, where it says nothing else."""
     return bool(words(name)) and _IMAGE_WORDS.issuperset(words(name))
+
+
+def are_parts(folders: Iterable[str]) -> bool:
+    """Whether they are numbered as those of a download are: `part_1`, `part_2`."""
+    stems = {tuple(words(folder)) for folder in folders}
+    return len(stems) == 1 and not _PART_WORDS.isdisjoint(*stems)
 
 
 def means_masks(name: str) -> bool:

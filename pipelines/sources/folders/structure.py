@@ -17,7 +17,6 @@ from ..findings import Sign
 from ..tables.path_labels import is_fanned_out
 
 _NEARLY_ALL = 0.8
-_PARTS = {"part", "batch", "shard", "chunk", "vol", "volume", "folder"}
 
 Inner = dict[str, set[str]]  # the folders in each top folder, and "" if it has files of its own
 
@@ -68,11 +67,7 @@ def only_hold_files(folders: Collection[str], tree: Tree) -> bool:
     """As `part_1` and `part_2` do, or `images`, or `a/b/c` above `abc12.jpg`."""
     are_kinds = all(names.means_only_images(name) or names.means_masks(name) for name in folders)
     are_kinds &= any(map(names.means_only_images, folders))
-    stems = {" ".join(names.words(folder)) for folder in folders}
-    is_series = len(stems) == 1 and any(
-        names.means_images(stem) or not _PARTS.isdisjoint(stem.split()) for stem in stems
-    )
-    return are_kinds or is_series or is_fanned_out(tree.paths)
+    return are_kinds or names.are_parts(folders) or is_fanned_out(tree.paths)
 
 
 def _copy_inside(inner: Inner, above: str) -> Sign | None:

@@ -87,7 +87,7 @@ def _is_one_label(rests: list[tuple[str, ...]]) -> bool:
     [True, True, False, False]
     """
     extras = {word for rest in rests for word in rest[1:]}
-    if all(
+    if len(extras) > 1 and all(
         word.lower() in (*SPLIT_WORDS, "true", "false") or re.search(IMAGE_NAME, word)
         for word in extras
     ):

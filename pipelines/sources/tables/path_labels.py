@@ -22,7 +22,8 @@ def labels_from_paths(paths: pa.ChunkedArray, trained: Collection[str]) -> pa.Ch
         classes = [name or "/".join(own[-1:]) for name, own in zip(known, parts, strict=True)]
     else:
         classes = ["/".join(folder) for folder in _without_shared(parts)]
-        are_others = all(names.split_in(name) or names.means_images(name) for name in classes)
+        are_others = all(names.split_in(name) or names.means_only_images(name) for name in classes)
+        are_others |= names.are_parts(classes)
         if len(set(classes) - {""}) < 2 or are_others or is_fanned_out(paths):
             return None
     labels = pa.array([name or None for name in classes], pa.string())

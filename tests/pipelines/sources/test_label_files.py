@@ -44,6 +44,7 @@ def table(header, cells, line="{},{}\n"):
         ["3", "10", "3", "10"],
         ["cat", "golden retriever", "cat", "Jack Russell terrier"],
         ["red fox", "giant panda", "red panda", "red fox"],
+        ["freight train", "bullet train", "freight train", "bullet train"],
         ["Boeing 707", "Boeing 747", "Boeing 707", "Boeing 747"],
         ["tench, Tinca tinca", "goldfish, Carassius", "tench, Tinca tinca", "F/A-18"],
     ],
@@ -54,8 +55,8 @@ def test_a_name_and_its_label_between_spaces(read, labels, suffix):
     assert read("".join(f"{k} {v}\n" for k, v in rows.items()), kind=Folder).labels() == rows
 
 
-@pytest.mark.parametrize("rest", ["1 1", "0", "train", "10 20 30.5 40"])
-def test_further_numbers_and_splits_are_columns_and_no_part_of_the_label(read, rest):
+@pytest.mark.parametrize("rest", ["1 1", "0", "10 20 30.5 40"])
+def test_further_numbers_are_columns_and_no_part_of_the_label(read, rest):
     text = "#Image CLASS SPECIES\n#ID: 1 to 37\n" + table("", "abab", f"{{}} {{}} {rest}\n")
     found = read(text)
     assert (list(found.labels().values()), found.left_out) == (list("abba"), {"title": 2})
@@ -83,7 +84,7 @@ def test_a_list_of_paths_takes_its_labels_from_their_folders(read, line):
     assert labels == dict(zip(NAMES, "abab", strict=True))
 
 
-@pytest.mark.parametrize("folders", [["images"] * 4, list("eoyf")])
+@pytest.mark.parametrize("folders", [["images"] * 4, list("eoyf"), ["batch1", "batch2"] * 2])
 def test_folders_that_only_hold_or_spread_the_files_are_no_labels(read, folders):
     paths = [f"{folder}/{name}.jpg" for folder, name in zip(folders, NAMES, strict=True)]
     assert not any(read("\n".join(paths), paths=paths).labels().values())
@@ -242,10 +243,19 @@ def test_rows_are_data_even_if_their_files_are_missing_or_the_header_was_sorted_
             "id,label\np1.jpg,a\np2.jpg,b\nTotal,2\n\nSource: the lab\n",
             {"total": 1, "blank": 1, "footnote": 1},
         ),
+        ("p1.jpg a train\np2.jpg b test\n", {}),
         ("photo,animal\np1.jpg,a\np2.jpg,b\n", {}),
         ("p1.jpg a north\np2.jpg b north\np1.jpg a south\np2.jpg b south\n", {"repeated": 2}),
     ],
-    ids=["pandas", "R", "R with tabs", "footnote", "a stray photo.jpg", "a third column"],
+    ids=[
+        "pandas",
+        "R",
+        "R with tabs",
+        "footnote",
+        "a column of splits",
+        "a stray photo.jpg",
+        "a third column",
+    ],
 )
 def test_tables_as_other_programs_write_them(read, text, skipped):
     found = read(text, paths=["p1.jpg", "p2.jpg", "photo.jpg"])
