@@ -31,6 +31,9 @@ class Heartbeat:
         if time.monotonic() >= self._due:
             self._beat()
 
+    def restart(self) -> None:
+        self._rows = 0
+
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is None:
             self._beat()

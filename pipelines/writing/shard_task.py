@@ -13,6 +13,7 @@ from shardkit.format import layout, tfrecord
 from shardkit.format.index import CRC
 from shardkit.format.manifest import Shard
 from shardkit.format.parquet import read_table
+from shardkit.storage.base import UploadLostError
 from shardkit.wording import option
 
 from ..planning.history import positions_in
@@ -25,6 +26,8 @@ from .heartbeat import Heartbeat
 from .job import Address, Job
 from .records import Outcome
 
+_UPLOAD_RESTARTS = 2
+
 
 def write_shard(address: Address, job: Job) -> str:
     """Carry out a task unless it is done, and return its shard's name."""
@@ -35,8 +38,17 @@ def write_shard(address: Address, job: Job) -> str:
         needed = uris[1:] if plan.version <= job.published else uris  # readers need no receipt
         is_done = all(map(storage.stat, needed)) or _reuse(job, plan, task, address)
         if address in job.redo or not is_done:
-            _write(job, plan, task, heartbeat)
+            _write_until_kept(job, plan, task, heartbeat)
     return task.shard
+
+
+def _write_until_kept(job: Job, plan: ShardPlan, task: Task, heartbeat: Heartbeat) -> None:
+    """The bytes of a dropped upload are gone from memory, so they are converted again."""
+    for _ in range(_UPLOAD_RESTARTS):
+        with contextlib.suppress(UploadLostError):
+            return _write(job, plan, task, heartbeat)
+        heartbeat.restart()
+    return _write(job, plan, task, heartbeat)
 
 
 def _reuse(job: Job, plan: ShardPlan, task: Task, address: Address) -> bool:

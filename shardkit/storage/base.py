@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
-from shardkit.errors import ConflictError
+from shardkit.errors import ConflictError, StorageError
 from shardkit.kernel.checksums import crc32c
 
 if TYPE_CHECKING:
@@ -21,6 +21,10 @@ class FileInfo(NamedTuple):
 
     size: int
     object_generation: int
+
+
+class UploadLostError(StorageError):
+    """The service has dropped an upload, which has to begin again from its first byte."""
 
 
 class Upload(ABC):

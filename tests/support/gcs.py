@@ -53,6 +53,16 @@ class Front(socketserver.ThreadingTCPServer):
     def call(self, bucket, method, /, *arguments, **options):
         return getattr(self.buckets[bucket], method)(*arguments, **options)
 
+    @contextlib.contextmanager
+    def unreachable(self):
+        """Connections time out: nothing accepts them, and the queue of those that wait is full."""
+        self.shutdown()
+        self.socket.listen(0)
+        with socket.create_connection(self.server_address):
+            yield
+        self.socket.listen(self.request_queue_size)
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
     def stop(self):
         self.shutdown()
         self.server_close()
@@ -94,7 +104,7 @@ class _Conversation(socketserver.StreamRequestHandler):
         if fault and fault.isdigit():
             answer = refusal(int(fault), "Please try again.")
         else:
-            answer = self.server.api.answer(call, bucket, keep_part=fault == "partial")
+            answer = self.server.api.answer(call, bucket, fault=fault)
         if fault == "lost":
             return self._reset()
 

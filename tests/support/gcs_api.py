@@ -73,16 +73,16 @@ class Api:
         self._storage = storage
         self._sessions = {}
 
-    def answer(self, call, bucket, *, keep_part=False):
+    def answer(self, call, bucket, *, fault=None):
         if bucket is None:
             return refusal(404, "The specified bucket does not exist.")
         if call.kind == "chunk":  # the session's address is its own authority
             with self._storage.lock:
-                return self._chunk(call, keep_part)
+                return self._chunk(call, fault)
         if denied := _check_access(call, bucket._manners):
             return denied
         if call.kind == "list":
-            return self._list(call, bucket._manners.page_size)
+            return self._list(call, bucket._manners)
         with self._storage.lock:
             return self._check_object(call) or self._carry_out(call)
 
@@ -164,10 +164,12 @@ class Api:
         self._storage.put(call.bucket, call.name, data)
         return as_json(self._find(call))
 
-    def _chunk(self, call, keep_part):
+    def _chunk(self, call, fault):
         session = self._sessions[call.query["upload_id"]]
         if session.outcome is None and call.method == "DELETE":
             session.outcome = refusal(499, "The upload was cancelled.")
+        if fault == "gone":
+            session.outcome = refusal(410, "Service Unavailable")
         if session.outcome is not None:
             return session.outcome
         pattern = r"bytes (?:(\d+)-\d+|\*)/(?:(\d+)|\*)"
@@ -175,7 +177,7 @@ class Api:
         if start is not None:
             if int(start) > len(session.data) or (total is None and len(call.body) % _QUANTUM):
                 return refusal(400, "Invalid request: a gap, or not a multiple of 256 KiB.")
-            body = call.body[:_QUANTUM] if keep_part else call.body
+            body = call.body[:_QUANTUM] if fault == "partial" else call.body
             session.data += body[len(session.data) - int(start) :]
         if total is None or len(session.data) < int(total):
             held = {"Range": f"bytes=0-{len(session.data) - 1}"} if session.data else {}
@@ -187,7 +189,8 @@ class Api:
         )
         return session.outcome
 
-    def _list(self, call, page_size):
+    def _list(self, call, manners):
+        page_size = manners.page_size
         query, prefix = call.query, call.query.get("prefix", "")
         resume = base64.urlsafe_b64decode(query.get("pageToken", "")).decode()
         size = min(page_size, int(query.get("maxResults", page_size)))
@@ -200,7 +203,7 @@ class Api:
             ]
             items = [self._storage.objects[call.bucket][name] for name in chosen[:size]]
         if wanted := re.search(r"items\((.*?)\)", query.get("fields", "")):
-            keys = wanted[1].split(",")
+            keys = [k for k in wanted[1].split(",") if k != "crc32c" or manners.lists_checksums]
             items = [{key: item[key] for key in keys} for item in items]
         page = {"items": items} if items else {}
         if len(chosen) > size:
@@ -214,6 +217,8 @@ def _check_access(call, manners):
     if manners.requester_pays and "userProject" not in call.query:
         return refusal(400, "Bucket is a requester pays bucket but no user project provided.")
     changes = call.kind in ("write", "delete")
+    if manners.policy and changes:
+        return refusal(412, f"Request violates constraint 'constraints/{manners.policy}'")
     if (manners.read_only and changes) or (
         manners.forbidden is not None and manners.forbidden in call.name
     ):

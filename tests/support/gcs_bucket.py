@@ -24,6 +24,8 @@ class Manners:
     forbidden: str | None = None  # 403 for names that contain this; "" for all
     read_only: bool = False
     requester_pays: bool = False
+    lists_checksums: bool = True  # False as with a customer-managed key
+    policy: str | None = None  # 412 for every write and deletion, naming this constraint
     token: str | None = None  # 401 without this bearer token
 
 
@@ -71,7 +73,8 @@ class BucketState:
     def fail_next(self, *faults, kind=None, name=""):
         """Give the next requests of a kind, whose object's name contains `name`, these faults.
 
-        None lets one through. "partial" keeps only the first 256 KiB of an upload's chunk.
+        None lets one through. "partial" keeps only the first 256 KiB of an upload's chunk, and
+        "gone" drops the upload.
         """
         self._script += [(kind, name, fault) for fault in faults]
 

@@ -62,6 +62,18 @@ def set_workers(options: Any, pool: Pool, count: int | None) -> str:
     return f"{span} × {workers.machine_type or 'Prime'}"
 
 
+def network_warnings(options: Any) -> list[str]:
+    """A job whose workers cannot install their packages is accepted, and fails only later."""
+    workers = options.view_as(pipeline_options.WorkerOptions)
+    if workers.use_public_ips is not False or workers.sdk_container_image:
+        return []
+    return [
+        "With --no_use_public_ips, workers cannot reach a package index to install what shardkit "
+        "needs, unless their subnetwork has Cloud NAT. Without that, build the Dockerfile and give "
+        "its image as --sdk_container_image."
+    ]
+
+
 def job_name(output: str, version: int) -> str:
     """The same for every job on a version: Dataflow then refuses a second while one runs.
 

@@ -69,12 +69,15 @@ class DataflowRunner(Runner):
             self._check_no_job_runs(output, settled["dataflow_endpoint"])
 
     def rehearse(self, plan: Plan) -> list[str]:
+        from .options import network_warnings
+
         options, pool = self._sized_options(plan, "--dry_run=true", "--no_auth")
         job = _send(plan, options).job
         requirements = worker_requirements(plan.job.source.extras(), _oldest_converter(plan))
         pins = [line for line in requirements if "==" in line]
         return [
             *notes_on_unknown_flags(self.beam_options),
+            *(f"Warning: {text}" for text in network_warnings(options)),
             f"Beam accepts the Dataflow job {job.proto.name}, on {pool}. Nothing was submitted.",
             f"Workers would install this shardkit with {', '.join(pins)}.",
         ]
@@ -88,6 +91,8 @@ class DataflowRunner(Runner):
 
     def launch(self, plan: Plan, reporter: Reporter) -> DataflowJob | None:
         """Store the plan and submit its job. With no shard to write, publish from here instead."""
+        from .options import network_warnings
+
         options, pool = self._sized_options(plan)
         plan.store()
         if not plan.to_write and not plan.job.reuse_from:
@@ -95,6 +100,8 @@ class DataflowRunner(Runner):
             return None
         for note in notes_on_unknown_flags(self.beam_options):
             reporter.say(note)
+        for warning in network_warnings(options):
+            reporter.warn(warning, stacklevel=3)
         reporter.say(f"Submitting a Dataflow job, on {pool}.")
         result = _send(plan, options)
         with plain_failures():

@@ -27,7 +27,8 @@ _COMPRESSED = {"User-Agent": f"{USER_AGENT} (gzip)"}  # the service looks for th
 class _Object(msgspec.Struct, gc=False):
     name: str
     size: int
-    crc32c: bytes
+    generation: int
+    crc32c: bytes | None = None  # not listed where a customer manages the key
 
 
 class _Page(msgspec.Struct, rename="camel"):
@@ -105,7 +106,7 @@ def _read_page(
             # The service leaves out the end itself, and "!" sorts just above a name's end.
             endOffset=span.through and f"{prefix}{span.through}!",
             pageToken=span.page_token,
-            fields="items(name,size,crc32c),nextPageToken",
+            fields="items(name,size,generation,crc32c),nextPageToken",
             prettyPrint="false",
         )
         return _DECODER.decode(link.send("GET", url, _COMPRESSED).read())
@@ -117,7 +118,7 @@ def _read_page(
     table = listing(
         [file.name for file in files],
         [file.size for file in files],
-        [int.from_bytes(file.crc32c) for file in files],
+        [int.from_bytes(f.crc32c, "big") if f.crc32c else f.generation for f in files],
     )
     if not page.next_page_token:
         return table, [], []

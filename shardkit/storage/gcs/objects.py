@@ -45,6 +45,11 @@ def describe(uri: str) -> Description:
     def ask(link: Connection, _: Attempt[Description]) -> Description:
         blob = link.blob(uri)
         blob.reload(timeout=TIMEOUT_SECONDS, retry=None)
+        if blob.crc32c is None:
+            raise StorageError(
+                f"{uri} has no checksum, as if it were encrypted with a key that its owner "
+                "supplies. Such objects cannot be read; copy it without that key."
+            )
         return Description(blob.size, blob.generation, decode_crc(blob.crc32c))
 
     return raced("read", uri, ask)

@@ -14,6 +14,7 @@ from google.api_core.exceptions import GoogleAPICallError
 from google.auth.exceptions import GoogleAuthError, TransportError
 
 from shardkit.errors import NotFoundError, StorageError
+from shardkit.storage.base import UploadLostError
 from shardkit.storage.gcs.client import Connection, connection, split_uri
 from shardkit.storage.gcs.racing import Attempt
 from shardkit.storage.gcs.settings import BILLING_PROJECT, RETRY_SECONDS, retry_seconds
@@ -29,6 +30,7 @@ _ROLES = {
     "read": "objectViewer",
     "list": "objectViewer",
     "write": "objectUser",
+    "upload": "objectUser",
     "copy": "objectUser",
     "delete": "objectUser",
 }
@@ -71,7 +73,9 @@ def retried(action: str, uri: str, request: Callable[[Connection], Result]) -> R
             second_chance = token_refused or isinstance(error, DamagedInTransitError)
             may_pass = type(error) not in failures if second_chance else _is_transient(error)
             pause = _pause_seconds(len(failures)) if may_pass else math.inf
-            if time.monotonic() - began + pause > _limit_seconds(link):
+            # One time-out in connecting takes as long as a service gets to answer at all.
+            limit = _limit_seconds(link) if failures else retry_seconds()
+            if time.monotonic() - began + pause > limit:
                 raise _explain(action, uri, error, link) from error
             failures.append(type(error))
             time.sleep(pause)
@@ -111,10 +115,16 @@ def _explain(action: str, uri: str, error: Exception, link: Connection) -> Stora
     if status == 404 and "bucket does not exist" in said:
         # Not a NotFoundError, which callers take to mean a missing image or an empty output.
         return StorageError(f"Cannot {action} {uri}: there is no bucket {bucket}. Check its name.")
-    if status == 404 and action != "write":
+    if status == 404 and action not in ("write", "upload"):
         return NotFoundError(f"{uri} does not exist.")
-    if status == 412:
+    # An organisation's policy answers 412 too, and even gives the same reason code.
+    if status == 412 and re.search("(?i)pre-?condition", said) and "constraint" not in said:
         return NameTakenError(f"{uri} already exists.")
+    if status in (404, 410) and action == "upload":
+        return UploadLostError(
+            f"Cannot write {uri}: the service dropped the upload (HTTP {status}). Run the same "
+            "command to try again."
+        )
 
     if _is_transient(error):
         advice = f"Retries did not help; try again later, or raise {RETRY_SECONDS}."
@@ -128,6 +138,8 @@ def _explain(action: str, uri: str, error: Exception, link: Connection) -> Stora
         advice = f"No credentials were found, so only public data can be read. {_LOG_IN}"
     elif status == 401 or isinstance(error, GoogleAuthError):
         advice = f"The credentials may have expired. {_LOG_IN}"
+    elif status == 412:
+        advice = f"A policy forbids it: ask who administers the bucket {bucket}, or use another."
     elif status == 403:
         role = _ROLES.get(action, "bucketViewer")
         advice = f"This account needs roles/storage.{role} on the bucket {bucket}."

@@ -5,9 +5,9 @@ import mimetypes
 
 from google.api_core.exceptions import BadRequest
 
-from shardkit.errors import NotFoundError, StorageError
+from shardkit.errors import NotFoundError
 from shardkit.kernel.checksums import crc32c
-from shardkit.storage.base import Upload, already_written
+from shardkit.storage.base import Upload, UploadLostError, already_written
 from shardkit.storage.gcs.client import TIMEOUT_SECONDS, Connection, connection
 from shardkit.storage.gcs.objects import describe, encode_crc
 from shardkit.storage.gcs.retry import DamagedInTransitError, NameTakenError, retried
@@ -118,7 +118,7 @@ class GcsUpload(Upload):
 
         try:
             self._session = self._session or retried("write", self.uri, self._open_session)
-            retried("write", self.uri, exchange)
+            retried("upload", self.uri, exchange)
         except NameTakenError:
             self._name_taken = True
             self.close()
@@ -154,7 +154,9 @@ class GcsUpload(Upload):
         stored = int(response.headers.get("Range", "bytes=0--1").split("-", 1)[1]) + 1
         gained, self._stored_bytes = stored - self._stored_bytes, stored
         if gained < 0:
-            raise StorageError(f"Cannot write {self.uri}: the service lost part of it. Try again.")
+            raise UploadLostError(
+                f"Cannot write {self.uri}: the service lost part of it. Try again."
+            )
         del self._unsent[:gained]
         return gained > 0
 

@@ -99,6 +99,7 @@ def test_the_job_is_submitted_with_our_defaults_and_the_users_flags(cli, bucket,
     assert json.loads(done.stdout)["job"] == {"id": "job-1", "url": link}
     assert link in done.stderr
     assert "--netwrok" in done.stderr
+    assert "Warning: With --no_use_public_ips" in done.stderr
     assert job["environment"]["serviceAccountEmail"] == "sa@example.com"
     assert job["environment"]["workerPools"][0]["machineType"] == "e2-standard-4"
     options = options_of(job)
@@ -126,6 +127,12 @@ def test_a_dry_run_passes_beams_validation_and_sends_nothing(
     assert f"on {expected}. Nothing was submitted." in done.stdout
     assert service.paths == []
     assert bucket.files() == before
+
+
+@pytest.mark.parametrize("image", [[], ["--sdk_container_image=example.com/shardkit:1"]])
+def test_private_workers_get_a_warning_unless_they_have_an_image(cli, image):
+    done = cli("--dry-run", beam=["--no_use_public_ips", *image], loopback=False)
+    assert (done.exit_code, "Cloud NAT" in done.stdout) == (0, not image)
 
 
 def test_a_dry_run_needs_no_access_to_the_output(cli, bucket):
