@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 UV := uv==0.13.15
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
 	--constraint requirements.lock
-EVERYTHING := dataflow,dask,dicom,tf,xla,bench,dev
+EVERYTHING := dataflow,dask,dicom,tf,xla,jax,bench,dev
 KERNEL := $(wildcard shardkit/kernel/c/*.[ch])
 C_FILES := $(KERNEL) $(wildcard tests/kernel/*.c)
 BUILD_EXTRAS := $(filter dataflow dask,$(value RUNNER)) $(if $(filter rsna,$(value DATASET)),dicom)

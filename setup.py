@@ -83,6 +83,7 @@ EXTRAS = {
         "keras>=3.5",
     ],
     "xla": ["torch>=2.9,<2.10", "torch-xla>=2.9,<2.10", "torchvision>=0.24,<0.25"],
+    "jax": ["jax>=0.10"],
     "bench": ["matplotlib>=3.9", "psutil>=6", "py-spy>=0.4", "scikit-image>=0.25"],
     "dev": [
         "albumentations>=2.0",

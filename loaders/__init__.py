@@ -6,6 +6,7 @@ from shardkit.support.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from .gather import Predictions, gather_predictions
+    from .jax.loader import JAXLoader
     from .normalization import normalize
     from .numpy_loader import NumpyLoader
     from .options import LoaderOptions
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from .xla.loader import XLALoader
 
 __all__ = [
+    "JAXLoader",
     "LoaderOptions",
     "NumpyLoader",
     "Predictions",
@@ -29,6 +31,7 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
+        "JAXLoader": "jax.loader",
         "LoaderOptions": "options",
         "NumpyLoader": "numpy_loader",
         "StatsLogger": "tf.keras_callbacks",

@@ -48,8 +48,8 @@ class Loader(FixedOptions, Generic[BatchT]):
         self._feeds: dict[object, _Feed[BatchT]] = {}
         self._closings = 0
 
-    def _wrap(self, stream: Stream) -> Generator[BatchT, None, None]:
-        """One batch for each of the stream's. It is closed after the stream is.
+    def _wrap(self, stream: Stream, step: int) -> Generator[BatchT, None, None]:
+        """One batch for each of the stream's, which begins at `step`. It is closed after that is.
 
         It must not refer to the loader, or a dropped loader's threads would await the collector.
         """
@@ -103,7 +103,7 @@ class Loader(FixedOptions, Generic[BatchT]):
 
     def _open(self, key: object, step: int) -> _Feed[BatchT]:
         stream = self._runtime.stream(step)
-        feed = self._feeds[key] = _Feed(stream, self._wrap(stream))
+        feed = self._feeds[key] = _Feed(stream, self._wrap(stream, step))
         return feed
 
     def _drop(self, key: object) -> None:

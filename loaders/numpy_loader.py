@@ -1,4 +1,4 @@
-"""Batches as NumPy arrays, for JAX or any other framework."""
+"""Batches as NumPy arrays, for any framework."""
 
 import os
 from collections.abc import Generator
@@ -37,5 +37,5 @@ class NumpyLoader(Loader[Batch]):
         plan = plan_reading(uri, split, Options.of(options), rank=rank, world_size=world_size)
         super().__init__(Runtime(plan, local_replicas=local_replicas))
 
-    def _wrap(self, stream: Stream) -> Generator[Batch, None, None]:
+    def _wrap(self, stream: Stream, step: int) -> Generator[Batch, None, None]:
         return (batch for batch in stream)

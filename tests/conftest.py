@@ -12,6 +12,7 @@ os.environ["NO_GCE_CHECK"] = "true"
 os.environ["DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA"] = "true"
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 os.environ["PJRT_DEVICE"] = "CPU"
+os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
 os.environ["no_proxy"] = os.environ["NO_PROXY"] = "localhost,127.0.0.1"
 os.environ["CLOUDSDK_CONFIG"] = os.path.join(os.devnull, "gcloud")  # never a real login

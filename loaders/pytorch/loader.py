@@ -97,7 +97,7 @@ class TorchLoader(Loader[TorchBatch]):
     def _place(self) -> tuple[int, int]:
         return self._plan.rank, self._plan.world_size
 
-    def _wrap(self, stream: Stream) -> Generator[TorchBatch, None, None]:
+    def _wrap(self, stream: Stream, step: int) -> Generator[TorchBatch, None, None]:
         device, monitor = self._device, self._runtime.monitor
         return (_send(to_tensors(batch), device, monitor) for batch in stream)
 

@@ -108,7 +108,7 @@ class XLALoader(Loader[TorchBatch]):
             "compiles_after_warm_up": self._compiles.after_warm_up,
         }
 
-    def _wrap(self, stream: Stream) -> Generator[TorchBatch, None, None]:
+    def _wrap(self, stream: Stream, step: int) -> Generator[TorchBatch, None, None]:
         monitor = self._runtime.monitor
         return on_device(
             stream,

@@ -21,7 +21,7 @@ MODULES = {
     for root in map(Path, package.__path__)
     for path in sorted(root.rglob("*.py"))
 }
-FRAMEWORKS = ("apache_beam", "tensorflow", "keras", "torch", "torch_xla")
+FRAMEWORKS = ("apache_beam", "tensorflow", "keras", "torch", "torch_xla", "jax")
 
 
 def imports(module, path):
@@ -47,6 +47,7 @@ def forbidden_for(module):
     allowed = {
         "tf": ("tensorflow", "keras"),
         "pytorch": ("torch",),
+        "jax": ("jax",),
         "xla": ("torch", "torch_xla"),
         "normalization": ("tensorflow", "keras", "torch"),  # only that of the tensor it is given
     }.get(adapter, ())
@@ -112,7 +113,7 @@ LAYERS = {
         engine
         fixed_options gather doctor
         base tf
-        numpy_loader pytorch
+        numpy_loader pytorch jax
         xla
     """,
 }

@@ -1,0 +1,149 @@
+"""Trains a classifier with JAX, on a TPU if there is one and on CPU devices if not.
+
+    python examples/train_jax.py shards/landmarks-sample
+    python examples/train_jax.py gs://bucket/shards --pod --checkpoint gs://bucket/run.npz --resume
+
+A checkpoint is written at intervals, and on SIGTERM once every host has stopped at the same step.
+With --resume the run goes on from there, on any number of hosts and devices.
+"""
+
+import argparse
+import functools
+import io
+import json
+import math
+import os
+import signal
+import threading
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import NamedSharding, PartitionSpec
+
+from shardkit import NotFoundError, ShardkitError, storage
+from shardkit.loaders import JAXLoader, gather_predictions, normalize
+
+Weights = dict[str, Any]
+
+WIDTHS = (16, 32, 64)
+STEPS_BETWEEN_VOTES = 10  # on whether to stop; a vote makes the host wait for the devices
+preempted = threading.Event()
+
+
+def make_weights(channels: int, classes: int) -> Weights:
+    rng, weights = np.random.default_rng(0), {"head": np.zeros((WIDTHS[-1], classes), np.float32)}
+    for number, (inputs, outputs) in enumerate(zip((channels, *WIDTHS), WIDTHS, strict=False)):
+        kernel = rng.normal(0, math.sqrt(2 / (9 * inputs)), (3, 3, inputs, outputs))
+        weights[f"conv{number}"] = kernel.astype(np.float32)
+    return weights
+
+
+@jax.jit
+def predict(weights: Weights, images: jax.Array) -> jax.Array:
+    features, layout = normalize(images), ("NHWC", "HWIO", "NHWC")
+    for number in range(len(WIDTHS)):
+        kernel = weights[f"conv{number}"]
+        features = jax.lax.conv_general_dilated(
+            features, kernel, (2, 2), "SAME", None, None, layout
+        )
+        features = jax.nn.relu(jax.nn.standardize(features, axis=(1, 2, 3)))
+    logits: jax.Array = jax.nn.standardize(features.mean((1, 2))) @ weights["head"]
+    return logits
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def train_step(
+    state: tuple[Weights, Weights], batch: dict[str, jax.Array], rate: float
+) -> tuple[tuple[Weights, Weights], jax.Array]:
+    def loss_of(weights: Weights) -> jax.Array:
+        scores = jax.nn.log_softmax(predict(weights, batch["image"]))
+        return -jnp.take_along_axis(scores, batch["label"][:, None], 1).mean()
+
+    loss, gradients = jax.value_and_grad(loss_of)(state[0])
+    momentum = jax.tree.map(lambda old, new: 0.9 * old + new, state[1], gradients)
+    return (jax.tree.map(lambda own, step: own - rate * step, state[0], momentum), momentum), loss
+
+
+def save(location: str, state: tuple[Weights, Weights], loader: JAXLoader) -> None:
+    if jax.process_index() == 0:
+        np.savez(file := io.BytesIO(), json.dumps(loader.state_dict()), *jax.tree.leaves(state))
+        storage.write(storage.normalize(location), file.getvalue())  # whole, or not at all
+        print(f"Saved step {loader.step} to {location}", flush=True)
+
+
+def restore(location: str, state: Any, loader: JAXLoader) -> Any:
+    try:
+        position, *leaves = np.load(io.BytesIO(storage.read(storage.normalize(location)))).values()
+    except NotFoundError:
+        return state
+    loader.load_state_dict(json.loads(position.item()))
+    print(f"Resuming at step {loader.step}", flush=True)
+    return jax.tree.unflatten(jax.tree.structure(state), leaves)
+
+
+def train(args: argparse.Namespace) -> None:
+    options = {"global_batch_size": args.batch_size, "image_size": args.image_size}
+    loader = JAXLoader(args.dataset, "train", training=True, scale=(0.35, 1.0), **options)
+    validation = JAXLoader(args.dataset, args.validation, training=False, **options)
+    print(f"Training on {jax.device_count()} × {jax.devices()[0].device_kind}", flush=True)
+
+    weights = make_weights(loader.dataset.manifest.channels, len(loader.dataset.classes))
+    state = (weights, jax.tree.map(np.zeros_like, weights))
+    state = restore(args.checkpoint, state, loader) if args.resume else state
+    if len(set(multihost_utils.process_allgather(np.array(loader.step)).flat)) > 1:
+        raise SystemExit("The hosts have different checkpoints. Give a --checkpoint at gs://.")
+    state = jax.device_put(state, NamedSharding(loader.mesh, PartitionSpec()))
+
+    with loader, validation:
+        for epoch in range(loader.epoch, args.epochs):
+            for batch in loader:
+                progress = (loader.step - 1) / (args.epochs * len(loader))
+                rate = args.learning_rate * (1 + math.cos(math.pi * progress)) / 2
+                state, loss = train_step(state, batch, rate)
+                is_vote = loader.step % STEPS_BETWEEN_VOTES == 0
+                if is_vote and loader.any_replica(preempted.is_set()):
+                    return save(args.checkpoint, state, loader)
+                if loader.step % args.save_every == 0:
+                    save(args.checkpoint, state, loader)
+
+            steps = ((b["index"], predict(state[0], b["image"])) for b in validation)
+            found = gather_predictions(validation, steps)
+            print(
+                f"Epoch {epoch + 1}: loss {float(loss):.3f}, "
+                f"accuracy {(found.values.argmax(1) == found.labels).mean():.1%} of {len(found)}, "
+                f"waiting {loader.stats()['wait_fraction']:.0%}",
+                flush=True,
+            )
+    return save(args.checkpoint, state, loader)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("dataset", help="a folder or gs:// address that shardkit built")
+    parser.add_argument("--validation", default="validation", help="the split to evaluate on")
+    parser.add_argument("--epochs", type=int, default=6)
+    parser.add_argument("--batch-size", type=int, default=64, help="over all devices together")
+    parser.add_argument("--image-size", type=int, default=48)
+    parser.add_argument("--learning-rate", type=float, default=0.03)
+    parser.add_argument("--pod", action="store_true", help="join the other hosts of a TPU slice")
+    parser.add_argument("--checkpoint", default="checkpoints/train_jax.npz", help="a path or gs://")
+    parser.add_argument("--save-every", type=int, default=1000, metavar="STEPS")
+    parser.add_argument("--resume", action="store_true", help="from the checkpoint, if it exists")
+    args = parser.parse_args()
+
+    if "JAX_NUM_CPU_DEVICES" not in os.environ:  # a TPU ignores this
+        jax.config.update("jax_num_cpu_devices", 8)
+    if args.pod:
+        jax.distributed.initialize()
+    signal.signal(signal.SIGTERM, lambda *_: preempted.set())
+    try:
+        train(args)
+    except ShardkitError as error:
+        raise SystemExit(error) from None
+
+
+if __name__ == "__main__":
+    main()

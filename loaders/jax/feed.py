@@ -1,0 +1,57 @@
+"""Sending batches to the devices while the trainer works on earlier ones."""
+
+import atexit
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import CancelledError
+
+import jax
+
+from shardkit.support.finalizing import clear_up
+from shardkit.support.threads import Workers
+
+from ..engine.stream import Stream
+from .placement import Placement
+
+JaxBatch = dict[str, jax.Array]
+
+_AHEAD = 2  # batches on the devices, besides the trainer's
+
+
+def on_devices(
+    streams: Sequence[Stream], placement: Placement, sent: Callable[[float], None]
+) -> Generator[JaxBatch, None, None]:
+    """A stream for each of the placement's shares. `sent` is told each transfer's seconds."""
+    sender = Workers(1, "shardkit-send")
+
+    def send() -> JaxBatch | None:
+        parts = [part for stream in streams if (part := next(stream, None))]
+        if len(parts) < len(streams):
+            return None
+        began = time.perf_counter()
+        batch: JaxBatch = jax.block_until_ready(placement.put(parts))
+        sent(time.perf_counter() - began)
+        return batch
+
+    def stop() -> None:
+        sender.stop()
+        for stream in streams:
+            stream.close()
+        sender.join()
+        atexit.unregister(stop)
+
+    # A thread that is in the middle of a transfer when the interpreter ends aborts the process.
+    atexit.register(stop)
+    try:
+        pending = deque(sender.submit(send) for _ in range(_AHEAD))
+        while batch := pending.popleft().result():
+            pending.append(sender.submit(send))
+            yield batch
+            del batch
+    except CancelledError:
+        return
+    finally:
+        if not sys.is_finalizing():
+            clear_up(stop)

@@ -1,0 +1,94 @@
+"""Which rows of a global batch each of this host's devices holds."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from shardkit.errors import UsageError
+
+from ..engine.buffers import Batch
+
+Axes = str | Sequence[str]
+
+
+class Shares(NamedTuple):
+    """A host reads what these `ranks` of `world_size` replicas would."""
+
+    ranks: tuple[int, ...]
+    world_size: int
+
+
+def shares_of(blocks: Collection[int], count: int) -> Shares:
+    """As few equal shares of a batch as hold just these of its `count` blocks.
+
+    >>> shares_of([4, 5, 6, 7], 8), shares_of([0, 1, 4, 5], 8)
+    (Shares(ranks=(1,), world_size=2), Shares(ranks=(0, 2), world_size=4))
+    """
+    own = set(blocks)
+    edges = [n for n in range(1, count) if (n in own) != (n - 1 in own)]
+    size = math.gcd(count, *edges)
+    return Shares(tuple(sorted({block // size for block in own})), count // size)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """`starts` has the first row of each of this host's devices."""
+
+    sharding: NamedSharding
+    batch_size: int
+    device_rows: int
+    starts: Mapping[Any, int]
+    shares: Shares
+
+    @classmethod
+    def on(cls, mesh: Any, axis: Axes | None, batch_size: int) -> "Placement":
+        if mesh is None:  # by host, so that each reads one run of rows
+            devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
+            mesh = Mesh(np.array(devices), ("data",))
+        if not isinstance(mesh, Mesh):
+            raise UsageError(f"mesh is {mesh!r}; give a jax.sharding.Mesh.")
+        axes = _axes(mesh, axis)
+        ways = math.prod(mesh.shape[name] for name in axes)
+        if batch_size % ways:
+            raise UsageError(
+                f"global_batch_size is {batch_size:,}, which the mesh cannot split {ways} ways. "
+                f"Use a multiple of {ways}, such as {-(-batch_size // ways) * ways:,}."
+            )
+        sharding = NamedSharding(mesh, PartitionSpec(axes if len(axes) > 1 else axes[0]))
+        spans = sharding.addressable_devices_indices_map((batch_size,))
+        starts = {device: span[0].start or 0 for device, span in spans.items() if span}
+        if not starts:
+            raise UsageError(f"The mesh has no device of this host, process {jax.process_index()}.")
+        rows = batch_size // ways
+        shares = shares_of([start // rows for start in starts.values()], ways)
+        return cls(sharding, batch_size, rows, starts, shares)
+
+    def put(self, parts: Sequence[Batch]) -> dict[str, jax.Array]:
+        """Global arrays, from a local batch for each of the `shares`, with no collective."""
+        share_rows = self.batch_size // self.shares.world_size
+        by_rank = dict(zip(self.shares.ranks, parts, strict=True))
+        places = [divmod(start, share_rows) for start in self.starts.values()]
+        batch: dict[str, jax.Array] = {}
+        for key, first in parts[0].items():
+            pieces = [by_rank[rank][key][row : row + self.device_rows] for rank, row in places]
+            batch[key] = jax.make_array_from_single_device_arrays(
+                (self.batch_size, *first.shape[1:]),
+                self.sharding,
+                jax.device_put(pieces, list(self.starts)),
+            )
+        return batch
+
+
+def _axes(mesh: Mesh, axis: Axes | None) -> tuple[str, ...]:
+    names = list(mesh.axis_names)
+    if axis is None:
+        return ("data" if "data" in names else names[0],)
+    axes = [axis] if isinstance(axis, str) else list(axis)
+    if not axes or any(name not in names for name in axes):
+        raise UsageError(f"batch_axis is {axis!r}; the mesh has {names}.")
+    return tuple(dict.fromkeys(axes))

@@ -1,0 +1,111 @@
+"""JAXLoader on real CPU devices: two hosts of four, and then one of eight."""
+
+import pickle
+import re
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from shardkit import open_dataset
+from shardkit.loaders import normalize
+from tests.support.loading import assert_same, column, loader, take
+
+ROOT = Path(__file__).parents[3]
+
+
+@pytest.fixture(scope="module")
+def seen(built, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("jax")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def run(scenario, hosts, devices):
+        command = [sys.executable, "-m", "tests.loaders.jax.hosts", scenario, built, folder]
+        places = [map(str, (host, hosts, devices, port)) for host in range(hosts)]
+        processes = [subprocess.Popen([*command, *place], cwd=ROOT) for place in places]
+        try:
+            ends = [process.wait(200) for process in processes]
+        finally:
+            for process in processes:
+                process.kill()
+        assert ends[0] == 0 if hosts == 1 else -signal.SIGKILL in ends
+        return [pickle.loads((folder / f"{scenario}-{n}").read_bytes()) for n in range(hosts)]
+
+    return {"hosts": run("killed", 2, 4), "resumed": run("resumed", 1, 8)[0]}
+
+
+@pytest.mark.parametrize(
+    ("mesh", "rows_read"),
+    [
+        ("default", 8),
+        ("model within hosts", 8),
+        ("model across hosts", 16),
+        ("scattered", 8),
+        ("two axes", 8),
+    ],
+)
+def test_each_device_holds_its_rows_and_a_host_reads_no_others(seen, built, mesh, rows_read):
+    expected = take(loader(built, seed=3, start_step=11), 3)
+    for host in seen["hosts"]:
+        rows, batches = host["meshes"][mesh]
+        assert rows == rows_read
+        for batch, whole in zip(batches, expected, strict=True):
+            assert batch.keys() == whole.keys()
+            for key, shards in batch.items():
+                assert len(shards) == 4
+                for span, values in shards:
+                    np.testing.assert_array_equal(values, whole[key][span], strict=True)
+
+
+def test_two_hosts_that_are_killed_resume_on_one_with_the_same_batches(seen, built):
+    first, resumed = seen["hosts"][0], seen["resumed"]
+    assert first["state"] == seen["hosts"][1]["state"]
+    assert_same(first["batches"] + resumed["batches"], take(loader(built, seed=3), 15))
+    assert resumed["weight"].any()
+    np.testing.assert_allclose(resumed["weight"], resumed["unbroken"], rtol=1e-4)
+
+
+def test_evaluation_across_hosts_scores_each_record_once(seen, built):
+    split = open_dataset(built).splits["validation"]
+    batches = list(loader(built, "validation", training=False))
+    real, order = column(batches, "mask"), column(batches, "index")
+    brightest = column(batches, "image").max((1, 2, 3))[real][np.argsort(order[real])]
+    for host in seen["hosts"]:
+        assert host["predictions"]["ids"] == split.ids(range(len(split)))
+        assert host["predictions"]["values"].tolist() == brightest.tolist()
+        assert host["votes"] == [True, False]
+
+
+def test_statistics_threads_explicit_axes_and_refusals(seen, built):
+    own = seen["resumed"]
+    assert (own["stats"]["steps"], own["stats"]["replicas_in_use"], own["threads"]) == (10, 8, [])
+    assert own["stats"]["transfer_seconds"] > 0
+    images = take(loader(built, seed=3), 1)[0]["image"]
+    np.testing.assert_allclose(own["explicit"], normalize(images), atol=1e-5)
+    for text, words in zip(own["refusals"], ("8 ways", "has ['data']", "Mesh"), strict=True):
+        assert words in text
+
+
+def test_the_example_saves_to_a_bucket_on_sigterm_and_goes_on_to_learn(sample, bucket, tmp_path):
+    flags = ["--image-size", "32", "--epochs", "3", "--checkpoint", f"{bucket.uri}/run.npz"]
+    command = [sys.executable, ROOT / "examples/train_jax.py", sample.shards, *flags, "--resume"]
+    options = {"cwd": tmp_path, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*command, "--save-every", "3"], **options) as process:
+        assert [process.stdout.readline()[:12] for _ in range(2)] == [
+            "Training on ",
+            "Saved step 3",
+        ]
+        process.terminate()
+        step = re.findall(r"Saved step (\d+)", process.stdout.read())[-1]
+    assert process.returncode == 0
+    said = subprocess.run(command, check=True, **options).stdout
+    assert said.startswith(f"Training on 8 × cpu\nResuming at step {step}\n")
+    split = open_dataset(sample.shards).splits["validation"]
+    accuracy = float(re.search(r"Epoch 3: .*accuracy ([\d.]+)%", said)[1]) / 100
+    assert accuracy > split.class_counts.max() / len(split) + 0.2
+    assert (list(bucket.files()), list(tmp_path.iterdir())) == (["run.npz"], [])
