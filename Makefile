@@ -60,11 +60,11 @@ fuzz: $(VENV)/.installed-all
 	$(BIN)/python -m tests.kernel.fuzz $(value ARGS)
 
 lock: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet setup.py --all-extras --universal --python-version 3.11 \
+	$(BIN)/uv pip compile --quiet setup.py --all-extras --universal --python-version 3.10 \
 		--no-header --no-annotate --output-file requirements.lock
 
 $(BIN)/uv:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "shardkit needs Python 3.11 or later; give one as PYTHON=…")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "shardkit needs Python 3.10 or later; give one as PYTHON=…")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(UV)
 

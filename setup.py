@@ -47,9 +47,9 @@ class WheelForAnyPython(bdist_wheel):
         return "py3", "none", super().get_tag()[2]
 
 
-# Each floor is the release series that the tests run on; requirements.lock has the exact versions.
+# The tests run on the versions in requirements.lock. Each floor admits those for Python 3.10.
 BASE = [
-    "apache-beam>=2.78,<3",
+    "apache-beam>=2.77,<3",
     "click>=8.2",
     "cloudpickle>=3",
     "cykooz.resizer>=4.0,<5",
@@ -60,30 +60,31 @@ BASE = [
     "opencv-python-headless>=4.11",
     "openpyxl>=3.1,<4",
     "packaging>=24",
-    "pillow>=13",
+    "pillow>=12.3",
     "protobuf>=6.33",
     "pyarrow>=25",
     "requests>=2.32.2",
     "rich>=14",
     "simplejpeg>=1.9,<2",
+    "typing-extensions>=4.6; python_version < '3.11'",
     "urllib3>=2.2",
     "xxhash>=3.5",
 ]
 EXTRAS = {
     "dataflow": [
-        "apache-beam[gcp]>=2.78,<3",
+        "apache-beam[gcp]>=2.77,<3",
         # To compile the kernel for the workers' platform.
         f"{COMPILER['ZIG']}; sys_platform != 'linux' or platform_machine != 'x86_64'",
     ],
     "dask": ["dask>=2026.11", "distributed>=2026.11"],
-    "dicom": ["imagecodecs>=2026.3", "pydicom>=3.0,<4"],
+    "dicom": ["imagecodecs>=2025.3.30", "pydicom>=3.0,<4"],
     "tf": [
         "tensorflow-cpu>=2.18; platform_machine == 'x86_64'",
         "tensorflow>=2.18; platform_machine != 'x86_64'",
         "keras>=3.5",
     ],
     "xla": ["torch>=2.9,<2.10", "torch-xla>=2.9,<2.10", "torchvision>=0.24,<0.25"],
-    "jax": ["jax>=0.10"],
+    "jax": ["jax>=0.6.2"],
     "bench": ["matplotlib>=3.9", "psutil>=6", "py-spy>=0.4", "scikit-image>=0.25"],
     "dev": [
         "albumentations>=2.0",
@@ -101,7 +102,7 @@ EXTRAS = {
         "tensorflow-datasets>=4.9",
         "importlib-resources>=6",
         "tfrecord>=1.14",
-        "tifffile>=2026.3",
+        "tifffile>=2025.5",
         "types-protobuf",
         "types-psutil",
         "types-requests",
@@ -117,7 +118,7 @@ setup(
     long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
-    python_requires=">=3.11",
+    python_requires=">=3.10",
     packages=packages(),
     package_dir=FOLDERS,
     package_data={"": ["py.typed", "*.html", "*.css", "*.jinja"], "shardkit.kernel": ["c/*.[ch]"]},

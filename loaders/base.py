@@ -3,13 +3,14 @@
 import threading
 import time
 from collections.abc import Generator, Mapping
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.dataset import Dataset
 from shardkit.split import Split
+from shardkit.support.newer_typing import Self
 
 from .engine.read_plan import ReadPlan
 from .engine.runtime import Runtime

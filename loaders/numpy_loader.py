@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Generator
-from typing import Unpack
+
+from shardkit.support.newer_typing import Unpack
 
 from .base import Loader
 from .engine.buffers import Batch

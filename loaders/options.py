@@ -7,7 +7,7 @@ import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Required, Self, TypedDict, get_args
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from shardkit.errors import UsageError
 from shardkit.images.stored import Pixels
 from shardkit.settings import Crop
+from shardkit.support.newer_typing import Required, Self, TypedDict
 from shardkit.support.units import parse_bytes
 
 Transform = Callable[[Pixels, np.random.Generator], Pixels]

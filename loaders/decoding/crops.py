@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from shardkit.settings import Crop
 from shardkit.support import hashing
 from shardkit.support.arrays import Integers
+from shardkit.support.newer_typing import Self
 
 from ..options import Options
 

@@ -3,9 +3,10 @@
 import time
 import weakref
 from collections.abc import Iterator
-from typing import Protocol, Self
+from typing import Protocol
 
 from shardkit.support.finalizing import clear_up
+from shardkit.support.newer_typing import Self
 
 from ..stats.monitor import Monitor
 from .buffers import Batch

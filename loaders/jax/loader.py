@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Generator
-from typing import Any, Unpack
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ from jax.experimental import multihost_utils
 from numpy.typing import NDArray
 
 from shardkit.errors import UsageError
+from shardkit.support.newer_typing import Unpack
 
 from ..base import Loader
 from ..engine.read_plan import ReadPlan, plan_reading

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Generator
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ import torch.distributed as dist
 from numpy.typing import NDArray
 
 from shardkit.errors import UsageError
+from shardkit.support.newer_typing import Unpack
 
 from ..base import Loader
 from ..engine.read_plan import plan_reading

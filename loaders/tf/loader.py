@@ -3,12 +3,13 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, Self, Unpack
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.errors import MissingDependencyError, UsageError
+from shardkit.support.newer_typing import Self, Unpack
 
 try:
     import tensorflow as tf

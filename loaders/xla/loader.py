@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Generator, Sequence
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ import torch_xla.runtime as xr
 from numpy.typing import NDArray
 
 from shardkit.errors import UsageError
+from shardkit.support.newer_typing import Unpack
 
 from ..base import Loader
 from ..engine.read_plan import plan_reading

@@ -1,9 +1,10 @@
 """What a build returns."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 from shardkit.dataset import Dataset
+from shardkit.support.newer_typing import Self
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,9 +3,9 @@
 import contextlib
 import time
 from pathlib import Path
-from typing import Self
 
 from shardkit.errors import ShardkitError
+from shardkit.support.newer_typing import Self
 
 from .failures import describe, recover
 

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from shardkit.errors import ConflictError, StorageError
 from shardkit.kernel.checksums import crc32c
+from shardkit.support.newer_typing import Self
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -358,7 +358,8 @@ def test_a_wrong_option_says_what_to_change(built, options, message):
 
 def test_assigning_another_value_to_an_option_warns_and_the_same_value_does_not(built):
     batches = loader(built)
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         batches.image_size, batches.seed, batches.rank, batches.note = 32, 0, 0, "mine"
     for name, value in {"image_size": 16, "training": False, "world_size": 8, "seed": "x"}.items():
         with pytest.warns(UserWarning, match=f"Setting {name} on a loader has no effect") as said:
@@ -370,7 +371,8 @@ def test_assigning_another_value_to_an_option_warns_and_the_same_value_does_not(
 def test_gathering_a_record_twice_warns(built):
     batches = loader(built, "validation", training=False)
     steps = [(batch["index"], batch["label"]) for batch in batches]
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         gather_predictions(batches, steps)
     with pytest.warns(UserWarning, match="16 of the 53 predictions repeat a record"):
         assert len(gather_predictions(batches, steps + steps[:1])) == 53

@@ -53,7 +53,7 @@ def header_size(header: bytes) -> int | None:
         if len(header) != BLOCK or (claimed + 1) % 65_521 != zlib.adler32(header) & 0xFFFF:
             return None
         if header[124] == 0x80:
-            return int.from_bytes(header[125:136])
+            return int.from_bytes(header[125:136], "big")
         size = int(header[124:136].strip(b"\0 ") or b"0", 8)
     except ValueError:
         return None

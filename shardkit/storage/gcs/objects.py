@@ -31,12 +31,12 @@ def encode_crc(crc: int) -> str:
     >>> encode_crc(1), decode_crc("AAAAAQ==")
     ('AAAAAQ==', 1)
     """
-    return base64.b64encode(crc.to_bytes(4)).decode()
+    return base64.b64encode(crc.to_bytes(4, "big")).decode()
 
 
 def decode_crc(text: str) -> int:
     """The reverse of `encode_crc`."""
-    return int.from_bytes(base64.b64decode(text))
+    return int.from_bytes(base64.b64decode(text), "big")
 
 
 def describe(uri: str) -> Description:

@@ -30,6 +30,7 @@ def test_plain_settings_that_would_leak_a_group_warn(tmp_path, change):
     source = Patients([{"label": "a", "meta": {"patient_id": n // 2}} for n in range(8)])
     with pytest.warns(UserWarning, match=r"same patient_id will be in both.*source\.settings"):
         plan(source, tmp_path, Settings(**change))
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         plan(source, tmp_path, source.settings(**change))
         plan(source, tmp_path, Settings())

@@ -257,7 +257,8 @@ def seeds(usual):
 @contextlib.contextmanager
 def told_on_failure(sequence):
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             yield sequence
     except BaseException:
         print(*(f"{step} -> {outcome!r}" for step, outcome in sequence.story), sep="\n")
