@@ -11,6 +11,8 @@ UV := uv==0.13.15
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
 	--constraint requirements.lock
 EVERYTHING := dataflow,dask,dicom,tf,xla,jax,bench,dev
+COMPILER := $(VENV)/tpu-compiler/.installed
+COUNT_CHIPS := from shardkit.support.chips import find_chips; print(find_chips().count)
 KERNEL := $(wildcard shardkit/kernel/c/*.[ch])
 C_FILES := $(KERNEL) $(wildcard tests/kernel/*.c)
 BUILD_EXTRAS := $(filter dataflow dask,$(value RUNNER)) $(if $(filter rsna,$(value DATASET)),dicom)
@@ -21,26 +23,30 @@ flag = $(if $(value $2),$1=$(call quoted,$2))
 # Exporting a variable would expand it.
 unexport DATASET SRC OUT SIZE RUNNER PROJECT REGION PHOTOS ARGS
 
-.PHONY: help shards train test lint format bench fuzz lock
+.PHONY: help shards train test test-hosts lint format bench fuzz lock
 .PRECIOUS: $(VENV)/.installed-%
 
 help:
 	@echo 'make shards DATASET=landmarks [SRC=…] [OUT=…] [SIZE=512] [ARGS="…"]   build a dataset'
 	@echo '     … RUNNER=dataflow PROJECT=… REGION=…                             on Dataflow'
 	@echo 'make train    train on the sample, on a TPU or on 8 CPU devices'
-	@echo 'make test     make lint     make format     make bench [PHOTOS=dir]     make fuzz     make lock'
+	@echo 'make test   make test-hosts   make lint   make format   make bench [PHOTOS=dir]   make fuzz   make lock'
 
 shards: $(VENV)/.installed-base $(BUILD_EXTRAS:%=$(VENV)/.installed-%)
 	@$(BIN)/shardkit build $(call quoted,DATASET) --or-sample $(call flag,--source,SRC) \
 		$(call flag,--output,OUT) $(call flag,--short-side,SIZE) $(call flag,--runner,RUNNER) \
 		$(call flag,--project,PROJECT) $(call flag,--region,REGION) $(value ARGS)
 
-train: $(VENV)/.installed-xla
+train: $(VENV)/.installed-xla $(if $(findstring --compile-for,$(value ARGS)),$(COMPILER))
+	@test "$$($(BIN)/python -c '$(COUNT_CHIPS)')" = 0 || $(INSTALL) 'torch_xla[tpu]'
 	@test -f shards/landmarks-sample/manifest.json || $(BIN)/shardkit demo
 	$(BIN)/python examples/train_xla.py shards/landmarks-sample $(value ARGS)
 
-test: $(VENV)/.installed-all
+test: $(VENV)/.installed-all $(COMPILER)
 	$(BIN)/pytest -n 2 --dist loadfile $(value ARGS)
+
+test-hosts: $(VENV)/.installed-all
+	$(BIN)/python -m tests.hosts $(value ARGS)
 
 lint: $(VENV)/.installed-all
 	$(BIN)/ruff check .
@@ -67,6 +73,12 @@ $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "shardkit needs Python 3.10 or later; give one as PYTHON=…")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(UV)
+
+# JAX's libtpu stays out of the environment, where torch_xla needs another.
+$(COMPILER): requirements.lock | $(BIN)/uv
+	rm -rf $(@D)
+	$(INSTALL) --target $(@D) 'jax[tpu]'
+	@touch $@
 
 $(VENV)/.installed-base: setup.py requirements.lock $(KERNEL) | $(BIN)/uv
 	$(INSTALL) --editable .

@@ -47,24 +47,24 @@ class WheelForAnyPython(bdist_wheel):
         return "py3", "none", super().get_tag()[2]
 
 
-# The tests run on the versions in requirements.lock. Each floor admits those for Python 3.10.
+# The tests run on the versions in requirements.lock; `make test-hosts` runs them on these floors.
 BASE = [
     "apache-beam>=2.77,<3",
-    "click>=8.2",
+    "click>=8.1.7",
     "cloudpickle>=3",
     "cykooz.resizer>=4.0,<5",
-    "google-cloud-storage>=3.18,<4",
+    "google-cloud-storage>=3.1,<4",
     "jinja2>=3.1",
     "msgspec>=0.19",
-    "numpy>=2.0",
+    "numpy>=1.26",
     "opencv-python-headless>=4.11",
     "openpyxl>=3.1,<4",
     "packaging>=24",
-    "pillow>=12.3",
-    "protobuf>=6.33",
-    "pyarrow>=25",
-    "requests>=2.32.2",
-    "rich>=14",
+    "pillow>=12.1.1",
+    "protobuf>=4.25.8",
+    "pyarrow>=18.1",
+    "requests>=2.32.4",
+    "rich>=13.9",
     "simplejpeg>=1.9,<2",
     "typing-extensions>=4.6; python_version < '3.11'",
     "urllib3>=2.2",
@@ -83,7 +83,7 @@ EXTRAS = {
         "tensorflow>=2.18; platform_machine != 'x86_64'",
         "keras>=3.5",
     ],
-    "xla": ["torch>=2.9,<2.10", "torch-xla>=2.9,<2.10", "torchvision>=0.24,<0.25"],
+    "xla": ["torch>=2.8,<2.10", "torch-xla>=2.8,<2.10", "torchvision>=0.23,<0.25"],
     "jax": ["jax>=0.6.2"],
     "bench": ["matplotlib>=3.9", "psutil>=6", "py-spy>=0.4", "scikit-image>=0.25"],
     "dev": [
@@ -93,6 +93,7 @@ EXTRAS = {
         "crc32c>=2.8",
         "gcp-storage-emulator>=2026.7",
         "hypothesis>=6.100",
+        "lightning>=2.5",
         "mypy>=2.0",
         "pytest>=9",
         "pytest-timeout>=2.3",

@@ -204,10 +204,14 @@ def memory_rows(dataset: Path, scratch: Path) -> list[Row]:
     epoch = records // BATCH
     tenfold = repeated(dataset, scratch / "tenfold", 10)
     full = repeated(dataset, scratch / "full", -(-_FULL_LANDMARKS // records))
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as new:
-        _, long_run = new.submit(footprint, dataset, 20 * epoch).result()
-        _, larger = new.submit(footprint, tenfold, 10 * epoch).result()
-        seconds, largest = new.submit(footprint, full, 32).result()
+
+    def afresh(folder: Path, steps: int) -> Any:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as new:
+            return new.submit(footprint, folder, steps).result()
+
+    _, long_run = afresh(dataset, 20 * epoch)
+    _, larger = afresh(tenfold, 10 * epoch)
+    seconds, largest = afresh(full, 32)
     early, late = max(long_run[: 5 * epoch]), max(long_run[-5 * epoch :])
     flat = "within 15%"
     return [

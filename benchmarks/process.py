@@ -67,7 +67,7 @@ def run(command: Sequence[str], *, limit_seconds: float = 3_600) -> Finished:
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
-                process_group=0,
+                start_new_session=True,
             )
         watcher = _Watcher(child.pid, deadline=started + limit_seconds)
         try:

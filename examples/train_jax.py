@@ -17,14 +17,24 @@ import signal
 import threading
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jax.experimental import multihost_utils
-from jax.sharding import NamedSharding, PartitionSpec
+from shardkit import exit_on_error
 
-from shardkit import NotFoundError, ShardkitError, storage
-from shardkit.loaders import JAXLoader, gather_predictions, normalize
+with exit_on_error():
+    import jax
+    import jax.numpy as jnp
+    import numpy as np
+    from jax.sharding import NamedSharding, PartitionSpec
+
+    from shardkit import open_dataset
+    from shardkit.loaders import (
+        CheckpointFile,
+        JAXLoader,
+        check_devices,
+        check_host,
+        compile_for,
+        gather_predictions,
+        normalize,
+    )
 
 Weights = dict[str, Any]
 
@@ -56,7 +66,7 @@ def predict(weights: Weights, images: jax.Array) -> jax.Array:
 
 @functools.partial(jax.jit, donate_argnums=0)
 def train_step(
-    state: tuple[Weights, Weights], batch: dict[str, jax.Array], rate: float
+    state: tuple[Weights, Weights], rate: float, batch: dict[str, jax.Array]
 ) -> tuple[tuple[Weights, Weights], jax.Array]:
     def loss_of(weights: Weights) -> jax.Array:
         scores = jax.nn.log_softmax(predict(weights, batch["image"]))
@@ -67,34 +77,50 @@ def train_step(
     return (jax.tree.map(lambda own, step: own - rate * step, state[0], momentum), momentum), loss
 
 
-def save(location: str, state: tuple[Weights, Weights], loader: JAXLoader) -> None:
-    if jax.process_index() == 0:
+def save(checkpoint: CheckpointFile, state: tuple[Weights, Weights], loader: JAXLoader) -> None:
+    if jax.process_index() == 0 or not checkpoint.is_shared:
         np.savez(file := io.BytesIO(), json.dumps(loader.state_dict()), *jax.tree.leaves(state))
-        storage.write(storage.normalize(location), file.getvalue())  # whole, or not at all
-        print(f"Saved step {loader.step} to {location}", flush=True)
+        checkpoint.write(file.getvalue())
+        print(f"Saved step {loader.step} to {checkpoint}", flush=True)
 
 
-def restore(location: str, state: Any, loader: JAXLoader) -> Any:
-    try:
-        position, *leaves = np.load(io.BytesIO(storage.read(storage.normalize(location)))).values()
-    except NotFoundError:
+def restore(checkpoint: CheckpointFile, state: Any, loader: JAXLoader) -> Any:
+    if (saved := checkpoint.read()) is None:
         return state
+    position, *leaves = np.load(io.BytesIO(saved)).values()
     loader.load_state_dict(json.loads(position.item()))
     print(f"Resuming at step {loader.step}", flush=True)
     return jax.tree.unflatten(jax.tree.structure(state), leaves)
 
 
+def report_memory(args: argparse.Namespace) -> None:
+    manifest, rows, side = open_dataset(args.dataset).manifest, args.batch_size, args.image_size
+    weights = make_weights(manifest.channels, manifest.class_count)
+    batch = {
+        "image": jax.ShapeDtypeStruct((rows, side, side, manifest.channels), np.uint8),
+        "label": jax.ShapeDtypeStruct((rows,), np.int32),
+    }
+    arguments = ((weights, weights), args.learning_rate)
+    print(memory := compile_for(args.compile_for, train_step, *arguments, batch=batch))
+    raise SystemExit(0 if memory.fits else 1)
+
+
 def train(args: argparse.Namespace) -> None:
-    options = {"global_batch_size": args.batch_size, "image_size": args.image_size}
-    loader = JAXLoader(args.dataset, "train", training=True, scale=(0.35, 1.0), **options)
-    validation = JAXLoader(args.dataset, args.validation, training=False, **options)
+    if not args.cpu:
+        check_devices(jax.default_backend())
     print(f"Training on {jax.device_count()} × {jax.devices()[0].device_kind}", flush=True)
+    options = {"global_batch_size": args.batch_size, "image_size": args.image_size}
+    loader = JAXLoader(
+        args.dataset, "train", training=True, scale=(0.35, 1.0), processes=args.processes, **options
+    )
+    validation = JAXLoader(args.dataset, args.validation, training=False, **options)
 
     weights = make_weights(loader.dataset.manifest.channels, len(loader.dataset.classes))
     state = (weights, jax.tree.map(np.zeros_like, weights))
-    state = restore(args.checkpoint, state, loader) if args.resume else state
-    if len(set(multihost_utils.process_allgather(np.array(loader.step)).flat)) > 1:
-        raise SystemExit("The hosts have different checkpoints. Give a --checkpoint at gs://.")
+    checkpoint = CheckpointFile(args.checkpoint)
+    checkpoint.check_writable()
+    state = restore(checkpoint, state, loader) if args.resume else state
+    loader.check_same_step()
     state = jax.device_put(state, NamedSharding(loader.mesh, PartitionSpec()))
 
     with loader, validation:
@@ -102,12 +128,12 @@ def train(args: argparse.Namespace) -> None:
             for batch in loader:
                 progress = (loader.step - 1) / (args.epochs * len(loader))
                 rate = args.learning_rate * (1 + math.cos(math.pi * progress)) / 2
-                state, loss = train_step(state, batch, rate)
+                state, loss = train_step(state, rate, batch)
                 is_vote = loader.step % STEPS_BETWEEN_VOTES == 0
                 if is_vote and loader.any_replica(preempted.is_set()):
-                    return save(args.checkpoint, state, loader)
+                    return save(checkpoint, state, loader)
                 if loader.step % args.save_every == 0:
-                    save(args.checkpoint, state, loader)
+                    save(checkpoint, state, loader)
 
             steps = ((b["index"], predict(state[0], b["image"])) for b in validation)
             found = gather_predictions(validation, steps)
@@ -117,7 +143,7 @@ def train(args: argparse.Namespace) -> None:
                 f"waiting {loader.stats()['wait_fraction']:.0%}",
                 flush=True,
             )
-    return save(args.checkpoint, state, loader)
+    return save(checkpoint, state, loader)
 
 
 def main() -> None:
@@ -130,20 +156,29 @@ def main() -> None:
     parser.add_argument("--learning-rate", type=float, default=0.03)
     parser.add_argument("--pod", action="store_true", help="join the other hosts of a TPU slice")
     parser.add_argument("--checkpoint", default="checkpoints/train_jax.npz", help="a path or gs://")
-    parser.add_argument("--save-every", type=int, default=1000, metavar="STEPS")
     parser.add_argument("--resume", action="store_true", help="from the checkpoint, if it exists")
+    parser.add_argument("--save-every", type=int, default=1000, metavar="STEPS")
+    parser.add_argument("--processes", type=int, default=0, help="decode in this many processes")
+    parser.add_argument("--cpu", action="store_true", help="use CPU devices, even beside a TPU")
+    parser.add_argument("--compile-for", metavar="TPU", help="only tell if a step fits, as on v3-8")
     args = parser.parse_args()
+    if args.save_every < 1:
+        parser.error("--save-every must be at least 1")
 
+    if args.cpu or args.compile_for:
+        jax.config.update("jax_platforms", "cpu")
+    else:
+        check_host("jax")
     if "JAX_NUM_CPU_DEVICES" not in os.environ:  # a TPU ignores this
         jax.config.update("jax_num_cpu_devices", 8)
+    if args.compile_for:
+        report_memory(args)
     if args.pod:
         jax.distributed.initialize()
     signal.signal(signal.SIGTERM, lambda *_: preempted.set())
-    try:
-        train(args)
-    except ShardkitError as error:
-        raise SystemExit(error) from None
+    train(args)
 
 
 if __name__ == "__main__":
-    main()
+    with exit_on_error():
+        main()

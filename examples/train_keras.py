@@ -1,31 +1,54 @@
 """Train a Keras classifier on a shardkit dataset, on a TPU or else on 8 logical CPU devices.
 
     python examples/train_keras.py shards/landmarks-sample
+    TPU_LOAD_LIBRARY=0 python examples/train_keras.py gs://bucket/shards --pod my-pod
 
-A checkpoint is saved after each epoch, and on SIGTERM after the step under way. With --resume, the
-run goes on from it and sees the batches that an unbroken run would.
+A checkpoint is saved at intervals, after each epoch, and on SIGTERM after the step under way. With
+--resume, the run goes on from it and sees the batches that an unbroken run would.
 """
 
 import argparse
 import json
+import os
 import signal
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
-import keras
-import tensorflow as tf
-
 import shardkit
-from shardkit.loaders import StatsLogger, StepCounter, TFLoader, normalize
+
+with shardkit.exit_on_error():
+    import keras
+    import tensorflow as tf
+
+    from shardkit.loaders import (
+        CheckpointFile,
+        StatsLogger,
+        StepCounter,
+        TFLoader,
+        check_host,
+        normalize,
+    )
 
 
-def find_strategy() -> tf.distribute.Strategy:
-    if tf.config.list_physical_devices("TPU"):
-        resolver = tf.distribute.cluster_resolver.TPUClusterResolver("local")
+def tpu_strategy(pod: str | None) -> tf.distribute.Strategy:
+    """On a pod, this process only directs the TensorFlow servers of its hosts."""
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(pod or "local")
+        if pod:
+            tf.config.experimental_connect_to_cluster(resolver)
         tf.tpu.experimental.initialize_tpu_system(resolver)
-        keras.mixed_precision.set_global_policy("mixed_bfloat16")
-        return tf.distribute.TPUStrategy(resolver)
+    except (tf.errors.OpError, RuntimeError, ValueError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        sys.exit(f"Error: TensorFlow could not start the TPU of {pod or 'this host'}: {reason}")
+    keras.mixed_precision.set_global_policy("mixed_bfloat16")
+    return tf.distribute.TPUStrategy(resolver)
+
+
+def find_strategy(args: argparse.Namespace) -> tf.distribute.Strategy:
+    if args.pod or (not args.cpu and check_host("tensorflow")):
+        return tpu_strategy(args.pod)
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 8)
     return tf.distribute.MirroredStrategy(tf.config.list_logical_devices("CPU"))
@@ -45,24 +68,53 @@ def make_model(name: str, shape: tuple[int, int, int], classes: int) -> keras.Mo
     return keras.Model(images, keras.layers.Dense(classes, dtype="float32")(x))
 
 
-def save(folder: Path, model: keras.Model, counter: StepCounter) -> None:
-    """The state names its weights and is replaced in one move, so a kill cannot part them."""
-    folder.mkdir(parents=True, exist_ok=True)
-    weights = folder / f"step-{counter.step}.weights.h5"
-    model.save_weights(weights)
-    (folder / "state.new").write_text(json.dumps(counter.state_dict()))
-    (folder / "state.new").replace(folder / "state.json")
-    for older in set(folder.glob("step-*.weights.h5")) - {weights}:
-        older.unlink()
+class Checkpoint:
+    """A folder. Its state is written last and names its weights, so a kill cannot part them."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder.rstrip("/")
+        self.state = CheckpointFile(f"{self._folder}/state.json")
+
+    def save(self, model: keras.Model, counter: StepCounter) -> None:
+        older = json.loads(self.state.read() or "{}").get("step", counter.step)
+        with tempfile.TemporaryDirectory() as scratch:
+            model.save_weights(path := Path(scratch, "model.weights.h5"))
+            self._weights(counter.step).write(path.read_bytes())
+        self.state.write(json.dumps(counter.state_dict()).encode())
+        if older != counter.step:
+            self._weights(older).delete()
+        print(f"Saved step {counter.step} to {self._folder}", flush=True)
+
+    def restore(self, model: keras.Model, loader: TFLoader) -> None:
+        if (state := self.state.read()) is None:
+            return
+        loader.load_state_dict(json.loads(state))
+        if (weights := self._weights(loader.start_step).read()) is None:
+            sys.exit(f"Error: {self._weights(loader.start_step)} is missing.")
+        model.optimizer.build(model.trainable_variables)
+        with tempfile.TemporaryDirectory() as scratch:
+            (path := Path(scratch, "model.weights.h5")).write_bytes(weights)
+            model.load_weights(path)
+        print(f"Resuming at step {loader.start_step}", flush=True)
+
+    def _weights(self, step: int) -> CheckpointFile:
+        return CheckpointFile(f"{self._folder}/step-{step}.weights.h5")
 
 
 def main(args: argparse.Namespace) -> None:
     keras.utils.set_random_seed(0)
-    strategy = find_strategy()
-    print(f"Training on {strategy.num_replicas_in_sync} replicas", flush=True)
-    sizes = {"global_batch_size": args.batch_size, "image_size": args.image_size}
-    train = TFLoader(args.dataset, "train", **sizes, training=True, scale=(0.5, 1.0))
-    validation = TFLoader(args.dataset, args.validation, **sizes, training=False)
+    strategy = find_strategy(args)
+    kind = tf.DeviceSpec.from_string(strategy.extended.worker_devices[0]).device_type
+    print(f"Training on {strategy.num_replicas_in_sync} × {kind}", flush=True)
+    checkpoint = Checkpoint(args.checkpoint)
+    checkpoint.state.check_writable()
+    options = {"global_batch_size": args.batch_size, "image_size": args.image_size}
+    # A pod's servers run the input graph, and cannot call Python.
+    options["native"] = bool(args.pod or args.native)
+    train = TFLoader(
+        args.dataset, "train", **options, training=True, scale=(0.5, 1.0), processes=args.processes
+    )
+    validation = TFLoader(args.dataset, args.validation, **options, training=False)
     manifest = shardkit.open_dataset(args.dataset).manifest
 
     with strategy.scope():
@@ -73,27 +125,24 @@ def main(args: argparse.Namespace) -> None:
             loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
             weighted_metrics=["accuracy"],  # plain `metrics` would count the padding
         )
-        if args.resume and (args.checkpoint / "state.json").exists():
-            train.load_state_dict(json.loads((args.checkpoint / "state.json").read_text()))
-            model.optimizer.build(model.trainable_variables)
-            model.load_weights(args.checkpoint / f"step-{train.start_step}.weights.h5")
-            print(f"Resuming at step {train.start_step}", flush=True)
+        if args.resume:
+            checkpoint.restore(model, train)
 
     counter, terminated = StepCounter(train), threading.Event()
 
-    def checkpoint(batch: int, logs: object) -> None:
+    def after_step(batch: int, logs: object) -> None:
         # One process drives every replica, so between two steps they all agree.
-        if terminated.is_set() or counter.step % len(train) == 0:
-            save(args.checkpoint, model, counter)
-        if terminated.is_set():
-            print(f"\nSaved step {counter.step}", flush=True)
+        is_last = terminated.is_set()
+        if is_last or counter.step % len(train) == 0 or counter.step % args.save_every == 0:
+            checkpoint.save(model, counter)
+        if is_last:
             sys.exit(128 + signal.SIGTERM)
 
     signal.signal(signal.SIGTERM, lambda *_: terminated.set())
     callbacks = [
         counter,
         StatsLogger(train, keys=["images_per_second", "wait_fraction"]),
-        keras.callbacks.LambdaCallback(on_train_batch_end=checkpoint),
+        keras.callbacks.LambdaCallback(on_train_batch_end=after_step),
     ]
     held_out = validation.for_keras(strategy)
     with train, validation:
@@ -120,9 +169,19 @@ if __name__ == "__main__":
     parser.add_argument("--batch-size", type=int, default=64, help="over all replicas")
     parser.add_argument("--image-size", type=int, default=48)
     parser.add_argument("--learning-rate", type=float, default=0.003)
-    parser.add_argument("--checkpoint", type=Path, default=Path("checkpoints/train_keras"))
+    parser.add_argument("--checkpoint", default="checkpoints/train_keras", help="a folder or gs://")
     parser.add_argument("--resume", action="store_true", help="from the checkpoint, if it exists")
-    try:
-        main(parser.parse_args())
-    except shardkit.ShardkitError as error:
-        sys.exit(str(error))
+    parser.add_argument("--save-every", type=int, default=1000, metavar="STEPS")
+    parser.add_argument("--processes", type=int, default=0, help="decode in this many processes")
+    parser.add_argument("--cpu", action="store_true", help="use CPU devices, even beside a TPU")
+    parser.add_argument("--pod", metavar="NAME", help="a TPU slice of several hosts, to drive")
+    parser.add_argument("--native", action="store_true", help="load as on a pod, without Python")
+    args = parser.parse_args()
+    if args.save_every < 1:
+        parser.error("--save-every must be at least 1")
+    if args.pod and os.environ.get("TPU_LOAD_LIBRARY") != "0":
+        parser.error("--pod needs TPU_LOAD_LIBRARY=0, which leaves this host's chips to its server")
+    if args.pod and not args.dataset.startswith("gs://"):
+        print("Every host of the pod must have the dataset at this same path.", file=sys.stderr)
+    with shardkit.exit_on_error():
+        main(args)

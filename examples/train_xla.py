@@ -4,27 +4,39 @@
     python examples/train_xla.py gs://bucket/landmarks --model resnet50 --image-size 224 \
         --batch-size 1024 --learning-rate 0.4 --epochs 90 --bfloat16 --resume
 
-On SIGTERM every replica stops at the same step and a checkpoint is written. With --resume the run
-goes on from there, on any number of devices.
+A checkpoint is written at intervals, and on SIGTERM once every replica has stopped at the same
+step. With --resume the run goes on from there, on any number of devices.
 """
 
 import argparse
+import functools
+import io
 import math
 import multiprocessing
 import os
 import signal
 import threading
-from pathlib import Path
 from typing import Any
 
-import torch
-import torch_xla
-import torch_xla.core.xla_model as xm
-import torch_xla.runtime as xr
-from torch import nn
+from shardkit import exit_on_error
 
-from shardkit import ShardkitError
-from shardkit.loaders import XLALoader, gather_predictions, normalize
+with exit_on_error():
+    import torch
+    import torch_xla
+    import torch_xla.core.xla_model as xm
+    import torch_xla.runtime as xr
+    from torch import nn
+
+    from shardkit import open_dataset
+    from shardkit.loaders import (
+        CheckpointFile,
+        XLALoader,
+        check_devices,
+        check_host,
+        compile_for,
+        gather_predictions,
+        normalize,
+    )
 
 STEPS_BETWEEN_VOTES = 10  # on whether to stop; a vote makes the host wait for the devices
 preempted = threading.Event()
@@ -54,9 +66,47 @@ def make_model(name: str, channels: int, classes: int) -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, classes))
 
 
+def make_optimizer(model: nn.Module) -> torch.optim.Optimizer:
+    return torch.optim.SGD(model.parameters(), momentum=0.9, weight_decay=1e-4)
+
+
+def predict(model: nn.Module, bfloat16: bool, images: torch.Tensor) -> torch.Tensor:
+    with torch.autocast("xla", torch.bfloat16, enabled=bfloat16):
+        logits: torch.Tensor = model(normalize(images))
+    return logits.float()
+
+
+def train_step(
+    model: nn.Module, optimizer: torch.optim.Optimizer, bfloat16: bool, batch: dict[str, Any]
+) -> torch.Tensor:
+    optimizer.zero_grad()
+    loss = nn.functional.cross_entropy(predict(model, bfloat16, batch["image"]), batch["label"])
+    loss.backward()
+    xm.optimizer_step(optimizer)
+    return loss
+
+
+def report_memory(args: argparse.Namespace) -> None:
+    manifest, rows, side = open_dataset(args.dataset).manifest, args.batch_size, args.image_size
+    model = make_model(args.model, manifest.channels, manifest.class_count).to(torch_xla.device())
+    batch = {
+        "image": torch.empty(rows, side, side, manifest.channels, dtype=torch.uint8, device="meta"),
+        "label": torch.empty(rows, dtype=torch.int64, device="meta"),
+    }
+    arguments = (model, make_optimizer(model), args.bfloat16)
+    print(memory := compile_for(args.compile_for, train_step, *arguments, batch=batch))
+    raise SystemExit(0 if memory.fits else 1)
+
+
 def train(rank: int, args: argparse.Namespace) -> None:
+    if not args.cpu:
+        check_devices(xr.device_type())
+    devices = xr.world_size() if args.launch else xr.global_runtime_device_count()
+    xm.master_print(f"Training on {devices} × {xr.device_type()}", flush=True)
     options = {"global_batch_size": args.batch_size, "image_size": args.image_size}
-    loader = XLALoader(args.dataset, "train", training=True, scale=(0.35, 1.0), **options)
+    loader = XLALoader(
+        args.dataset, "train", training=True, scale=(0.35, 1.0), processes=args.processes, **options
+    )
     validation = XLALoader(args.dataset, args.validation, training=False, **options)
 
     torch.manual_seed(0)
@@ -64,27 +114,25 @@ def train(rank: int, args: argparse.Namespace) -> None:
     model = make_model(args.model, channels, classes).to(loader.device)
     if args.launch:
         xm.broadcast_master_param(model)  # replicas that are threads share one random state
-    optimizer = torch.optim.SGD(model.parameters(), momentum=0.9, weight_decay=1e-4)
+    optimizer = make_optimizer(model)
     parts: dict[str, Any] = {"model": model, "optimizer": optimizer, "loader": loader}
-    if args.resume and args.checkpoint.exists():
-        for name, state in torch.load(args.checkpoint).items():
+    checkpoint = CheckpointFile(args.checkpoint)
+    if args.resume and (saved := checkpoint.read()) is not None:
+        for name, state in torch.load(io.BytesIO(saved)).items():
             parts[name].load_state_dict(state)
-        xm.master_print(f"Resuming at step {loader.step}")
-
-    def predict(images: torch.Tensor) -> torch.Tensor:
-        with torch.autocast("xla", torch.bfloat16, enabled=args.bfloat16):
-            logits: torch.Tensor = model(normalize(images))
-        return logits.float()
+        xm.master_print(f"Resuming at step {loader.step}", flush=True)
+    loader.check_same_step()
 
     def save() -> None:
-        # Each host keeps a copy, under another name until it is whole.
-        unfinished = args.checkpoint.with_suffix(f".{xr.process_index()}.part")
-        unfinished.parent.mkdir(parents=True, exist_ok=True)
-        xm.save({name: part.state_dict() for name, part in parts.items()}, unfinished)
-        if xm.is_master_ordinal():
-            unfinished.replace(args.checkpoint)
-        xm.master_print(f"Saved step {loader.step} to {args.checkpoint}")
+        # Every replica takes part, but one on each host writes; or one of all, to a bucket.
+        state = {name: part.state_dict() for name, part in parts.items()}
+        xm.save(state, file := io.BytesIO(), master_only=False)
+        is_first = xr.global_ordinal() == 0 if args.launch else xr.process_index() == 0
+        if is_first if checkpoint.is_shared else xm.is_master_ordinal():
+            checkpoint.write(file.getvalue())
+            print(f"Saved step {loader.step} to {checkpoint}", flush=True)
 
+    evaluate = functools.partial(predict, model, args.bfloat16)
     with loader, validation:
         for epoch in range(loader.epoch, args.epochs):
             model.train()
@@ -92,18 +140,16 @@ def train(rank: int, args: argparse.Namespace) -> None:
                 progress = (loader.step - 1) / (args.epochs * len(loader))
                 cosine = (1 + math.cos(math.pi * progress)) / 2
                 optimizer.param_groups[0]["lr"] = args.learning_rate * cosine
-                optimizer.zero_grad()
-                loss = nn.functional.cross_entropy(predict(batch["image"]), batch["label"])
-                loss.backward()
-                xm.optimizer_step(optimizer)
-                if loader.step % STEPS_BETWEEN_VOTES == 0 and loader.any_replica(
-                    preempted.is_set()
-                ):
+                loss = train_step(model, optimizer, args.bfloat16, batch)
+                is_vote = loader.step % STEPS_BETWEEN_VOTES == 0
+                if is_vote and loader.any_replica(preempted.is_set()):
                     return save()
+                if loader.step % args.save_every == 0:
+                    save()
 
             model.eval()
             with torch.no_grad():
-                steps = ((b["index"], predict(b["image"]).argmax(1)) for b in validation)
+                steps = ((b["index"], evaluate(b["image"]).argmax(1)) for b in validation)
                 found = gather_predictions(validation, steps)
             stats = loader.stats()
             xm.master_print(
@@ -128,21 +174,36 @@ def main() -> None:
     parser.add_argument("--learning-rate", type=float, default=0.1)
     parser.add_argument("--bfloat16", action="store_true", help="mixed precision, for TPUs")
     parser.add_argument("--launch", action="store_true", help="use torch_xla.launch, not SPMD")
-    parser.add_argument("--checkpoint", type=Path, default=Path("checkpoints/train_xla.pt"))
+    parser.add_argument("--checkpoint", default="checkpoints/train_xla.pt", help="a path or gs://")
     parser.add_argument("--resume", action="store_true", help="from the checkpoint, if it exists")
+    parser.add_argument("--save-every", type=int, default=1000, metavar="STEPS")
+    parser.add_argument("--processes", type=int, default=0, help="decode in this many processes")
+    parser.add_argument("--cpu", action="store_true", help="use CPU devices, even beside a TPU")
+    parser.add_argument("--compile-for", metavar="TPU", help="only tell if a step fits, as on v3-8")
     args = parser.parse_args()
+    if args.save_every < 1:
+        parser.error("--save-every must be at least 1")
 
+    if args.launch and os.environ.get("TPU_PROCESS_ADDRESSES") == "local":
+        # Kaggle describes one process, and launch would keep that for each of those it starts.
+        del os.environ["TPU_PROCESS_ADDRESSES"]
+        os.environ.setdefault("TPU_WORKER_ID", os.environ.pop("CLOUD_TPU_TASK_ID", "0"))
+    if args.cpu or args.compile_for:
+        xr.set_device_type("CPU")
+    else:
+        check_host("torch_xla")
+    if args.compile_for:
+        report_memory(args)
+    CheckpointFile(args.checkpoint).check_writable()
     # A TPU ignores this. Several CPU devices can average their gradients only under SPMD.
     os.environ["CPU_NUM_DEVICES"] = "1" if args.launch else os.environ.get("CPU_NUM_DEVICES", "8")
-    try:
-        if args.launch:
-            torch_xla.launch(train, args=(args,))
-        else:
-            xr.use_spmd()
-            train(0, args)
-    except ShardkitError as error:
-        raise SystemExit(error) from None
+    if args.launch:
+        torch_xla.launch(train, args=(args,))
+    else:
+        xr.use_spmd()
+        train(0, args)
 
 
 if __name__ == "__main__":
-    main()
+    with exit_on_error():
+        main()

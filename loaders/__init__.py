@@ -5,7 +5,11 @@ from typing import TYPE_CHECKING
 from shardkit.support.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from .checkpoint_file import CheckpointFile
+    from .compiling import compile_for
     from .gather import Predictions, gather_predictions
+    from .host.checks import check_devices, check_host
+    from .host.memory import DeviceMemory
     from .jax.loader import JAXLoader
     from .normalization import normalize
     from .numpy_loader import NumpyLoader
@@ -16,6 +20,8 @@ if TYPE_CHECKING:
     from .xla.loader import XLALoader
 
 __all__ = [
+    "CheckpointFile",
+    "DeviceMemory",
     "JAXLoader",
     "LoaderOptions",
     "NumpyLoader",
@@ -25,12 +31,20 @@ __all__ = [
     "TFLoader",
     "TorchLoader",
     "XLALoader",
+    "check_devices",
+    "check_host",
+    "compile_for",
     "gather_predictions",
     "normalize",
 ]
 __getattr__ = lazy_exports(
     __name__,
     {
+        "CheckpointFile": "checkpoint_file",
+        "DeviceMemory": "host.memory",
+        "check_devices": "host.checks",
+        "check_host": "host.checks",
+        "compile_for": "compiling",
         "JAXLoader": "jax.loader",
         "LoaderOptions": "options",
         "NumpyLoader": "numpy_loader",

@@ -1,8 +1,9 @@
 """What loaders that are iterated in Python share: position, resuming, and the trainer's clock."""
 
+import sys
 import threading
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -43,8 +44,10 @@ class Loader(FixedOptions, Generic[BatchT]):
     taken, however many are prefetched. A subclass supplies `_wrap`.
     """
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, runtime: Runtime, other_ranks: Sequence[int] = ()) -> None:
+        """A host whose rows are not one run also reads the shares of `other_ranks`."""
+        self._runtime, self._other_ranks = runtime, other_ranks
+        self._runtimes: list[Runtime] = []  # one for each share
         self._step = runtime.plan.start_step
         self._feeds: dict[object, _Feed[BatchT]] = {}
         self._closings = 0
@@ -56,9 +59,17 @@ class Loader(FixedOptions, Generic[BatchT]):
         """
         raise NotImplementedError
 
+    def _streams(self, first: Stream, step: int) -> list[Stream]:
+        """One for each share, which the caller closes."""
+        runtime, plan = self._runtime, self._plan
+        if self._runtimes[:1] != [runtime]:  # restoring a state can change the plan
+            plans = (plan.for_replica(rank, plan.world_size) for rank in self._other_ranks)
+            self._runtimes = [runtime, *map(runtime.on, plans)]
+        return [first, *(other.stream(step) for other in self._runtimes[1:])]
+
     def _took(self, *, waited: float, worked: float, warm_up: bool) -> None:
         """Report a batch that the trainer is about to get."""
-        images = self._plan.local_batch_size
+        images = self._plan.local_batch_size * (1 + len(self._other_ranks))
         self._runtime.monitor.took(images, waited=waited, worked=worked, warm_up=warm_up)
 
     def _gather(self, rows: Any) -> NDArray[Any]:
@@ -74,6 +85,8 @@ class Loader(FixedOptions, Generic[BatchT]):
         # Training loops share a feed, so that prefetching runs on across the end of an epoch.
         key = None if training else object()
         step, handed_over, keep_feed = 0, None, False
+        # By then streams have closed themselves, and modules may have been emptied.
+        is_finalizing = sys.is_finalizing
         try:
             while closings == self._closings:
                 asked = time.perf_counter()
@@ -99,7 +112,7 @@ class Loader(FixedOptions, Generic[BatchT]):
                     keep_feed = training
                     return
         finally:
-            if not keep_feed:
+            if not (keep_feed or is_finalizing()):
                 self._drop(key)
 
     def _open(self, key: object, step: int) -> _Feed[BatchT]:

@@ -10,6 +10,7 @@ from shardkit.dataset import open_dataset
 from shardkit.errors import StorageError, UsageError
 from shardkit.format import layout
 from shardkit.settings import Settings
+from shardkit.support.missing import naming_missing_packages
 from shardkit.support.progress import Reporter
 from shardkit.support.units import plural
 
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from .runners.dataflow.runner import DataflowRunner
 
 
+@naming_missing_packages()
 def build(
     source: Source,
     output: str | os.PathLike[str],
@@ -67,6 +69,7 @@ def build(
     )
 
 
+@naming_missing_packages()
 def submit(
     source: Source,
     output: str | os.PathLike[str],

@@ -10,6 +10,7 @@ from shardkit import storage
 from shardkit.dataset import Dataset
 from shardkit.errors import ConflictError, CorruptDatasetError, NotFoundError, UsageError
 from shardkit.settings import Settings
+from shardkit.support.missing import naming_missing_packages
 from shardkit.support.progress import Reporter
 from shardkit.wording import either
 
@@ -31,6 +32,7 @@ class SwitchPendingError(ConflictError):
     """Another build's files need their final names first, which planning may not give them."""
 
 
+@naming_missing_packages()
 def plan(
     source: Source,
     output: str | os.PathLike[str],

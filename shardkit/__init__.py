@@ -19,6 +19,7 @@ from shardkit.errors import (
     UsageError,
 )
 from shardkit.support.lazy import lazy_exports
+from shardkit.support.missing import exit_on_error
 
 if TYPE_CHECKING:
     from shardkit.dataset import Dataset, open_dataset
@@ -44,6 +45,7 @@ __all__ = [
     "TooManyRejectsError",
     "UnsupportedFormatError",
     "UsageError",
+    "exit_on_error",
     "open_dataset",
 ]
 __getattr__ = lazy_exports(

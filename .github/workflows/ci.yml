@@ -19,8 +19,9 @@ jobs:
           python-version: "3.11"
       - name: Make room for the 9 GB of test packages
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
-      - run: make lint
-      - run: make test
+      - name: Let tests make namespaces with no network
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: .ci/run
 
   base-install:
     runs-on: ubuntu-latest

@@ -19,7 +19,7 @@ from ..options import Options
 from ..reading.catalog import Catalog, open_catalog
 from .findings import Changes, Findings, Run, Workload
 from .miniature import Miniature
-from .probes import installed_versions, probe_storage, run_loader
+from .probes import probe_storage, run_loader
 from .remedies import try_remedies
 
 # Shares of the time. There are at most four trials.
@@ -98,7 +98,6 @@ def examine(
         one_core=one_core.images_per_second,
         trials=trials,
         kernel=library.code_path(),
-        versions=installed_versions(),
         warnings=warned,
     )
 

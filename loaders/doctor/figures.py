@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from shardkit.support.units import format_bytes
 
+from ..host.tpus import Tpu
 from .findings import Findings, Workload
-from .tpus import Tpu
 
 Basis = Literal["measured", "published", "given", "estimated"]
 

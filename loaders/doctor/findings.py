@@ -1,16 +1,15 @@
 """What the doctor is asked, and what it measures: all that passes from measuring to judging."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from shardkit.errors import UsageError
 from shardkit.settings import Encoding
 
+from ..host.tpus import Tpu
 from ..order.schedule import local_batch_size
 from ..stats.advice import Cause, Setup
-from .tpus import Tpu
 
 _ROWS_PER_DEVICE = 128
 
@@ -99,7 +98,6 @@ class Findings:
         one_core: Images per second from one worker, with storage out of the way.
         trials: The remedies that are worth taking, each tried on top of those before it.
         kernel: The code path that the image kernel runs.
-        versions: Of torch and torch-xla, where they are installed.
         warnings: What the loader warned of.
     """
 
@@ -111,5 +109,4 @@ class Findings:
     one_core: float
     trials: tuple[Trial, ...]
     kernel: str
-    versions: Mapping[str, str]
     warnings: tuple[str, ...]

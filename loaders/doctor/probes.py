@@ -1,12 +1,10 @@
 """The stopwatch work: storage alone, and a loader with no trainer to wait for."""
 
-import contextlib
 import itertools
 import statistics
 import threading
 import time
 from collections.abc import Iterator
-from importlib import metadata
 
 import numpy as np
 
@@ -108,12 +106,3 @@ def steady_rate(round_starts: list[tuple[float, float]], end: tuple[float, float
     if last[1] == first[1]:  # tiny rounds, all decoded before the first was taken
         first = (0, 0)
     return (last[1] - first[1]) / (last[0] - first[0])
-
-
-def installed_versions() -> dict[str, str]:
-    """From package metadata: importing torch_xla takes seconds, and may claim the TPU."""
-    found = {}
-    for package in ("torch", "torch-xla"):
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            found[package] = metadata.version(package)
-    return found

@@ -1,7 +1,7 @@
 """From findings to a verdict. Pure."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from shardkit.support.units import plural
@@ -56,7 +56,7 @@ def judge(findings: Findings, workload: Workload) -> Diagnosis:
         bottleneck=bottleneck,
         summary=f"{summary}. {_blame(verdict, bottleneck, findings)}",
         remedies=[prescribe(trial, records=findings.records) for trial in findings.trials],
-        notes=[*findings.warnings, *_mismatch(findings.versions), *_notes(findings, workload)],
+        notes=[*findings.warnings, *_notes(findings, workload)],
         kernel=findings.kernel,
         figures=figures(findings, workload),
     )
@@ -74,18 +74,6 @@ def _blame(verdict: Verdict, bottleneck: Cause | None, findings: Findings) -> st
         f"side, and {setup.needed_side:,} would do.",
         "workers": f"too few workers: {setup.workers} for {plural(findings.cpus, 'CPU')}.",
     }.get(str(bottleneck), "decoding: every worker is busy.")
-
-
-def _mismatch(versions: Mapping[str, str]) -> Iterator[str]:
-    if not (xla := versions.get("torch-xla")):
-        return
-    series, torch = xla.split(".")[:2], versions.get("torch")
-    if torch is None or torch.split(".")[:2] != series:
-        found = f"torch is {torch}" if torch else "torch is not installed"
-        yield (
-            f"torch_xla {xla} works only with torch {'.'.join(series)}, but {found}. Install them "
-            f"together: pip install 'torch=={'.'.join(series)}.*' 'torch_xla=={xla.split('+')[0]}'"
-        )
 
 
 def _notes(findings: Findings, workload: Workload) -> Iterator[str]:

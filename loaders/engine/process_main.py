@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import signal
 import sys
 from multiprocessing.connection import Connection
 
@@ -40,4 +41,6 @@ def _main(link: Connection, descriptor: int) -> None:
 
 
 if __name__ == "__main__":
+    # A shutdown signals every process, and the trainer needs batches until it has saved.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     _main(Connection(int(sys.argv[1])), int(sys.argv[2]))

@@ -20,6 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.errors import MissingDependencyError, ShardkitError, UsageError
+from shardkit.support.missing import pip_install
 from shardkit.support.subprocesses import child_environment
 
 from ..options import MEMORY
@@ -154,7 +155,7 @@ def _pickled_parts(plan: ReadPlan, step: int, workers: int, local_replicas: int)
         return [cloudpickle.dumps(part) for part in parts]
     except ImportError:
         raise MissingDependencyError(
-            "processes with a transform need cloudpickle: pip install cloudpickle"
+            f"processes with a transform need cloudpickle: {pip_install('cloudpickle')}"
         ) from None
     except (pickle.PicklingError, TypeError) as error:
         raise UsageError(

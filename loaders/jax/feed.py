@@ -44,6 +44,7 @@ def on_devices(
 
     # A thread that is in the middle of a transfer when the interpreter ends aborts the process.
     atexit.register(stop)
+    is_finalizing = sys.is_finalizing  # by then, this module may have been emptied
     try:
         pending = deque(sender.submit(send) for _ in range(_AHEAD))
         while batch := pending.popleft().result():
@@ -53,5 +54,5 @@ def on_devices(
     except CancelledError:
         return
     finally:
-        if not sys.is_finalizing():
+        if not is_finalizing():
             clear_up(stop)

@@ -14,9 +14,11 @@ from shardkit.errors import UsageError
 from shardkit.support.newer_typing import Unpack
 
 from ..base import Loader
+from ..checkpoint_file import require_one_step
 from ..engine.read_plan import ReadPlan, plan_reading
 from ..engine.runtime import Runtime
 from ..engine.stream import Stream
+from ..host.checks import warn_of_unused_tpu
 from ..options import LoaderOptions, Options
 from .feed import JaxBatch, on_devices
 from .placement import Axes, Placement
@@ -52,8 +54,8 @@ class JAXLoader(Loader[JaxBatch]):
         ranks, world_size = self._placement.shares
         plan = plan_reading(uri, split, checked, rank=ranks[0], world_size=world_size)
         _check_columns(plan)
-        super().__init__(Runtime(plan, local_replicas=len(ranks)))
-        self._runtimes: list[Runtime] = []  # one for each share
+        super().__init__(Runtime(plan, local_replicas=len(ranks)), ranks[1:])
+        warn_of_unused_tpu(self.mesh.devices.flat[0].platform)
         if self.mesh.size < jax.device_count() and jax.process_index() == 0:
             warnings.warn(
                 f"The mesh has only {self.mesh.size} of {jax.device_count()} devices.", stacklevel=2
@@ -71,23 +73,18 @@ class JAXLoader(Loader[JaxBatch]):
         """
         return bool(np.any(multihost_utils.process_allgather(np.array(bool(flag)))))
 
+    def check_same_step(self) -> None:
+        """After a resume: raises `UsageError` on every host, unless all are at the same step."""
+        require_one_step(multihost_utils.process_allgather(np.array(self.step)))
+
     def stats(self) -> dict[str, float]:
         """This host's rate, waiting, time by stage and devices, as a flat dict."""
         devices = {"replicas_in_use": self.mesh.size, "devices_present": jax.device_count()}
         return super().stats() | devices
 
     def _wrap(self, stream: Stream, step: int) -> Generator[JaxBatch, None, None]:
-        runtime, (ranks, world_size) = self._runtime, self._placement.shares
-        if self._runtimes[:1] != [runtime]:  # restoring a state can change the plan
-            others = (runtime.on(runtime.plan.for_replica(rank, world_size)) for rank in ranks[1:])
-            self._runtimes = [runtime, *others]
-        streams = [stream, *(other.stream(step) for other in self._runtimes[1:])]
-        monitor = runtime.monitor
+        streams, monitor = self._streams(stream, step), self._runtime.monitor
         return on_devices(streams, self._placement, lambda seconds: monitor.add(transfer=seconds))
-
-    def _took(self, *, waited: float, worked: float, warm_up: bool) -> None:
-        images = self._plan.local_batch_size * len(self._placement.shares.ranks)
-        self._runtime.monitor.took(images, waited=waited, worked=worked, warm_up=warm_up)
 
     def _gather(self, rows: Any) -> NDArray[Any]:
         if isinstance(rows, jax.Array) and not rows.is_fully_addressable:

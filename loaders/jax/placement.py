@@ -1,9 +1,9 @@
 """Which rows of a global batch each of this host's devices holds."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,27 +12,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from shardkit.errors import UsageError
 
 from ..engine.buffers import Batch
+from ..order.shares import Shares, shares_of
 
 Axes = str | Sequence[str]
-
-
-class Shares(NamedTuple):
-    """A host reads what these `ranks` of `world_size` replicas would."""
-
-    ranks: tuple[int, ...]
-    world_size: int
-
-
-def shares_of(blocks: Collection[int], count: int) -> Shares:
-    """As few equal shares of a batch as hold just these of its `count` blocks.
-
-    >>> shares_of([4, 5, 6, 7], 8), shares_of([0, 1, 4, 5], 8)
-    (Shares(ranks=(1,), world_size=2), Shares(ranks=(0, 2), world_size=4))
-    """
-    own = set(blocks)
-    edges = [n for n in range(1, count) if (n in own) != (n - 1 in own)]
-    size = math.gcd(count, *edges)
-    return Shares(tuple(sorted({block // size for block in own})), count // size)
 
 
 @dataclass(frozen=True)

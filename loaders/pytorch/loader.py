@@ -6,12 +6,17 @@ from collections.abc import Generator
 from typing import Any
 
 import numpy as np
-import torch
-import torch.distributed as dist
 from numpy.typing import NDArray
 
 from shardkit.errors import UsageError
+from shardkit.support.missing import MissingModuleError, pip_install
 from shardkit.support.newer_typing import Unpack
+
+try:
+    import torch
+    import torch.distributed as dist
+except ModuleNotFoundError as error:  # any torch will do, where XLALoader needs torch_xla's own
+    raise MissingModuleError(f"{error}. Run: {pip_install('torch')}", name=error.name) from None
 
 from ..base import Loader
 from ..engine.read_plan import plan_reading
@@ -20,6 +25,7 @@ from ..engine.stream import Stream
 from ..options import LoaderOptions, Options, require_int
 from ..stats.monitor import Monitor
 from . import ranks as torch_ranks
+from .epochs import EpochHint
 from .tensors import TorchBatch, to_array, to_tensors
 
 
@@ -72,6 +78,13 @@ class TorchLoader(Loader[TorchBatch]):
     def device(self) -> torch.device:
         """Where the batches are."""
         return self._device
+
+    @property
+    def sampler(self) -> EpochHint:
+        """For PyTorch Lightning, which calls its `set_epoch`."""
+        return EpochHint(self)
+
+    batch_sampler = None  # Lightning reads this wherever there is a `sampler`
 
     def __iter__(self) -> Generator[TorchBatch, None, None]:
         own, found = self._place(), torch_ranks.in_group(self._group)

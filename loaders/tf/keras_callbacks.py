@@ -5,13 +5,12 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-# First, for its plain error where TensorFlow is not installed.
-from .loader import TFLoader  # isort: split
-
 import keras
 import tensorflow as tf
 
 from shardkit.errors import UsageError
+
+from .loader import TFLoader
 
 Logs = dict[str, Any] | None
 

@@ -6,19 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from numpy.typing import NDArray
 
-from shardkit.errors import MissingDependencyError, UsageError
-from shardkit.support.newer_typing import Self, Unpack
-
-try:
-    import tensorflow as tf
-except ModuleNotFoundError as error:
-    raise MissingDependencyError(
-        f"TFLoader needs TensorFlow ({error}). Install it with: pip install 'shardkit[tf]'"
-    ) from error
-
+from shardkit.errors import UsageError
 from shardkit.split import Split
+from shardkit.support.newer_typing import Self, Unpack
 
 from ..engine.read_plan import plan_reading
 from ..engine.runtime import Runtime

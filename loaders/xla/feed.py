@@ -2,22 +2,26 @@
 
 import atexit
 import ctypes
+import functools
 import sys
+import threading
 import time
-from collections.abc import Callable, Generator, Iterator
-from functools import partial
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch_xla.debug.profiler import Trace
 from torch_xla.distributed.parallel_loader import MpDeviceLoader
 
 from shardkit.support.finalizing import clear_up
 
+from ..engine.buffers import Batch
 from ..engine.stream import Stream
 from ..pytorch.tensors import TorchBatch, to_tensors
 from .internals import TransferThreads, torch_library_path
 from .zero_copy import can_share_memory, sharing_images
 
+Join = Callable[[Sequence[Batch]], Batch]
 Report = Callable[[float], None]
 
 # The stream has prefetched already. MpDeviceLoader's defaults would hold 33 batches more, and
@@ -26,8 +30,26 @@ _QUEUES = {"loader_prefetch_size": 1, "device_prefetch_size": 1}
 _DECODERS_PER_COPIER = 3  # copying an image takes about a third as long as decoding it
 
 
+@functools.cache
+def prepare_tracing() -> None:
+    """torch_xla imports JAX, if that is installed, when it first traces a step.
+
+    That import keeps every frame above it, and with them a loader that has been dropped and its
+    threads. On a thread of its own, there are none.
+    """
+
+    def trace() -> None:
+        with Trace("shardkit"):
+            pass
+
+    thread = threading.Thread(target=trace, name="shardkit-import")
+    thread.start()
+    thread.join()
+
+
 def on_device(
-    stream: Stream,
+    streams: Sequence[Stream],
+    join: Join,
     device: torch.device,
     sharding: object,
     *,
@@ -35,9 +57,10 @@ def on_device(
     sent: Report,
     waited: Report,
 ) -> Generator[TorchBatch, None, None]:
-    """The stream's batches, on the device. Asking for one launches the step that was traced.
+    """The streams' batches, on the device. Asking for one launches the step that was traced.
 
     Args:
+        join: Makes one batch of one from each stream.
         sharding: MpDeviceLoader's `input_sharding`.
         workers: How many threads decode the stream's images.
         sent: Is told the seconds that each batch took to hand to the device.
@@ -45,7 +68,9 @@ def on_device(
     """
     # MpDeviceLoader ends the epoch quietly when its source raises, so errors go round it.
     errors: list[BaseException] = []
-    loader = MpDeviceLoader(_tensors(stream, errors), device, input_sharding=sharding, **_QUEUES)
+    loader = MpDeviceLoader(
+        _tensors(streams, join, errors), device, input_sharding=sharding, **_QUEUES
+    )
     batches = iter(loader)
 
     def around_send(send: Callable[..., Any]) -> Callable[..., Any]:
@@ -57,18 +82,20 @@ def on_device(
     )
 
     def stop() -> None:
-        stream.close()
+        for stream in streams:
+            stream.close()
         threads.close()
 
     # A thread that is in the middle of a transfer when the interpreter ends aborts the process.
     atexit.register(stop)
+    is_finalizing = sys.is_finalizing  # by then, this module may have been emptied
     try:
         yield from batches
         if errors:
             raise errors.pop()
     finally:
-        if not sys.is_finalizing():
-            clear_up(partial(_stop_now, stop))
+        if not is_finalizing():
+            clear_up(functools.partial(_stop_now, stop))
 
 
 def _stop_now(stop: Callable[[], None]) -> None:
@@ -76,9 +103,11 @@ def _stop_now(stop: Callable[[], None]) -> None:
     atexit.unregister(stop)
 
 
-def _tensors(stream: Stream, errors: list[BaseException]) -> Iterator[TorchBatch]:
+def _tensors(
+    streams: Sequence[Stream], join: Join, errors: list[BaseException]
+) -> Iterator[TorchBatch]:
     try:
-        yield from map(to_tensors, stream)
+        yield from map(to_tensors, map(join, zip(*streams, strict=False)))
     except BaseException as error:
         errors.append(error)
 

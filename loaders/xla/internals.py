@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch_xla
 
 from shardkit.support.internals import Internals
 
-TORCH_XLA = Internals("torch-xla", tested="2.9", supported=("2.9", "2.10"))
+TORCH_XLA = Internals("torch-xla", tested="2.9", supported=("2.8", "2.10"))
 
 Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -41,11 +42,25 @@ def correct_sharding(spec: Any, mesh: Any, partition: Sequence[object]) -> None:
             setattr(spec, name, value)
 
 
-def tpu_chips_on_this_host() -> int:
+def local_devices() -> list[int]:
+    """The ids that this host's devices have in a mesh, in the order that they are dealt rows."""
     with TORCH_XLA.in_use():
-        from torch_xla._internal import tpu
+        return [int(name.split(":")[1]) for name in torch_xla._XLAC._xla_get_runtime_devices()]
 
-        return int(tpu.num_available_chips())
+
+def placeholder(like: torch.Tensor) -> torch.Tensor:
+    """A tensor that can be traced, and has no memory."""
+    with TORCH_XLA.in_use():
+        from torch_xla.core.xla_builder import create_placeholder_tensor
+
+        tensor: torch.Tensor = create_placeholder_tensor(list(like.shape), like.dtype)
+        return tensor
+
+
+def forget_pending_work() -> None:
+    """Every tensor that is still to be computed becomes a placeholder."""
+    with TORCH_XLA.in_use():
+        torch_xla._XLAC._clear_pending_irs(str(torch_xla.device()))
 
 
 def has_other_users(tensor: torch.Tensor) -> bool:

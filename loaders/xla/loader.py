@@ -15,12 +15,15 @@ from shardkit.errors import UsageError
 from shardkit.support.newer_typing import Unpack
 
 from ..base import Loader
+from ..checkpoint_file import require_one_step
 from ..engine.read_plan import plan_reading
 from ..engine.runtime import Runtime
 from ..engine.stream import Stream
+from ..host.checks import warn_of_unused_tpu
 from ..options import LoaderOptions, Options
+from ..pytorch.epochs import EpochHint
 from ..pytorch.tensors import TorchBatch
-from .feed import on_device
+from .feed import on_device, prepare_tracing
 from .internals import TORCH_XLA
 from .metrics import Compiles, Executions
 from .replicas import Axis, Launched, Spmd, devices_present
@@ -63,8 +66,11 @@ class XLALoader(Loader[TorchBatch]):
                 "mesh and batch_axis are for SPMD, which is off. Call torch_xla.runtime.use_spmd() "
                 "before making any tensor."
             )
-        plan = plan_reading(uri, split, checked, rank=replicas.rank, world_size=replicas.world_size)
-        super().__init__(Runtime(plan, local_replicas=replicas.local_replicas))
+        rank, *other_ranks = replicas.ranks
+        plan = plan_reading(uri, split, checked, rank=rank, world_size=replicas.world_size)
+        super().__init__(Runtime(plan, local_replicas=replicas.local_replicas), other_ranks)
+        warn_of_unused_tpu(str(xr.device_type()))
+        prepare_tracing()
         self._replicas = replicas
         self._device: torch.device = torch_xla.device()
         self._devices_present = devices_present()
@@ -83,6 +89,13 @@ class XLALoader(Loader[TorchBatch]):
         """Where the batches are."""
         return self._device
 
+    @property
+    def sampler(self) -> EpochHint:
+        """For PyTorch Lightning, which calls its `set_epoch`."""
+        return EpochHint(self)
+
+    batch_sampler = None  # Lightning reads this wherever there is a `sampler`
+
     def __iter__(self) -> Generator[TorchBatch, None, None]:
         self._compiles.skip()
         for batch in super().__iter__():
@@ -99,7 +112,12 @@ class XLALoader(Loader[TorchBatch]):
         Every replica must ask at the same point. It waits for the devices: ask every few steps.
         """
         torch_xla.sync()
-        return self._replicas.any(bool(flag))
+        return bool(self._replicas.exchange(int(bool(flag))).any())
+
+    def check_same_step(self) -> None:
+        """After a resume: raises `UsageError` on every replica, unless all are at the same step."""
+        torch_xla.sync()
+        require_one_step(self._replicas.exchange(self.step))
 
     def stats(self) -> dict[str, float]:
         """This replica's rate, waiting, time by stage, compiles and devices, as a flat dict."""
@@ -112,7 +130,8 @@ class XLALoader(Loader[TorchBatch]):
     def _wrap(self, stream: Stream, step: int) -> Generator[TorchBatch, None, None]:
         monitor = self._runtime.monitor
         return on_device(
-            stream,
+            self._streams(stream, step),
+            self._replicas.join,
             self._device,
             self._replicas.sharding(self._plan.spec),
             workers=self._runtime.workers,

@@ -16,11 +16,13 @@ import torch_xla.runtime as xr
 from numpy.typing import NDArray
 
 from shardkit.errors import UsageError
+from shardkit.support.chips import find_chips
 
-from ..engine.buffers import ArraySpec
+from ..engine.buffers import ArraySpec, Batch
+from ..order.shares import shares_of
 from ..pytorch.tensors import to_array
 from ..reading.sharing import shared
-from .internals import correct_sharding, tpu_chips_on_this_host
+from . import internals
 
 Axis = str | int
 
@@ -34,6 +36,7 @@ class Launched:
     def __init__(self) -> None:
         self.world_size = self.in_use = int(xr.world_size())
         self.rank = int(xr.global_ordinal()) if self.world_size > 1 else 0
+        self.ranks: tuple[int, ...] = (self.rank,)
         self.local_replicas = min(self.world_size, int(xr.local_device_count()))
         if self.world_size == 1 and (count := os.environ.get("WORLD_SIZE", "")) not in ("", "1"):
             raise UsageError(
@@ -45,6 +48,9 @@ class Launched:
     def sharding(self, spec: Mapping[str, ArraySpec]) -> None:
         """A replica's batch is whole on its device."""
 
+    def join(self, parts: Sequence[Batch]) -> Batch:
+        return parts[0]
+
     def gather(self, rows: torch.Tensor) -> NDArray[Any]:
         """Every replica's rows, in order of rank."""
         if self.world_size == 1:
@@ -53,9 +59,9 @@ class Launched:
             return self._threads.gather(self.rank, to_array(rows))
         return to_array(xm.all_gather(rows.to(torch_xla.device()), pin_layout=False))
 
-    def any(self, flag: bool) -> bool:
-        """Whether any replica's flag is set."""
-        return bool(self.gather(torch.tensor([flag], dtype=torch.int32)).any())
+    def exchange(self, number: int) -> NDArray[Any]:
+        """Every replica's number."""
+        return self.gather(torch.tensor([number], dtype=torch.int32))
 
 
 class _Threads:
@@ -76,8 +82,6 @@ class _Threads:
 class Spmd:
     """One program a host. Tensors have the global shape, and each host reads its devices' rows."""
 
-    local_replicas = 1
-
     def __init__(self, mesh: Any, axis: Axis | Sequence[Axis] | None, batch_size: int) -> None:
         mesh = mesh or xs.get_global_mesh() or xs.get_1d_mesh("data")
         if not isinstance(mesh, xs.Mesh):
@@ -90,17 +94,35 @@ class Spmd:
                 f"global_batch_size is {batch_size:,}, which the mesh cannot split {ways} ways. "
                 f"Use a multiple of {ways}, such as {-(-batch_size // ways) * ways:,}."
             )
-        self.rank, self.world_size = int(xr.process_index()), int(xr.process_count())
-        if self.world_size > 1 and ways < self.in_use:
+        self.rank, hosts = int(xr.process_index()), int(xr.process_count())
+        self._is_split = hosts > 1 and ways == self.in_use
+        if hosts > 1 and not self._is_split:
             # Given a host's part of a batch, torch_xla deals every device different rows, which
             # would silently break the devices that have to hold the same ones.
             warnings.warn(
                 f"The batch is split {ways} ways over {self.in_use} devices, so each of the "
-                f"{self.world_size} hosts has to load all of it. If input is slow, name every axis "
+                f"{hosts} hosts has to load all of it. If input is slow, name every axis "
                 "of the mesh in batch_axis.",
                 stacklevel=3,
             )
-            self.rank, self.world_size = 0, 1
+        # torch_xla deals a host's rows to its devices in their own order, wherever the mesh has
+        # them. On a pod their ids are rarely one run: a v3-32's first host has 0-3 and 8-11.
+        self._blocks = _blocks(mesh, self._axes) if self._is_split else list(range(ways))
+        self._block_rows = batch_size // ways
+        self.ranks, self.world_size = shares_of(self._blocks, ways)
+        self._share_blocks = ways // self.world_size
+        self.local_replicas = len(self.ranks)
+
+    def join(self, parts: Sequence[Batch]) -> Batch:
+        """This host's rows in the order of its devices, from a local batch for each of `ranks`."""
+        if len(parts) == 1 and self._blocks == sorted(self._blocks):
+            return parts[0]
+        by_rank, rows = dict(zip(self.ranks, parts, strict=True)), self._block_rows
+        places = [divmod(block, self._share_blocks) for block in self._blocks]
+        return {
+            key: np.concatenate([by_rank[rank][key][n * rows :][:rows] for rank, n in places])
+            for key in parts[0]
+        }
 
     def sharding(self, spec: Mapping[str, ArraySpec]) -> dict[str, Any]:
         """A spec for every key, since torch_xla quietly replicates a tensor that none fits."""
@@ -109,8 +131,8 @@ class Spmd:
     def _by_rows(self, dimensions: int) -> Any:
         rows = self._axes if len(self._axes) > 1 else self._axes[0]
         partition = (rows, *[None] * (dimensions - 1))
-        spec = xs.ShardingSpec(self._mesh, partition, minibatch=self.world_size > 1)
-        correct_sharding(spec, self._mesh, partition)
+        spec = xs.ShardingSpec(self._mesh, partition, minibatch=self._is_split)
+        internals.correct_sharding(spec, self._mesh, partition)
         return spec
 
     def gather(self, rows: torch.Tensor) -> NDArray[Any]:
@@ -124,14 +146,20 @@ class Spmd:
         torch_xla.sync()
         return np.asarray(to_array(replicated)[0])
 
-    def any(self, flag: bool) -> bool:
-        """Whether any host's flag is set."""
+    def exchange(self, number: int) -> NDArray[Any]:
+        """Every host's number, at least once."""
         if xr.process_count() == 1:
-            return flag
-        own = torch.full([xr.addressable_runtime_device_count()], flag, dtype=torch.int32)
+            return np.array([number])
+        own = torch.full([xr.addressable_runtime_device_count()], number, dtype=torch.int32)
         spec = xs.ShardingSpec(xs.get_1d_mesh(), (0,), minibatch=True)
-        (flags,) = xm.send_cpu_data_to_device(own, torch_xla.device(), spec)
-        return bool(self.gather(flags).any())
+        (numbers,) = xm.send_cpu_data_to_device(own, torch_xla.device(), spec)
+        return self.gather(numbers)
+
+
+def _blocks(mesh: Any, axes: Sequence[int]) -> list[int]:
+    """The block of rows that each of this host's devices holds, if no two hold the same."""
+    ids = np.moveaxis(mesh.get_logical_mesh(), axes, range(len(axes))).ravel().tolist()
+    return [ids.index(device) for device in internals.local_devices()]
 
 
 def _axis_numbers(mesh: Any, axis: Axis | Sequence[Axis] | None) -> tuple[int, ...]:
@@ -154,4 +182,4 @@ def devices_present() -> int:
     # torch_xla's own count of cores asks the metadata service for the TPU's version.
     devices = xr.global_runtime_device_attributes()
     cores_per_chip = 1 + max(int(device.get("core_on_chip", 0)) for device in devices)
-    return max(opened, cores_per_chip * tpu_chips_on_this_host())
+    return max(opened, cores_per_chip * find_chips().count)

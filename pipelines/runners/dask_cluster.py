@@ -14,6 +14,7 @@ from shardkit.errors import MissingDependencyError, ShardkitError, UsageError
 from shardkit.images.convert import codec_versions
 from shardkit.kernel import compiler, library
 from shardkit.support.cpus import usable_cpus
+from shardkit.support.missing import pip_install
 from shardkit.support.progress import Reporter
 from shardkit.wording import option
 
@@ -100,7 +101,7 @@ class DaskRunner(Runner):
             import distributed  # noqa: F401
         except ImportError as error:
             raise MissingDependencyError(
-                "The Dask runner is not installed. Run `pip install 'shardkit[dask]'`."
+                f"The Dask runner is not installed. Run: {pip_install('shardkit[dask]')}"
             ) from error
         from apache_beam.runners.dask.dask_runner import DaskOptions
 

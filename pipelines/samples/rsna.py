@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.errors import MissingDependencyError
+from shardkit.support.missing import pip_install
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -30,7 +31,7 @@ def draw(folder: Path) -> None:
     except ImportError:
         raise MissingDependencyError(
             "The RSNA sample is DICOM, which needs pydicom and imagecodecs: "
-            "pip install 'shardkit[dicom]'"
+            f"{pip_install('shardkit[dicom]')}"
         ) from None
     rng = random.Random(0)
     tables = {"train": [f"{_HEADER},cancer"], "test": [f"{_HEADER},prediction_id"]}

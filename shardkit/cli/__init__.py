@@ -7,19 +7,22 @@ import sys
 import warnings
 from typing import Any
 
-import click
-
 from shardkit import __version__
-from shardkit.cli.build import build, demo
-from shardkit.cli.doctor import doctor
-from shardkit.cli.export import export
-from shardkit.cli.inspect import inspect
-from shardkit.cli.preview import preview
-from shardkit.cli.report import report
-from shardkit.cli.verify import verify
-from shardkit.cli.wait import wait
 from shardkit.errors import ShardkitError, UsageError
+from shardkit.support.missing import exit_on_error, naming_missing_packages
 from shardkit.wording import called_from
+
+with exit_on_error():
+    import click
+
+    from shardkit.cli.build import build, demo
+    from shardkit.cli.doctor import doctor
+    from shardkit.cli.export import export
+    from shardkit.cli.inspect import inspect
+    from shardkit.cli.preview import preview
+    from shardkit.cli.report import report
+    from shardkit.cli.verify import verify
+    from shardkit.cli.wait import wait
 
 _INTERRUPTED = 130
 
@@ -27,7 +30,7 @@ _INTERRUPTED = 130
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with called_from(command_line=True):
+            with called_from(command_line=True), naming_missing_packages():
                 return super().invoke(ctx)
         except ShardkitError as error:
             click.echo(f"Error: {error}", err=True)

@@ -11,12 +11,14 @@ from shardkit.cli.runner_options import billing_option
 
 if TYPE_CHECKING:
     from shardkit.loaders.doctor.verdict import Diagnosis
+    from shardkit.loaders.host.problems import Problem
+    from shardkit.loaders.host.survey import Host
 
 _WIDTH = 100
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("output", metavar="OUT")
+@click.argument("output", metavar="[OUT]", required=False)
 @click.option("--tpu", metavar="NAME", help="The slice to feed, such as v3-8 or v5e-64.")
 @click.option(
     "--target-rate",
@@ -38,7 +40,7 @@ _WIDTH = 100
 @json_option
 @billing_option
 def doctor(
-    output: str,
+    output: str | None,
     tpu: str | None,
     seconds: int,
     split: str | None,
@@ -46,15 +48,46 @@ def doctor(
     as_json: bool,
     **wishes: Any,
 ) -> None:
-    """Measure how fast this host loads a dataset, and say what would make it faster.
+    """Check that this host can drive its TPU, and measure how fast it loads the dataset OUT.
 
-    Exits with 1 if the target of --tpu or --target-rate is missed.
+    Exits with 1 if the TPU could not be used, or the target of --tpu or --target-rate is missed.
     """
+    from shardkit.loaders.host.problems import review
+    from shardkit.loaders.host.survey import survey
+
+    if output is None and (tpu or split or version or wishes["target_rate"]):
+        raise click.UsageError("Give OUT, the dataset to measure; or no flag, to check the host.")
+    host = survey()
+    problems = review(host)
+    diagnosis = None if output is None else _diagnose(output, tpu, seconds, split, version, wishes)
+    if as_json:
+        found = diagnosis.as_json() if diagnosis else {}
+        if diagnosis:
+            found["notes"] = [*diagnosis.notes, *(problem.text for problem in problems)]
+        print_json(found | {"host": _host_as_json(host, problems)})
+    else:
+        if diagnosis:
+            _print_diagnosis(diagnosis)
+        _print_host(host, problems)
+    # With no framework beside it, the doctor may be measuring for another environment.
+    is_stuck = any(p.is_fatal for p in problems) and (output is None or bool(host.versions))
+    if is_stuck or (diagnosis and diagnosis.verdict == "missed"):
+        sys.exit(1)
+
+
+def _diagnose(
+    output: str,
+    tpu: str | None,
+    seconds: int,
+    split: str | None,
+    version: int | None,
+    wishes: dict[str, Any],
+) -> "Diagnosis":
     from shardkit.dataset import open_dataset
     from shardkit.loaders.doctor.examination import examine
     from shardkit.loaders.doctor.findings import Workload
-    from shardkit.loaders.doctor.tpus import find_tpu
     from shardkit.loaders.doctor.verdict import judge
+    from shardkit.loaders.host.tpus import find_tpu
 
     workload = Workload(tpu=None if tpu is None else find_tpu(tpu), **wishes)
     dataset = open_dataset(output, version=version)
@@ -65,13 +98,24 @@ def doctor(
         seconds=seconds,
         say=lambda line: echo(line, err=True),
     )
-    diagnosis = judge(findings, workload)
-    if as_json:
-        print_json(diagnosis.as_json())
-    else:
-        _print_diagnosis(diagnosis)
-    if diagnosis.verdict == "missed":
-        sys.exit(1)
+    return judge(findings, workload)
+
+
+def _print_host(host: "Host", problems: "list[Problem]") -> None:
+    packages = ", ".join(f"{name} {version}" for name, version in host.versions.items())
+    _paragraph("", f"This host has {host.chips}. Installed: {packages or 'no framework'}.")
+    for problem in problems:  # on one line, so that its command can be pasted
+        echo(f"{'Problem' if problem.is_fatal else 'Note'}: {problem.text}")
+
+
+def _host_as_json(host: "Host", problems: "list[Problem]") -> dict[str, Any]:
+    return {
+        "chips": host.chips.count,
+        "generation": host.chips.generation,
+        "versions": dict(host.versions),
+        "problems": [problem.text for problem in problems if problem.is_fatal],
+        "notes": [problem.text for problem in problems if not problem.is_fatal],
+    }
 
 
 def _print_diagnosis(diagnosis: "Diagnosis") -> None:

@@ -18,11 +18,12 @@ from shardkit.images import dicom_display
 from shardkit.images.faults import BadImage, check_dimensions
 from shardkit.images.general import to_pixels
 from shardkit.images.stored import Pixels
+from shardkit.support.missing import pip_install
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-_INSTALL = "pip install 'shardkit[dicom]'"
+_INSTALL = pip_install("shardkit[dicom]")
 # Old files have no preamble. They begin with an element of group 0, 2 or 8, in either byte order,
 # and then its type or its length.
 _NO_PREAMBLE = re.compile(

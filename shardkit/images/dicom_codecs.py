@@ -16,6 +16,7 @@ from pydicom.pixels.decoders.base import Decoder, DecodeRunner
 from pydicom.pixels.utils import as_pixel_options
 
 from shardkit.errors import MissingDependencyError
+from shardkit.support.missing import pip_install
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _BASELINE, _EXTENDED, _LOSSLESS, _JPEG_LS, _SCAN = 0xC0, 0xC1, 0xC3, 0xF7, 0xDA
@@ -28,7 +29,9 @@ def first_frame(dataset: Dataset) -> NDArray[Any]:
     """The stored values of a compressed dataset's first frame, with YBR colour made RGB."""
     syntax = dataset.file_meta.TransferSyntaxUID
     if syntax != uid.RLELossless and not _codecs_are_installed():
-        raise MissingDependencyError(f"{syntax.name} needs a codec: pip install 'shardkit[dicom]'")
+        raise MissingDependencyError(
+            f"{syntax.name} needs a codec: {pip_install('shardkit[dicom]')}"
+        )
     return _decoder(syntax).as_array(dataset, index=0, **as_pixel_options(dataset))[0]
 
 

@@ -16,6 +16,7 @@ from shardkit.images import bit_depth
 from shardkit.images.faults import BadImage, check_dimensions
 from shardkit.images.stored import Pixels
 from shardkit.images.strict_pillow import strict_pillow
+from shardkit.support.missing import pip_install
 
 # Named, because Pillow would also hand a PostScript file to an outside program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
@@ -195,7 +196,7 @@ def _formats_for(data: bytes) -> tuple[str, ...]:
                 importlib.import_module(module)
             except ImportError:
                 raise MissingDependencyError(
-                    f"{name} images need a codec: pip install {package}"
+                    f"{name} images need a codec: {pip_install(package)}"
                 ) from None
             return (name,)
     return _FORMATS

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from shardkit.errors import CorruptShardError, MissingDependencyError
 from shardkit.settings import Encoding
+from shardkit.support.missing import pip_install
 
 Pixels = NDArray[np.uint8]  # [height, width, channels]
 Shape = tuple[int, int, int]
@@ -44,7 +45,7 @@ def _decode(data: bytes, encoding: Encoding, shape: Shape, shrink: int) -> Pixel
         from shardkit.images.strict_pillow import strict_pillow
     except ImportError:
         raise MissingDependencyError(
-            f"This {encoding} image needs Pillow to decode it: pip install pillow"
+            f"This {encoding} image needs Pillow to decode it: {pip_install('pillow')}"
         ) from None
     height, width, channels = shape
     mode = "RGB" if channels == 3 else "L"

@@ -14,6 +14,7 @@ from typing import Any
 
 from shardkit.errors import MissingDependencyError, UsageError
 from shardkit.kernel import compiler
+from shardkit.support.missing import pip_install
 
 CODE_PATHS = ("portable", "avx2")  # in the order of `sk_code_path`
 _CHOICE = "SHARDKIT_KERNEL"
@@ -91,7 +92,7 @@ def compile_for(target: str, folder: Path) -> Path:
     except compiler.CompileError as error:
         raise MissingDependencyError(
             f"shardkit's image kernel has to be compiled for {target}, which needs a working C "
-            f"compiler: pip install '{compiler.ZIG}'. {error}"
+            f"compiler: {pip_install(compiler.ZIG)}. {error}"
         ) from error
 
 

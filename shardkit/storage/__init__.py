@@ -13,6 +13,7 @@ from shardkit.errors import UsageError
 from shardkit.storage.base import ABSENT, PARTIAL_SUFFIX, Backend, FileInfo, Upload
 from shardkit.storage.disk import writing
 from shardkit.support.cpus import usable_cpus
+from shardkit.support.missing import naming_missing_packages
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -148,7 +149,8 @@ def remove_empty_folders(folder: str) -> None:
 
 def _backend(uri: str) -> Backend:
     if is_remote(uri):
-        from shardkit.storage.gcs.backend import GCS
+        with naming_missing_packages():
+            from shardkit.storage.gcs.backend import GCS
 
         return GCS
     from shardkit.storage.disk.backend import LOCAL

@@ -2,13 +2,15 @@
 
 import contextlib
 import functools
-import importlib.metadata
 import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from shardkit.errors import MissingDependencyError
+from shardkit.support.missing import installed, pip_install
+
+_version_of = functools.cache(installed)
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,10 @@ class Internals:
     def check_version(self) -> None:
         """Only a warning, since the names may well be unchanged."""
         first, beyond = map(_numbers, self.supported)
-        if not first <= _numbers(installed := self._installed()) < beyond:
+        if not first <= _numbers(found := self._installed()) < beyond:
             warnings.warn(
                 f"shardkit uses private parts of {self.package}, and is tested with {self.tested}, "
-                f"not {installed}. If anything goes wrong, {self._remedy()}",
+                f"not {found}. If anything goes wrong, {self._remedy()}",
                 stacklevel=1,
             )
 
@@ -41,18 +43,10 @@ class Internals:
             ) from error
 
     def _installed(self) -> str:
-        return _version_of(self.package)
+        return _version_of(self.package) or "an unknown version"  # as when built from source
 
     def _remedy(self) -> str:
-        return f"run: pip install '{self.package}=={self.tested}.*'"
-
-
-@functools.cache
-def _version_of(package: str) -> str:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:  # as when it is built from source
-        return "an unknown version"
+        return f"run: {pip_install(f'{self.package}=={self.tested}.*')}"
 
 
 def _numbers(version: str) -> list[int]:

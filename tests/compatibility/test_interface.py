@@ -11,8 +11,13 @@ import shardkit.pipelines
 from shardkit.cli import main
 from shardkit.export import Export, export
 
-# Callers get these from `open_dataset` and `plan`, and never make them.
-RETURNED = (shardkit.Dataset, shardkit.Split, shardkit.pipelines.Plan)
+# Callers get these from functions, and never make them.
+RETURNED = (
+    shardkit.Dataset,
+    shardkit.Split,
+    shardkit.pipelines.Plan,
+    shardkit.loaders.DeviceMemory,
+)
 # A runner's methods, and the like, are for shardkit itself to call.
 INTERNAL = {"check", "rehearse", "run", "launch", "store", "of", "fixed"}
 

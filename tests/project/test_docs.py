@@ -6,25 +6,14 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from shardkit.cli import main
 from tests.support.commands import shardkit
+from tests.support.pages import BLOCK, PAGES, ROOT, blocks
 
-ROOT = Path(__file__).parents[2]
-PAGES = {
-    str(p.relative_to(ROOT)): p.read_text()
-    for p in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-}
-BLOCK = re.compile(r"^(<!-- not run: [^\n]+ -->\n+)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 SAMPLE = "shards/landmarks-sample"
-
-
-def blocks(page, language, *, runnable=False):
-    found = BLOCK.findall(PAGES[page])
-    return [code for skip, kind, code in found if kind == language and not (runnable and skip)]
 
 
 def commands(page, **options):

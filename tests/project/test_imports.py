@@ -106,7 +106,7 @@ LAYERS = {
         builder
     """,
     "shardkit.loaders": """
-        options stats normalization
+        options stats normalization host checkpoint_file
         order
         reading
         decoding
@@ -115,6 +115,7 @@ LAYERS = {
         base tf
         numpy_loader pytorch jax
         xla
+        compiling
     """,
 }
 

@@ -1,15 +1,19 @@
 """Each form of install works in a clean environment, where it then needs no C compiler."""
 
+import re
+import shlex
+import subprocess
 import sys
 import sysconfig
 import tarfile
 import zipfile
+from pathlib import Path
 
 import pytest
 
 from shardkit import open_dataset
 from shardkit.pipelines import Folder, Settings, build
-from tests.project.installing import ROOT, copy_checkout, install, quick_compiler, run
+from tests.project.installing import ROOT, copy_checkout, environment, install, quick_compiler, run
 from tests.support.datasets import class_folders, encoded, picture, snapshot, write_files
 
 # What docs/loaders.md tells users to add, and what it expects their image to have.
@@ -125,3 +129,55 @@ def test_doctor_runs_from_an_install_without_dependencies(wheel, built, tmp_path
     programs = install(tmp_path, "--no-deps", wheel, *packages)
     command = [programs / "shardkit", "doctor", built, "--seconds=1", "--image-size=32"]
     assert "Image kernel: " in run(*command, cwd=tmp_path, compiler=False)
+
+
+def advice(*command, cwd):
+    """What a command that lacks a package says to install; nothing once it works."""
+    done = subprocess.run(command, cwd=cwd, env=environment(cwd), capture_output=True, text=True)
+    if done.returncode == 0:
+        return []
+    (line,) = done.stderr.splitlines()
+    python, *words = shlex.split(line.partition(" Run: ")[2])
+    assert (Path(python).parent, words[:3]) == (cwd / "clean/bin", ["-m", "pip", "install"]), line
+    return words[3:]
+
+
+def test_each_missing_package_gives_one_line_whose_command_mends_it(wheel, built, tmp_path):
+    programs = install(tmp_path, "--no-deps", wheel)
+    class_folders(tmp_path / "images", {"a": 5, "b": 4})
+    for command in (["inspect", built], ["build", "folder", "--source", "images"]):
+        asked = []
+        while wanted := advice(programs / "shardkit", *command, cwd=tmp_path):
+            assert wanted not in asked
+            asked.append(wanted)
+            install(tmp_path, *wanted)
+        assert 1 <= len(asked) <= 2
+    examples = {"xla": "torch_xla==2.9.*", "jax": "jax", "keras": "tensorflow"}
+    for name, wanted in examples.items():
+        script = ROOT / f"examples/train_{name}.py"
+        assert wanted in advice(programs / "python", script, built, cwd=tmp_path)
+
+
+def test_a_missing_package_is_still_a_module_not_found_error(wheel, built, tmp_path):
+    python = install(tmp_path, "--no-deps", wheel, *LOADER_PACKAGES, *IMAGE_PACKAGES) / "python"
+    code = """
+import shardkit, shardkit.loaders
+for name in ("TorchLoader", "XLALoader", "JAXLoader", "TFLoader", "StepCounter", "gs://bucket/a"):
+    try:
+        shardkit.open_dataset(name) if ":" in name else getattr(shardkit.loaders, name)
+    except ModuleNotFoundError as error:
+        assert isinstance(error, shardkit.MissingDependencyError)
+        print(str(error).partition(" pip install ")[2])
+"""
+    found = [
+        re.findall(r"\b[a-z][a-z_-]+", line)
+        for line in run(python, "-c", code, cwd=tmp_path).splitlines()
+    ]
+    assert found == [
+        ["torch"],
+        ["torch", "torch_xla", "torchvision"],
+        ["jax"],
+        ["tensorflow"],
+        ["tensorflow"],
+        ["google-cloud-storage", "requests", "urllib"],
+    ]

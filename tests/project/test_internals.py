@@ -17,7 +17,8 @@ def test_an_untested_version_warns_and_a_lost_name_says_what_to_install(
     version, warns, monkeypatch
 ):
     monkeypatch.setattr(internals, "_version_of", lambda _: version)
-    with warnings.catch_warnings(record=True, action="always") as said:
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
         PACKAGE.check_version()
     assert [f"tested with 2.9, not {version}" in str(one.message) for one in said] == [True] * warns
     advice = r"lacks something .*'_gone'.*pip install 'thing==2\.9\.\*'"

@@ -5,7 +5,7 @@ from typing import Any
 
 from shardkit.support.internals import Internals
 
-_BEAM = Internals("apache-beam", tested="2.78", supported=("2.78", "3"))
+_BEAM = Internals("apache-beam", tested="2.78", supported=("2.77", "3"))
 
 
 def job_already_exists_error() -> type[Exception]:

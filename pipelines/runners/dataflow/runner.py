@@ -15,6 +15,7 @@ from shardkit.errors import (
     ShardkitError,
     UsageError,
 )
+from shardkit.support.missing import pip_install
 from shardkit.support.progress import Reporter
 from shardkit.wording import either
 
@@ -149,7 +150,7 @@ class DataflowRunner(Runner):
 def _require_extra() -> None:
     if importlib.util.find_spec("google.cloud.dataflow") is None:
         raise MissingDependencyError(
-            "The Dataflow runner is not installed. Run `pip install 'shardkit[dataflow]'`."
+            f"The Dataflow runner is not installed. Run: {pip_install('shardkit[dataflow]')}"
         )
 
 

@@ -8,15 +8,15 @@ from shardkit import UsageError
 from shardkit.loaders.doctor.findings import Changes, Findings, Run, Storage, Workload
 from shardkit.loaders.doctor.probes import steady_rate
 from shardkit.loaders.doctor.remedies import try_remedies
-from shardkit.loaders.doctor.tpus import find_tpu
 from shardkit.loaders.doctor.verdict import judge
+from shardkit.loaders.host.tpus import find_tpu
 from shardkit.loaders.stats.advice import Setup
 
 HOST = {"cpus": 8, "workers": 8, "side": 256, "reads": 1e9, "bandwidth": 1e12, "remote": False}
 HOST |= {"latency": 0.01, "raw_gain": 4}
 
 
-def diagnose(workload=None, *, versions=None, kernel="avx2", has_time=True, **differences):
+def diagnose(workload=None, *, kernel="avx2", has_time=True, **differences):
     """A host whose core decodes 1,000 images/s at 256 px, and whose storage gives `reads`."""
     host = HOST | differences
 
@@ -41,7 +41,6 @@ def diagnose(workload=None, *, versions=None, kernel="avx2", has_time=True, **di
         one_core=run(Changes(workers=1)).images_per_second,
         trials=trials,
         kernel=kernel,
-        versions=versions or {},
         warnings=(),
     )
     return judge(findings, workload)
@@ -149,22 +148,6 @@ def test_a_loader_that_delivered_nothing_still_gets_a_verdict():
     assert (diagnosis.verdict, diagnosis.bottleneck) == ("missed", "storage")
     assert json.dumps(diagnosis.as_json(), allow_nan=False)
     assert values(diagnosis)["idle_cost_an_hour"] == 8
-
-
-@pytest.mark.parametrize(
-    ("versions", "noted"),
-    [
-        ({"torch": "2.8.0", "torch-xla": "2.9.0"}, True),
-        ({"torch": "2.10.0", "torch-xla": "2.1.0"}, True),
-        ({"torch-xla": "2.9.0"}, True),
-        ({"torch": "2.9.1+cpu", "torch-xla": "2.9.0+git1"}, False),
-        ({"torch": "2.8.0"}, False),
-    ],
-)
-def test_torch_and_torch_xla_must_be_of_one_series(versions, noted):
-    assert (
-        any("pip install 'torch==2." in note for note in diagnose(versions=versions).notes) == noted
-    )
 
 
 def test_a_batch_that_a_tpu_would_pad_is_noted():

@@ -5,14 +5,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from importlib import metadata
 
 import pytest
 
 from shardkit import open_dataset
 from shardkit.loaders import NumpyLoader
 from shardkit.loaders.doctor.miniature import Miniature
-from shardkit.loaders.doctor.probes import installed_versions
 from shardkit.loaders.engine import runtime as engine
 from shardkit.loaders.reading.catalog import open_catalog
 from tests.support.commands import shardkit
@@ -88,10 +86,6 @@ def test_a_missed_target_exits_1_and_imports_no_framework(built):
     assert "numpy" in imported
     assert not imported & {"torch", "torch_xla", "tensorflow", "apache_beam", "google.auth"}
     assert not imported & {"cykooz_resizer", "jinja2"}  # which a --no-deps install lacks
-
-
-def test_versions_come_from_package_metadata():
-    assert installed_versions()["torch-xla"] == metadata.version("torch_xla")
 
 
 def test_the_miniature_is_the_dataset_as_a_rebuild_would_store_it(large, tmp_path):

@@ -6,6 +6,7 @@ Arguments: a scenario, a dataset, a folder, this host's number, the hosts, their
 import json
 import os
 import pickle
+import runpy
 import signal
 import sys
 import threading
@@ -94,7 +95,13 @@ def killed():
     steps = ((batch["index"], batch["image"].max((1, 2, 3))) for batch in validation)
     seen["predictions"] = vars(gather_predictions(validation, steps))
     seen["votes"] = [validation.any_replica(flag) for flag in (host == 1, False)]
+    validation.check_same_step()
+    try:
+        jax_loader(start_step=host).check_same_step()
+    except ShardkitError as error:
+        seen["apart"] = str(error)
     seen |= train(loader := jax_loader(), np.zeros(3, np.float32), 5)
+    seen["example"] = example()
     seen["state"] = json.dumps(loader.state_dict())
     return seen
 
@@ -116,8 +123,30 @@ def resumed():
     seen["threads"] = [thread.name for thread in set(threading.enumerate()) - threads]
     mesh = jax.make_mesh((2, 4), ("data", "model"))
     seen["explicit"] = np.asarray(normalize(take(jax_loader(mesh=mesh), 1)[0]["image"]))
+    try:
+        JAXLoader(
+            f"{folder}/wide",
+            "train",
+            global_batch_size=8,
+            image_size=8,
+            training=False,
+            columns=["key"],
+        )
+    except ShardkitError as error:
+        seen["wide"] = str(error)
     seen["refusals"] = [refusal(global_batch_size=12), refusal(batch_axis="x"), refusal(mesh=3)]
     return seen
+
+
+def example():
+    """Only the second host is told to stop."""
+    sys.argv = ["", uri, "--batch-size=16", "--image-size=16", f"--checkpoint={folder}/{host}.npz"]
+    program = runpy.run_path("examples/train_jax.py")
+    if host:
+        program["preempted"].set()
+    os.environ["JAX_NUM_CPU_DEVICES"] = str(devices)
+    program["main"]()
+    return json.loads(np.load(f"{folder}/{host}.npz")["arr_0"].item())["step"]
 
 
 Path(folder, f"{scenario}-{host}").write_bytes(pickle.dumps(globals()[scenario]()))

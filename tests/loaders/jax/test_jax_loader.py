@@ -13,7 +13,9 @@ import pytest
 
 from shardkit import open_dataset
 from shardkit.loaders import normalize
+from shardkit.pipelines import Settings, build
 from tests.support.loading import assert_same, column, loader, take
+from tests.support.memory_source import InMemory
 
 ROOT = Path(__file__).parents[3]
 
@@ -21,6 +23,11 @@ ROOT = Path(__file__).parents[3]
 @pytest.fixture(scope="module")
 def seen(built, tmp_path_factory):
     folder = tmp_path_factory.mktemp("jax")
+    build(
+        InMemory([{"label": "a", "meta": {"key": 2**40}}] * 8),
+        folder / "wide",
+        Settings(keep=["key"]),
+    )
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
 
@@ -79,6 +86,15 @@ def test_evaluation_across_hosts_scores_each_record_once(seen, built):
         assert host["predictions"]["ids"] == split.ids(range(len(split)))
         assert host["predictions"]["values"].tolist() == brightest.tolist()
         assert host["votes"] == [True, False]
+
+
+def test_hosts_save_the_same_step_and_refuse_to_resume_from_different_ones(seen):
+    assert [host["example"] for host in seen["hosts"]] == [10, 10]
+    assert all("different steps, 0 to 1" in host["apart"] for host in seen["hosts"])
+
+
+def test_a_column_that_jax_would_narrow_is_refused(seen):
+    assert "'key' has values beyond int32" in seen["resumed"]["wide"]
 
 
 def test_statistics_threads_explicit_axes_and_refusals(seen, built):

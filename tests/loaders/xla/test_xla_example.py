@@ -1,5 +1,6 @@
 """examples/train_xla.py, run as a program."""
 
+import contextlib
 import os
 import re
 import runpy
@@ -8,6 +9,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+import psutil
 
 import shardkit
 from tests.support.torch_processes import isolated
@@ -30,7 +33,7 @@ def run_here(*arguments):
 @isolated(devices=8)
 def assert_resumes_under_spmd_and_learns(shards, arguments, step):
     output = run_here(*arguments, "--epochs", step // STEPS + 2, "--resume")
-    assert output.startswith(f"Resuming at step {step}\n"), output
+    assert output.startswith(f"Training on 8 × CPU\nResuming at step {step}\n"), output
     *_, last, saved = output.splitlines()
     split = shardkit.open_dataset(shards).splits["validation"]
     pattern = rf"Epoch .* accuracy (.*)% of {len(split)}, 8 of 8 devices, .* 0 compiles after"
@@ -39,16 +42,29 @@ def assert_resumes_under_spmd_and_learns(shards, arguments, step):
     assert saved.startswith(f"Saved step {(step // STEPS + 2) * STEPS} "), output
 
 
-def test_a_launched_run_saves_on_sigterm_and_eight_spmd_devices_go_on_to_learn(sample, tmp_path):
-    arguments = [sample.shards, "--image-size", "32", "--checkpoint", str(tmp_path / "run.pt")]
-    command = [sys.executable, EXAMPLE, *arguments, "--launch", "--epochs", "1000"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+def test_a_launched_run_saves_on_sigterm_and_eight_spmd_devices_go_on_to_learn(
+    sample, bucket, tmp_path
+):
+    arguments = [sample.shards, "--image-size", "32", "--checkpoint", f"{bucket.uri}/run.pt"]
+    command = [sys.executable, EXAMPLE, *arguments, "--launch", "--epochs=1000", "--processes=2"]
+    options = {"stdout": subprocess.PIPE, "text": True, "cwd": tmp_path, "start_new_session": True}
+    with subprocess.Popen([*command, f"--save-every={STEPS - 2}"], **options) as process:
+        assert process.stdout.readline() == "Training on 1 × CPU\n"
+        assert process.stdout.readline().startswith(f"Saved step {STEPS - 2} to gs://")
         assert process.stdout.readline().startswith("Epoch 1: ")
-        process.send_signal(signal.SIGTERM)
+        decoders = psutil.Process(process.pid).children(recursive=True)
+        os.killpg(process.pid, signal.SIGTERM)
+        for decoder in decoders:  # as when the machine shuts down
+            with contextlib.suppress(psutil.NoSuchProcess):
+                decoder.terminate()
         output = process.stdout.read()
+    assert len(decoders) >= 2
+    assert (list(bucket.files()), list(tmp_path.iterdir())) == (["run.pt"], [])
     assert process.returncode == 0
-    step = int(re.search(r"Saved step (\d+) ", output)[1])
+    step = int(re.findall(r"Saved step (\d+) ", output)[-1])
     assert step % 10 == 0
+    (tmp_path / "run.pt").write_bytes(bucket.files()["run.pt"])
+    arguments[-1] = tmp_path / "run.pt"
     assert_resumes_under_spmd_and_learns(shards=sample.shards, arguments=arguments, step=step)
 
 

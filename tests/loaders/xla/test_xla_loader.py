@@ -1,5 +1,6 @@
 """XLALoader on real torch_xla CPU devices: alone, under torch_xla.launch and under SPMD."""
 
+import contextlib
 import functools
 import gc
 import itertools
@@ -161,21 +162,61 @@ def test_spmd_runs_on_a_single_device_too(built):
     np.testing.assert_array_equal(found.values, found.labels + 1)
 
 
-@isolated(devices=8, spmd=True)
-def test_each_of_several_hosts_loads_only_its_own_rows(built):
-    """The runtime has one host, so only its answers about the others are made up."""
+def as_host(host, devices):
+    """The runtime has one host, so its answers about the others are made up."""
     import torch_xla.runtime as xr
 
-    hosts, expected = [], take(loader(built), 2)
-    for host in range(2):
-        with mock.patch.multiple(xr, process_count=lambda: 2, process_index=lambda host=host: host):
-            batches = xla_loader(built)
-            hosts.append(arrays(take(batches, 2)))
+    patches = contextlib.ExitStack()
+    patches.enter_context(
+        mock.patch.multiple(xr, process_count=lambda: 2, process_index=lambda: host)
+    )
+    patches.enter_context(
+        mock.patch("shardkit.loaders.xla.internals.local_devices", lambda: devices)
+    )
+    return patches
+
+
+@isolated(devices=8, spmd=True)
+def test_each_of_several_hosts_loads_only_the_rows_that_its_devices_hold(built):
+    expected, before = take(loader(built), 2), set(threading.enumerate())
+    for host, devices in enumerate([[4, 5, 6, 7], [0, 1, 2, 3], [0, 1, 4, 5], [7, 2, 3, 6]]):
+        with as_host(host % 2, devices), xla_loader(built) as batches:
+            rows = [2 * device + row for device in devices for row in range(2)]
+            own = [{key: values[rows] for key, values in batch.items()} for batch in expected]
+            assert_like_numpy(arrays(take(batches, 2)), own)
+            assert batches._plan.local_batch_size * len(batches._replicas.ranks) == 8
             assert all(s.minibatch for s in batches._replicas.sharding(batches._plan.spec).values())
             assert [batches.any_replica(flag) for flag in (True, False)] == [True, False]
             with pytest.warns(UserWarning, match="each of the 2 hosts has to load all of it"):
                 assert_like_numpy(arrays(take(xla_loader(built, mesh=grid(4, 2)), 2)), expected)
-    assert_like_numpy(side_by_side(hosts), expected)
+    assert set(threading.enumerate()) == before
+
+
+@isolated(devices=8, spmd=True)
+def test_a_hosts_rows_make_the_global_batch_in_any_order_of_the_mesh(built):
+    """Real torch_xla deals the rows, to a host that is said not to be alone and has every device."""
+    import torch_xla.distributed.spmd as xs
+    import torch_xla.runtime as xr
+
+    expected, ids = take(loader(built), 2), np.array([3, 0, 6, 1, 7, 2, 5, 4])
+    for shape, axes in [((8,), 0), ((2, 4), (0, 1)), ((2, 4), (1, 0))]:
+        with mock.patch.object(xr, "process_count", lambda: 2):
+            batches = xla_loader(built, mesh=xs.Mesh(ids, shape), batch_axis=axes)
+        assert_like_numpy(arrays(take(batches, 2)), expected)
+
+
+def at_own_step(built):
+    import torch_xla.runtime as xr
+
+    xla_loader(built, start_step=5).check_same_step()
+    with pytest.raises(UsageError, match="different steps, 5 to 6"):
+        xla_loader(built, start_step=5 + xr.global_ordinal()).check_same_step()
+    return True
+
+
+@isolated()
+def test_replicas_that_resume_at_different_steps_are_all_told(built):
+    assert launched(at_own_step, built, devices=2) == [True, True]
 
 
 @isolated()

@@ -8,6 +8,7 @@ import pytest
 
 from shardkit.loaders import gather_predictions, normalize
 from shardkit.loaders.stats import monitor
+from shardkit.support.chips import Chips
 from tests.support.torch_processes import isolated, xla_loader
 
 
@@ -29,14 +30,13 @@ def test_using_one_device_of_eight_is_named(built):
 def test_a_runtime_that_opened_one_chip_of_four_is_named(built):
     """As under `launch(debug_single_process=True)` on a v3-8, whose answers are made up here."""
     import torch_xla.runtime as xr
-    from torch_xla._internal import tpu
 
     cores = [{"core_on_chip": 0}, {"core_on_chip": 1}]
     answers = {"device_type": lambda: "TPU", "global_runtime_device_attributes": lambda: cores}
     xr.world_size()  # starts the runtime, on the CPU
     with (
         mock.patch.multiple(xr, **answers),
-        mock.patch.object(tpu, "num_available_chips", return_value=4),
+        mock.patch("shardkit.loaders.xla.replicas.find_chips", return_value=Chips(4)),
         pytest.warns(UserWarning, match="Only 1 of 8"),
     ):
         xla_loader(built)

@@ -1,5 +1,6 @@
 """What the name of a Cloud TPU slice stands for, from Google's published specifications. Pure."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -27,10 +28,11 @@ _GENERATIONS = {
     "v3": _Generation((8, 32, 64, 128, 256, 512, 1024, 2048), 1, 16, 52.5, {8: 96}, 8),
     "v4": _Generation((8, 16, 32, 64, *range(128, 8193, 128)), 2, 32, 137.5, {8: 240}, 8),
     "v5e": _Generation(_E_SIZES, 1, 16, 197, {1: 24, 4: 112, 8: 224}, 4),
-    "v5p": _Generation((8, 16, 32, 64, *range(128, 12289, 128)), 2, 95, 229.5, {8: 208}, 8),
+    "v5p": _Generation((8, 16, 32, 64, *range(128, 17921, 128)), 2, 95, 229.5, {8: 208}, 8),
     "v6e": _Generation(_E_SIZES, 1, 32, 918, {1: 44, 4: 180, 8: 180}, 4),
+    "tpu7x": _Generation((8, 16, 32, 64, *range(128, 18433, 128)), 1, 96, 1153.5, {8: 224}, 8),
 }
-_OTHER_NAMES = {"v5litepod": "v5e"}
+_OTHER_NAMES = {"v5litepod": "v5e", "v7x": "tpu7x", "v7": "tpu7x"}
 
 
 class Tpu(NamedTuple):
@@ -43,6 +45,27 @@ class Tpu(NamedTuple):
     host_cpus: int
     device_memory_gb: int
     teraflops: float
+
+    @property
+    def family(self) -> str:
+        return self.name.partition("-")[0]
+
+    @property
+    def chip_grid(self) -> tuple[int, ...]:
+        """The usual shape of the slice: as near a square or a cube as its hosts allow.
+
+        >>> [find_tpu(name).chip_grid for name in ("v3-8", "v5e-8", "v4-32", "v5p-384")]
+        [(2, 2), (2, 4), (2, 2, 4), (4, 4, 12)]
+        """
+        chips = self.cores if self.family in ("v5e", "v6e") else self.cores // 2
+        if self.family in ("v2", "v3", "v5e", "v6e"):
+            side = 2 ** (int(math.log2(chips)) // 2)
+            return side, chips // side
+        if chips < 64:
+            return (2, 2, chips // 4) if chips < 32 else (2, 4, 4)
+        sides = range(4, 25, 4)
+        grids = [(x, y, chips // (x * y)) for x in sides for y in sides if not chips % (4 * x * y)]
+        return tuple(sorted(min(grids, key=sum)))
 
     def resnet_rate(self, image_size: int) -> float:
         """A rough estimate of the images per second that ResNet-50 would take."""
@@ -57,8 +80,8 @@ def find_tpu(name: str) -> Tpu:
     match = re.fullmatch(r"(\w+)-([0-9]{1,6})", name.strip().lower())
     if not match or (family := _OTHER_NAMES.get(match[1], match[1])) not in _GENERATIONS:
         raise UsageError(
-            f"{name!r} is not a TPU that the doctor knows. Name one of {', '.join(_GENERATIONS)} "
-            "with its size, such as v3-8; or give --target-rate alone."
+            f"{name!r} is not a TPU that shardkit knows. Name one of {', '.join(_GENERATIONS)} "
+            "with its size, such as v3-8."
         )
     generation, cores = _GENERATIONS[family], int(match[2])
     if cores not in generation.sizes:

@@ -1,0 +1,43 @@
+"""Whether a training step fits on a TPU, by the real TPU compiler and with no TPU."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from shardkit.errors import UsageError
+from shardkit.support.missing import naming_missing_packages
+
+from .host.memory import DeviceMemory
+from .host.tpus import find_tpu
+
+
+@naming_missing_packages()
+def compile_for(
+    tpu: str, step: Callable[..., Any], *arguments: Any, batch: Mapping[str, Any]
+) -> DeviceMemory:
+    """Compiles `step(*arguments, batch)`, with the batch split by rows and all else replicated.
+
+    Args:
+        tpu: A slice, such as "v3-8".
+        step: A JAX function, best jitted so that its donations count. Or a function that trains a
+            model on torch_xla's device, outside SPMD; that model's weights are lost.
+        arguments: For JAX, arrays or `jax.ShapeDtypeStruct`s, in any tree.
+        batch: The global batch, for its shapes and types alone: `jax.ShapeDtypeStruct`s, or torch
+            tensors, which may be on the "meta" device.
+    """
+    found = find_tpu(tpu)
+    shapes: list[Any] = [getattr(rows, "shape", ()) for rows in batch.values()]
+    if not (shapes and all(shapes)):
+        raise UsageError("Every value of batch needs a shape, with the rows first.")
+    for rows, *_ in shapes:
+        if rows < 1 or rows % found.devices:
+            raise UsageError(
+                f"The batch has {rows:,} rows, which the {found.devices} devices of a {found.name} "
+                f"cannot share. Use a multiple of {found.devices}."
+            )
+    if all(type(rows).__module__.startswith("torch") for rows in batch.values()):
+        from .xla.compiling import compile_torch_step
+
+        return compile_torch_step(found, step, arguments, batch)
+    from .jax.compiling import compile_jax_step
+
+    return compile_jax_step(found, step, arguments, batch)

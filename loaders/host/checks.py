@@ -1,0 +1,51 @@
+"""For training scripts: never train on the CPU of a TPU host without having asked to."""
+
+import warnings
+
+from shardkit.errors import UsageError
+from shardkit.support.chips import find_chips
+
+from .problems import PACKAGES, Framework, problems_of
+from .survey import survey
+
+
+def check_host(framework: Framework) -> int:
+    """The number of TPU chips here. Raises `UsageError` if the framework could not drive them.
+
+    Call it before the framework opens its devices.
+
+    Args:
+        framework: "torch_xla", "jax" or "tensorflow".
+    """
+    if framework not in PACKAGES:
+        raise UsageError(f"framework is {framework!r}; choose from {', '.join(PACKAGES)}.")
+    if not find_chips().count:
+        return 0
+    host = survey()
+    problems = problems_of(host, framework)
+    if fatal := [problem.text for problem in problems if problem.is_fatal]:
+        raise UsageError(f"This host has {host.chips}. {fatal[0]}")
+    for problem in problems:
+        warnings.warn(problem.text, stacklevel=2)
+    return host.chips.count
+
+
+def check_devices(kind: str) -> None:
+    """Raises `UsageError` if this host has a TPU, and the framework started on another `kind`."""
+    if text := _unused_tpu(kind):
+        raise UsageError(text)
+
+
+def warn_of_unused_tpu(kind: str) -> None:
+    """The same for a loader, which cannot tell whether that is meant."""
+    if text := _unused_tpu(kind):
+        warnings.warn(text, stacklevel=3)
+
+
+def _unused_tpu(kind: str) -> str | None:
+    if "TPU" in kind.upper() or not (chips := find_chips()).count:
+        return None
+    return (
+        f"This host has {chips}, but the framework started on the {kind.upper()}. `shardkit "
+        "doctor` checks the install; if that is sound, this process cannot open the chips."
+    )

@@ -1,0 +1,63 @@
+"""Compiling a torch_xla step for a TPU that is not there: traced here, and compiled by JAX."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+import torch_xla.core.xla_model as xm
+import torch_xla.runtime as xr
+
+from shardkit.errors import UsageError
+from shardkit.support.subprocesses import child_environment
+
+from ..host.compiler import compiler_folder
+from ..host.memory import DeviceMemory
+from ..host.tpus import Tpu
+from .internals import forget_pending_work, placeholder
+
+_CHILD = "shardkit.loaders.jax.stablehlo_main"
+
+
+def compile_torch_step(
+    tpu: Tpu, step: Callable[..., Any], arguments: Sequence[Any], batch: Mapping[str, torch.Tensor]
+) -> DeviceMemory:
+    """See `compile_for`."""
+    if xr.is_spmd():
+        raise UsageError("compile_for splits the batch itself. Call it without use_spmd().")
+    variables = child_environment() | {"JAX_PLATFORMS": "cpu"}
+    variables.pop("TPU_LIBRARY_PATH", None)  # which may be torch_xla's
+    if folder := compiler_folder():
+        variables["PYTHONPATH"] = f"{folder}{os.pathsep}{variables['PYTHONPATH']}"
+    request = {
+        "tpu": tpu.name,
+        "stablehlo": _trace(step, arguments, batch),
+        "batch": [[t.shape, str(t.dtype).removeprefix("torch.")] for t in batch.values()],
+    }
+    done = subprocess.run(
+        [sys.executable, "-W", "ignore", "-m", _CHILD],
+        input=json.dumps(request),
+        capture_output=True,
+        text=True,
+        env=variables,
+    )
+    if done.returncode:
+        raise RuntimeError(f"The TPU compiler ended with {done.returncode}:\n{done.stderr[-4000:]}")
+    return DeviceMemory(**json.loads(done.stdout.splitlines()[-1]))
+
+
+def _trace(
+    step: Callable[..., Any], arguments: Sequence[Any], batch: Mapping[str, torch.Tensor]
+) -> str:
+    """The second step, since the first has no optimizer state to read. Neither is run."""
+    rows = {name: placeholder(tensor) for name, tensor in batch.items()}
+    try:
+        step(*arguments, rows)
+        forget_pending_work()
+        _result = step(*arguments, rows)  # only what is still referred to is part of the graph
+        return str(xm.get_stablehlo())
+    finally:
+        forget_pending_work()
