@@ -13,6 +13,8 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 EVERYTHING := dataflow,dask,dicom,tf,xla,jax,bench,dev
 COMPILER := $(VENV)/tpu-compiler/.installed
 COUNT_CHIPS := from shardkit.support.chips import find_chips; print(find_chips().count)
+# What torch_xla[tpu] would install; but its exact pin has no wheel for Python 3.13.
+LIBTPU := libtpu==0.0.21.*
 KERNEL := $(wildcard shardkit/kernel/c/*.[ch])
 C_FILES := $(KERNEL) $(wildcard tests/kernel/*.c)
 BUILD_EXTRAS := $(filter dataflow dask,$(value RUNNER)) $(if $(filter rsna,$(value DATASET)),dicom)
@@ -38,7 +40,7 @@ shards: $(VENV)/.installed-base $(BUILD_EXTRAS:%=$(VENV)/.installed-%)
 		$(call flag,--project,PROJECT) $(call flag,--region,REGION) $(value ARGS)
 
 train: $(VENV)/.installed-xla $(if $(findstring --compile-for,$(value ARGS)),$(COMPILER))
-	@test "$$($(BIN)/python -c '$(COUNT_CHIPS)')" = 0 || $(INSTALL) 'torch_xla[tpu]'
+	@test "$$($(BIN)/python -c '$(COUNT_CHIPS)')" = 0 || $(INSTALL) '$(LIBTPU)'
 	@test -f shards/landmarks-sample/manifest.json || $(BIN)/shardkit demo
 	$(BIN)/python examples/train_xla.py shards/landmarks-sample $(value ARGS)
 

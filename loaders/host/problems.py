@@ -63,8 +63,8 @@ def _torch_xla(host: Host) -> Iterator[Problem]:
         yield Problem(libpython_advice())
     if not host.chips.count:
         return
-    pinned = f"torch_xla[tpu]=={xla.partition('+')[0]}" if xla else "torch_xla[tpu]"
-    yield from _libtpu(host, "torch-xla", pip_install(pinned))
+    libtpu = host.libtpu_wanted.get("torch-xla")
+    yield from _libtpu(host, "torch-xla", pip_install(f"libtpu=={libtpu}.*") if libtpu else remedy)
     if (device := host.variables.get("PJRT_DEVICE", "TPU")).partition("_")[0] != "TPU":
         yield Problem(
             f"PJRT_DEVICE is {device}, so torch_xla would not use the TPU. Set it to TPU."

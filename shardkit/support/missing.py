@@ -30,7 +30,9 @@ _GROUPS = (
     {"PIL": "pillow"},
     {"typing_extensions": "typing-extensions"},
 )
-XLA_SERIES = {"2.8": "0.23", "2.9": "0.24"}  # of torch and torch_xla, and the torchvision for each
+# The torchvision and the libtpu for each series of torch and torch_xla. The `tpu` extra of 2.9
+# would not do: its exact libtpu has no wheel for Python 3.13.
+XLA_SERIES = {"2.8": ("0.23", "0.0.17"), "2.9": ("0.24", "0.0.21")}
 TPU_TENSORFLOW = "tensorflow-tpu==2.20.*"
 
 
@@ -69,14 +71,15 @@ def libpython_advice() -> str:
 
 
 def xla_requirements(torch: str | None, torch_xla: str | None, *, tpu: bool) -> list[str]:
-    """The three must be of one series, so it is one that is installed, if we support that.
+    """They must be of one series, so it is one that is installed, if we support that.
 
     >>> xla_requirements("2.8.0+cpu", None, tpu=True)
-    ['torch==2.8.*', 'torch_xla[tpu]==2.8.*', 'torchvision==0.23.*']
+    ['torch==2.8.*', 'torch_xla==2.8.*', 'torchvision==0.23.*', 'libtpu==0.0.17.*']
     """
     own = next((s for s in map(series, (torch_xla, torch)) if s in XLA_SERIES), [*XLA_SERIES][-1])
-    extra = "[tpu]" if tpu else ""
-    return [f"torch=={own}.*", f"torch_xla{extra}=={own}.*", f"torchvision=={XLA_SERIES[own]}.*"]
+    torchvision, libtpu = XLA_SERIES[own]
+    wanted = [f"torch=={own}.*", f"torch_xla=={own}.*", f"torchvision=={torchvision}.*"]
+    return wanted + [f"libtpu=={libtpu}.*"] * tpu
 
 
 @contextlib.contextmanager

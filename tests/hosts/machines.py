@@ -36,7 +36,13 @@ MACHINES = {
         "3.13",
         "colab",
         (
-            *("torch==2.9.0", "torch_xla[tpu]==2.9.0", "torchvision==0.24.0", "numpy==2.1.3"),
+            *(
+                "torch==2.9.0",
+                "torch_xla==2.9.0",
+                "libtpu==0.0.21.*",
+                "torchvision==0.24.0",
+                "numpy==2.1.3",
+            ),
             *("protobuf==7.35.*", "google-cloud-storage==3.13.1", *_NOTEBOOK),
         ),
     ),

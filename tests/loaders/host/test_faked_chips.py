@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from shardkit.loaders.host.survey import survey
 from tests.support.namespaces import run_sealed
 
 ROOT = Path(__file__).parents[3]
@@ -31,7 +32,7 @@ def test_the_doctor_finds_the_chips_the_missing_libtpu_and_who_holds_them(chips,
     host = json.loads(done.stdout)["host"]
     assert (done.returncode, host["chips"], host["generation"]) == (1, 4, generation)
     for words in (
-        "torch_xla[tpu]==",
+        "libtpu==0.0.21",
         "jax[tpu]==",
         "tensorflow-tpu",
         f"{done.stderr.strip()} (sleep)",
@@ -91,6 +92,8 @@ def test_make_train_installs_libtpu_only_beside_chips_and_never_trains_without_i
     variables = {name: value for name, value in UNSET.items() if "MAKE" not in name}
     done = run_sealed("make", "train", "VENV=env", chips=chips, env=variables, cwd=tmp_path)
     asked = [line.split()[-1] for line in (tmp_path / "asked").read_text().splitlines()]
-    assert asked == [".[xla]", "torch_xla[tpu]"][: 1 + bool(chips)]
+    assert (
+        asked == [".[xla]", f"libtpu=={survey().libtpu_wanted['torch-xla']}.*"][: 1 + bool(chips)]
+    )
     assert bool(done.returncode) == ("libtpu is not installed" in done.stderr) == bool(chips)
     assert "Training on" not in done.stdout
