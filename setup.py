@@ -77,7 +77,7 @@ EXTRAS = {
         f"{COMPILER['ZIG']}; sys_platform != 'linux' or platform_machine != 'x86_64'",
     ],
     "dask": ["dask>=2026.11", "distributed>=2026.11"],
-    "dicom": ["imagecodecs>=2025.3.30", "pydicom>=3.0,<4"],
+    "dicom": ["imagecodecs>=2025.3.30", "pydicom>=3.0.1,<4"],
     "tf": [
         "tensorflow-cpu>=2.18; platform_machine == 'x86_64'",
         "tensorflow>=2.18; platform_machine != 'x86_64'",

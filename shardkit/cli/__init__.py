@@ -56,6 +56,7 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     warnings.filterwarnings("ignore", module="PIL")  # about metadata that is not stored anyway
+    warnings.filterwarnings("ignore", category=FutureWarning, module="google")  # of Python 3.10
     logging.basicConfig(format="%(levelname)s: %(message)s", level=logging.ERROR)
     # Its threads outlive a Ctrl-C, and would log the traceback of being told to stop.
     logging.getLogger("apache_beam").setLevel(logging.CRITICAL)

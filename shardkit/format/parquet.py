@@ -77,7 +77,10 @@ def _decode(
         with pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False) as file:
             if columns and failing_that and not set(columns) <= set(file.schema_arrow.names):
                 columns = failing_that
-            table = file.read(columns, use_threads=False)
+            if file.num_row_groups:
+                table = file.read(columns, use_threads=False)
+            else:  # which pyarrow 18 fails to read
+                table = file.schema_arrow.empty_table()
         return table if columns is None else table.select(columns)
     except (pa.ArrowException, OSError, KeyError, UnicodeDecodeError) as error:
         detail = " ".join(str(error).split())

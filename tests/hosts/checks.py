@@ -66,7 +66,7 @@ def follow_recipe(name, folder, sample):
     )
     assert re.search("^Training on 8 × cpu$", said, re.MULTILINE | re.IGNORECASE), said[-6000:]
     assert "Saved step 27 " in said, said[-6000:]
-    assert before.items() <= versions("image", folder).items()
+    assert not (changed := before.items() - versions("image", folder).items()), changed
 
 
 def make_train_beside_chips(folder, _):
@@ -83,7 +83,7 @@ def make_train_beside_chips(folder, _):
 
 
 def nothing_is_upgraded(folder, _):
-    """Beside each framework, as it installs alone."""
+    """Beside each framework as it installs alone, with its version named."""
     from packaging.version import Version
 
     def resolve(text):

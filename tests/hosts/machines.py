@@ -9,6 +9,12 @@ from tests.project.installing import UV
 
 # What every notebook image has.
 _NOTEBOOK = ("numpy", "pyarrow", "protobuf", "pillow", "click", "rich")
+# Without these, importing tensorflow-tpu waits for a service that only the cloud has.
+_NO_METADATA_SERVICE = (
+    ("TPU_SKIP_MDS_QUERY", "1"),
+    ("TPU_ACCELERATOR_TYPE", "v3-8"),
+    ("TPU_WORKER_HOSTNAMES", "localhost"),
+)
 
 
 class Machine(NamedTuple):
@@ -46,7 +52,7 @@ MACHINES = {
             *("protobuf==7.35.*", "google-cloud-storage==3.13.1", *_NOTEBOOK),
         ),
     ),
-    "tensorflow-tpu": Machine("3.10", "tensorflow"),
+    "tensorflow-tpu": Machine("3.10", "tensorflow", variables=_NO_METADATA_SERVICE),
     "tensorflow-2.18": Machine("3.11", "beside", ("tensorflow-cpu==2.18.*",)),
 }
 

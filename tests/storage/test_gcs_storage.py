@@ -8,7 +8,7 @@ import socket
 import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from ipaddress import ip_address
 
 import google.auth.credentials
@@ -203,7 +203,7 @@ def test_a_private_bucket_without_credentials_says_how_to_log_in(bucket, uri):
 
 
 def test_reads_are_encrypted_and_the_certificate_is_checked(gcs, monkeypatch, tmp_path):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(timezone.utc)
     name = x509.Name.from_rfc4514_string("CN=loopback")
     hour = timedelta(hours=1)
     certificate = (

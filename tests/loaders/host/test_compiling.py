@@ -79,7 +79,8 @@ def test_every_generation_compiles_for_as_many_devices_as_its_name_says():
 import jax
 from shardkit.loaders import compile_for
 for name in ("v2-8", "v3-32", "v4-8", "v5e-1", "v5p-8", "v6e-4", "tpu7x-8"):
-    found = compile_for(name, lambda b: b["x"][0, 0], batch={"x": jax.ShapeDtypeStruct((2**15, 2**13), "float32")})
+    batch = {"x": jax.ShapeDtypeStruct((2**15, 2**13), "float32")}
+    found = compile_for(name, lambda batch: batch["x"][0, 0], batch=batch)
     print(found.devices, round(2**30 / found.needed_bytes))
 """
     done = run_sealed(sys.executable, "-c", code)

@@ -25,7 +25,8 @@ def test_the_doctor_passes_a_host_without_chips():
     ("chips", "node", "generation"), [("nodes", "accel2", None), ("pci", "vfio/3", "v5e")]
 )
 def test_the_doctor_finds_the_chips_the_missing_libtpu_and_who_holds_them(chips, node, generation):
-    script = f'exec 3</dev/{node}; sleep 60 >&- 2>&- & exec 3<&-; echo $! >&2; "$@"; e=$?; kill $!; exit $e'
+    script = f"exec 3</dev/{node}; sleep 60 >&- 2>&- & exec 3<&-; echo $! >&2; "
+    script += '"$@"; e=$?; kill $!; exit $e'
     done = run_sealed(
         "sh", "-c", script, "sh", *SHARDKIT, "doctor", "--json", chips=chips, env=UNSET
     )

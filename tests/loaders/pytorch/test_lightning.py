@@ -101,7 +101,7 @@ def test_two_processes_share_each_batch_and_score_each_record_once(built, tmp_pa
 def test_the_recipe_takes_xla_loader_on_an_xla_device(built, tmp_path):
     """Lightning is told that torch_xla's one CPU device is a TPU."""
     steps = len(loader(built))
-    with mock.patch("torch_xla._internal.tpu.num_available_devices", lambda: 1):
+    with mock.patch("torch_xla._internal.tpu.num_available_devices", return_value=1):
         settings = {"accelerator": "tpu", "devices": 1}
         first, _ = fit(recipe().Shards(built, **OPTIONS), tmp_path, max_epochs=1, **settings)
         data = recipe().Shards(built, **OPTIONS)

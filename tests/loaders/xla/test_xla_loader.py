@@ -171,7 +171,7 @@ def as_host(host, devices):
         mock.patch.multiple(xr, process_count=lambda: 2, process_index=lambda: host)
     )
     patches.enter_context(
-        mock.patch("shardkit.loaders.xla.internals.local_devices", lambda: devices)
+        mock.patch("shardkit.loaders.xla.internals.local_devices", return_value=devices)
     )
     return patches
 
@@ -194,13 +194,13 @@ def test_each_of_several_hosts_loads_only_the_rows_that_its_devices_hold(built):
 
 @isolated(devices=8, spmd=True)
 def test_a_hosts_rows_make_the_global_batch_in_any_order_of_the_mesh(built):
-    """Real torch_xla deals the rows, to a host that is said not to be alone and has every device."""
+    """Real torch_xla deals the rows, to a host that has every device but is not alone."""
     import torch_xla.distributed.spmd as xs
     import torch_xla.runtime as xr
 
     expected, ids = take(loader(built), 2), np.array([3, 0, 6, 1, 7, 2, 5, 4])
     for shape, axes in [((8,), 0), ((2, 4), (0, 1)), ((2, 4), (1, 0))]:
-        with mock.patch.object(xr, "process_count", lambda: 2):
+        with mock.patch.object(xr, "process_count", return_value=2):
             batches = xla_loader(built, mesh=xs.Mesh(ids, shape), batch_axis=axes)
         assert_like_numpy(arrays(take(batches, 2)), expected)
 
