@@ -70,7 +70,8 @@ def _operations(images: Any) -> tuple[Any, Any]:
         return keras.ops.cast, keras.ops.moveaxis
     if (tf := sys.modules.get("tensorflow")) and tf.is_tensor(images):
         return tf.cast, tf.experimental.numpy.moveaxis
-    return _cast_array, images.__array_namespace__().moveaxis
+    arrays = np if isinstance(images, np.ndarray) else images.__array_namespace__()
+    return _cast_array, arrays.moveaxis
 
 
 def _cast_array(array: Any, dtype: str) -> Any:

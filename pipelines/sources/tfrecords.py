@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -151,7 +152,7 @@ class TFRecords(RootedSource):
         ids, places = table["id"], table["place"]
         table = table.drop_columns("place")
         firsts = pc.index_in(ids, ids, skip_nulls=True)
-        again = pc.index(pc.not_equal(firsts, pa.arange(0, len(ids))), True).as_py()
+        again = pc.index(pc.not_equal(firsts, pa.array(np.arange(len(ids)))), True).as_py()
         if again < 0:
             return table.set_column(0, "id", pc.coalesce(ids, places))
         one, other = (table["location"][at].as_py() for at in (firsts[again].as_py(), again))

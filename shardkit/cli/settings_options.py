@@ -17,7 +17,12 @@ settings_options = group(
     click.option("--long-side", type=int, metavar="N", help="Shrink to this longer side."),
     click.option("--encoding", type=click.Choice(get_args(Encoding)), help="[default: jpeg]"),
     click.option("--quality", type=int, metavar="Q", help="Of new JPEGs.  [default: 90]"),
-    click.option("--channels", type=click.Choice([1, 3]), help="Grey or RGB.  [default: 3]"),
+    click.option(
+        "--channels",
+        type=click.Choice(["1", "3"]),
+        callback=lambda _, __, text: text and int(text),
+        help="Grey or RGB.  [default: 3]",
+    ),
     click.option("--source-bits", type=int, metavar="N", help="Of 16-bit files.  [default: found]"),
     click.option(
         "--crop-foreground/--no-crop-foreground",

@@ -4,6 +4,7 @@ This module is a pydicom plug-in, added to decoders of our own: pydicom still fi
 corrects its sign and colour, and the decoders that the rest of the process uses are left alone.
 """
 
+import contextlib
 import struct
 from collections.abc import Iterator
 from functools import cache
@@ -119,9 +120,10 @@ def _decode_jpeg_ls(frame: bytes) -> NDArray[Any]:
     except imagecodecs.JpeglsError:
         # Some encoders pad the scan with more zeros than it allows. The scan may end in some too.
         scan = frame.rstrip(b"\0").removesuffix(_END)
-        if not scan.endswith(b"\0\0"):
-            raise
-        return imagecodecs.jpegls_decode(scan.rstrip(b"\0") + b"\0" + _END)
+        if scan.endswith(b"\0"):
+            with contextlib.suppress(imagecodecs.JpeglsError):  # CharLS 2.4.2 allows not even one
+                return imagecodecs.jpegls_decode(scan.rstrip(b"\0") + b"\0" + _END)
+        return imagecodecs.jpegls_decode(scan.rstrip(b"\0") + _END)
 
 
 def _segments(frame: bytes) -> Iterator[tuple[int, int]]:

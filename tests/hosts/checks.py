@@ -24,6 +24,13 @@ _NOT_ON_FLOORS = """
     benchmarks compatibility/test_interface.py export project kernel/test_sanitizers.py
     loaders/host loaders/jax loaders/pytorch loaders/tf loaders/xla pipelines/runners
 """
+# They need an HTJ2K encoder, torch_xla, and Parquet files with the bytes of the newest pyarrow's.
+_TESTS_NOT_ON_FLOORS = (
+    "HTJ2K",
+    "1.2.840.10008.1.2.4.201",
+    "test_tensors_stay_on_their_device",
+    "test_an_unfinished_build_resumes_to_the_releases_bytes",
+)
 
 
 def run(*command, cwd, status=0, **variables):
@@ -132,5 +139,6 @@ def tests_on_the_floors(folder, _):
     tools += ["psutil", "tifffile", "scikit-image", "tfrecord", "crc32c", "tensorflow-cpu==2.18.*"]
     run(*install, "--constraint", folder / "floors.txt", *tools, cwd=clone)
     ignored = [f"--ignore=tests/{name}" for name in _NOT_ON_FLOORS.split()]
+    ignored.append(f"-k=not ({' or '.join(_TESTS_NOT_ON_FLOORS)})")
     said = run(".venv/bin/pytest", "-q", "-n2", "--dist=loadfile", "--tb=line", *ignored, cwd=clone)
     print(" ", said.splitlines()[-1])

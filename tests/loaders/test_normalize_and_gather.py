@@ -15,7 +15,8 @@ EXPECTED = (IMAGES / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
 
 
 def test_arrays_are_scaled_by_imagenet_figures_or_by_the_given_ones():
-    np.testing.assert_allclose(normalize(IMAGES), EXPECTED.astype("f4"), atol=1e-6, strict=True)
+    assert (normalize(IMAGES).dtype, normalize(IMAGES).shape) == (np.float32, EXPECTED.shape)
+    np.testing.assert_allclose(normalize(IMAGES), EXPECTED, atol=1e-6)
     np.testing.assert_allclose(normalize(IMAGES, mean=0.5, std=0.5), IMAGES / 127.5 - 1, atol=1e-6)
     grey = normalize(IMAGES[0, ..., :1], channels_first=True, dtype=ml_dtypes.bfloat16)
     assert (grey.shape, grey.dtype.name) == ((1, 5, 6), "bfloat16")

@@ -6,15 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 from shardkit import ConflictError, CorruptShardError, StorageError, open_dataset, storage
-from shardkit.cli import main
 from shardkit.loaders import NumpyLoader
 from shardkit.pipelines import Folder, Settings, build, plan
 from shardkit.pipelines.publishing.publish import publish
 from shardkit.pipelines.transforms import tasks_in_lane
 from shardkit.pipelines.writing.shard_task import write_shard
+from tests.support import commands
 from tests.support.datasets import class_folders, encoded, picture, snapshot
 from tests.support.writers import carry_out
 
@@ -60,7 +59,7 @@ def stored(photos, output, settings, *, overwrite=False):
 
 
 def cli(*arguments):
-    return CliRunner().invoke(main, arguments, catch_exceptions=False)
+    return commands.shardkit(*arguments)
 
 
 def test_the_commands_work_from_bucket_to_bucket(bucket, photos, local):

@@ -13,7 +13,9 @@ COMMAND = [sys.executable, "-m", "shardkit"]
 
 def shardkit(*arguments):
     """Run in this process. An exception that the command does not expect fails the test."""
-    return CliRunner().invoke(main, [str(part) for part in arguments], catch_exceptions=False)
+    runner = CliRunner()
+    runner.mix_stderr = False  # as it always is from click 8.2
+    return runner.invoke(main, [str(part) for part in arguments], catch_exceptions=False)
 
 
 def start_and_wait_for(command, condition, **options):

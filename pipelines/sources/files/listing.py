@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -103,7 +104,7 @@ def _members(uri: str, size: int, stamp: int) -> pa.Table:
             pa.string(),
         )
         unseen = pc.list_parent_indices(parts).filter(pc.is_in(pc.list_flatten(parts), hidden))
-        seen = pc.invert(pc.is_in(pa.arange(0, len(paths)), unseen))
+        seen = pc.invert(pc.is_in(pa.array(np.arange(len(paths))), unseen))
         members, paths = members.filter(seen), paths.filter(seen)
     locations = names.prefixed(uri + SEPARATOR, members["name"].cast(pa.large_string()))
     columns = [names.composed(paths), locations, *members.select(FILES.names[2:]).columns]

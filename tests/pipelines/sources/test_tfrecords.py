@@ -26,6 +26,7 @@ def write(path, records):
     with tf.io.TFRecordWriter(str(path)) as writer:
         for record in records:
             features = {key: {_LISTS[type(v)]: {"value": [v]}} for key, v in record.items()}
+            features = {key: tf.train.Feature(**value) for key, value in features.items()}
             writer.write(tf.train.Example(features={"feature": features}).SerializeToString())
     if path.suffix == ".gz":
         saved(path, gzip.compress(path.read_bytes()))
