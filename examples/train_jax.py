@@ -14,6 +14,7 @@ import json
 import math
 import os
 import signal
+import sys
 import threading
 from typing import Any
 
@@ -84,10 +85,10 @@ def save(checkpoint: CheckpointFile, state: tuple[Weights, Weights], loader: JAX
         print(f"Saved step {loader.step} to {checkpoint}", flush=True)
 
 
-def restore(checkpoint: CheckpointFile, state: Any, loader: JAXLoader) -> Any:
-    if (saved := checkpoint.read()) is None:
-        return state
-    position, *leaves = np.load(io.BytesIO(saved)).values()
+def restore(state: Any, loader: JAXLoader, data: bytes) -> Any:
+    position, *leaves = np.load(io.BytesIO(data)).values()
+    if list(map(np.shape, leaves)) != list(map(np.shape, jax.tree.leaves(state))):
+        raise ValueError("its weights have other shapes")
     loader.load_state_dict(json.loads(position.item()))
     print(f"Resuming at step {loader.step}", flush=True)
     return jax.tree.unflatten(jax.tree.structure(state), leaves)
@@ -119,7 +120,10 @@ def train(args: argparse.Namespace) -> None:
     state = (weights, jax.tree.map(np.zeros_like, weights))
     checkpoint = CheckpointFile(args.checkpoint)
     checkpoint.check_writable()
-    state = restore(checkpoint, state, loader) if args.resume else state
+    if checkpoint.exists() and not args.resume:
+        print(f"Without --resume, {checkpoint} will be replaced.", file=sys.stderr)
+    if args.resume:
+        state = checkpoint.load(functools.partial(restore, state, loader)) or state
     loader.check_same_step()
     state = jax.device_put(state, NamedSharding(loader.mesh, PartitionSpec()))
 
@@ -174,7 +178,10 @@ def main() -> None:
     if args.compile_for:
         report_memory(args)
     if args.pod:
-        jax.distributed.initialize()
+        try:
+            jax.distributed.initialize()
+        except ValueError as error:
+            sys.exit(f"Error: --pod found no other hosts to join: {error}")
     signal.signal(signal.SIGTERM, lambda *_: preempted.set())
     train(args)
 

@@ -8,6 +8,7 @@ A checkpoint is saved at intervals, after each epoch, and on SIGTERM after the s
 """
 
 import argparse
+import contextlib
 import json
 import os
 import signal
@@ -46,11 +47,11 @@ def tpu_strategy(pod: str | None) -> tf.distribute.Strategy:
     return tf.distribute.TPUStrategy(resolver)
 
 
-def find_strategy(args: argparse.Namespace) -> tf.distribute.Strategy:
-    if args.pod or (not args.cpu and check_host("tensorflow")):
-        return tpu_strategy(args.pod)
-    cpu = tf.config.list_physical_devices("CPU")[0]
-    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 8)
+def find_strategy(pod: str | None = None, *, cpu: bool = False) -> tf.distribute.Strategy:
+    if pod or (not cpu and check_host("tensorflow")):
+        return tpu_strategy(pod)
+    host = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_logical_device_configuration(host, [tf.config.LogicalDeviceConfiguration()] * 8)
     return tf.distribute.MirroredStrategy(tf.config.list_logical_devices("CPU"))
 
 
@@ -76,7 +77,9 @@ class Checkpoint:
         self.state = CheckpointFile(f"{self._folder}/state.json")
 
     def save(self, model: keras.Model, counter: StepCounter) -> None:
-        older = json.loads(self.state.read() or "{}").get("step", counter.step)
+        older = counter.step
+        with contextlib.suppress(shardkit.UsageError):  # it is about to be replaced
+            older = self.state.load(lambda data: int(json.loads(data)["step"])) or older
         with tempfile.TemporaryDirectory() as scratch:
             model.save_weights(path := Path(scratch, "model.weights.h5"))
             self._weights(counter.step).write(path.read_bytes())
@@ -86,15 +89,18 @@ class Checkpoint:
         print(f"Saved step {counter.step} to {self._folder}", flush=True)
 
     def restore(self, model: keras.Model, loader: TFLoader) -> None:
-        if (state := self.state.read()) is None:
+        def load_weights(data: bytes) -> None:
+            with tempfile.TemporaryDirectory() as scratch:
+                (path := Path(scratch, "model.weights.h5")).write_bytes(data)
+                model.load_weights(path)
+
+        if not self.state.exists():
             return
-        loader.load_state_dict(json.loads(state))
-        if (weights := self._weights(loader.start_step).read()) is None:
-            sys.exit(f"Error: {self._weights(loader.start_step)} is missing.")
+        self.state.load(lambda data: loader.load_state_dict(json.loads(data)))
+        if not (weights := self._weights(loader.start_step)).exists():
+            sys.exit(f"Error: {weights} is missing.")
         model.optimizer.build(model.trainable_variables)
-        with tempfile.TemporaryDirectory() as scratch:
-            (path := Path(scratch, "model.weights.h5")).write_bytes(weights)
-            model.load_weights(path)
+        weights.load(load_weights)
         print(f"Resuming at step {loader.start_step}", flush=True)
 
     def _weights(self, step: int) -> CheckpointFile:
@@ -103,11 +109,13 @@ class Checkpoint:
 
 def main(args: argparse.Namespace) -> None:
     keras.utils.set_random_seed(0)
-    strategy = find_strategy(args)
+    strategy = find_strategy(args.pod, cpu=args.cpu)
     kind = tf.DeviceSpec.from_string(strategy.extended.worker_devices[0]).device_type
     print(f"Training on {strategy.num_replicas_in_sync} × {kind}", flush=True)
     checkpoint = Checkpoint(args.checkpoint)
     checkpoint.state.check_writable()
+    if checkpoint.state.exists() and not args.resume:
+        print(f"Without --resume, {checkpoint.state} will be replaced.", file=sys.stderr)
     options = {"global_batch_size": args.batch_size, "image_size": args.image_size}
     # A pod's servers run the input graph, and cannot call Python.
     options["native"] = bool(args.pod or args.native)

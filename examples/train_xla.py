@@ -15,6 +15,7 @@ import math
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from typing import Any
 
@@ -117,10 +118,15 @@ def train(rank: int, args: argparse.Namespace) -> None:
     optimizer = make_optimizer(model)
     parts: dict[str, Any] = {"model": model, "optimizer": optimizer, "loader": loader}
     checkpoint = CheckpointFile(args.checkpoint)
-    if args.resume and (saved := checkpoint.read()) is not None:
-        for name, state in torch.load(io.BytesIO(saved)).items():
-            parts[name].load_state_dict(state)
+
+    def restore(data: bytes) -> None:
+        saved = torch.load(io.BytesIO(data))
+        for name, part in parts.items():
+            part.load_state_dict(saved[name])
         xm.master_print(f"Resuming at step {loader.step}", flush=True)
+
+    if args.resume:
+        checkpoint.load(restore)
     loader.check_same_step()
 
     def save() -> None:
@@ -194,7 +200,10 @@ def main() -> None:
         check_host("torch_xla")
     if args.compile_for:
         report_memory(args)
-    CheckpointFile(args.checkpoint).check_writable()
+    checkpoint = CheckpointFile(args.checkpoint)
+    checkpoint.check_writable()
+    if checkpoint.exists() and not args.resume:
+        print(f"Without --resume, {checkpoint} will be replaced.", file=sys.stderr)
     # A TPU ignores this. Several CPU devices can average their gradients only under SPMD.
     os.environ["CPU_NUM_DEVICES"] = "1" if args.launch else os.environ.get("CPU_NUM_DEVICES", "8")
     if args.launch:

@@ -2,12 +2,16 @@
 
 import os
 import uuid
-from typing import Any
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
 from shardkit import storage
-from shardkit.errors import NotFoundError, UsageError
+from shardkit.errors import NotFoundError, ShardkitError, UsageError
+
+Parsed = TypeVar("Parsed")
 
 
 class CheckpointFile:
@@ -26,8 +30,15 @@ class CheckpointFile:
         """Whether it is in a bucket, so that one host writes for all. Otherwise each should."""
         return storage.is_remote(self._uri)
 
+    def exists(self) -> bool:
+        return storage.stat(self._uri) is not None
+
     def check_writable(self) -> None:
         """Fail now, and not at the first save. It leaves the checkpoint as it is."""
+        if not self.is_shared and (
+            file := next(filter(Path.is_file, Path(self._uri).parents), None)
+        ):
+            raise UsageError(f"{file} is a file, so there can be no checkpoint below it.")
         if os.path.isdir(self._uri):
             raise UsageError(f"{self._uri} is a folder. Name a file for the checkpoint.")
         trial = f"{self._uri}.{uuid.uuid4().hex}.trial"
@@ -40,6 +51,21 @@ class CheckpointFile:
             return storage.read(self._uri)
         except NotFoundError:
             return None
+
+    def load(self, parse: Callable[[bytes], Parsed]) -> Parsed | None:
+        """What `parse` makes of the bytes; None if there are none. Its errors name the file."""
+        if (data := self.read()) is None:
+            return None
+        try:
+            return parse(data)
+        except ShardkitError:
+            raise
+        except Exception as error:
+            reason = f"{type(error).__name__}: {str(error).strip()[:200]}"
+            raise UsageError(
+                f"{self._uri} is damaged, or is the checkpoint of another program or model "
+                f"({reason}). Name another, or remove it to begin afresh."
+            ) from error
 
     def write(self, data: bytes) -> None:
         storage.write(self._uri, data)

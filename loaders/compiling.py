@@ -25,11 +25,15 @@ def compile_for(
             tensors, which may be on the "meta" device.
     """
     found = find_tpu(tpu)
-    shapes: list[Any] = [getattr(rows, "shape", ()) for rows in batch.values()]
-    if not (shapes and all(shapes)):
-        raise UsageError("Every value of batch needs a shape, with the rows first.")
+    values = batch.values() if isinstance(batch, Mapping) else ()
+    shapes: list[Any] = [tuple(getattr(rows, "shape", ())) for rows in values]
+    if not shapes or any(min(shape, default=0) < 1 for shape in shapes):
+        raise UsageError(
+            f"batch must be a dict, and each value needs a shape of sizes above 0, with the rows "
+            f"first. It has {shapes or 'none'}."
+        )
     for rows, *_ in shapes:
-        if rows < 1 or rows % found.devices:
+        if rows % found.devices:
             raise UsageError(
                 f"The batch has {rows:,} rows, which the {found.devices} devices of a {found.name} "
                 f"cannot share. Use a multiple of {found.devices}."

@@ -13,6 +13,9 @@ os.environ["DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA"] = "true"
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 os.environ["PJRT_DEVICE"] = "CPU"
 os.environ["JAX_PLATFORMS"] = "cpu"
+# Without these, torch_xla asks the metadata service when Lightning looks for a TPU.
+os.environ |= {"TPU_SKIP_MDS_QUERY": "1", "TPU_ACCELERATOR_TYPE": "v3-8"}
+os.environ["TPU_WORKER_HOSTNAMES"] = "localhost"
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
 os.environ["no_proxy"] = os.environ["NO_PROXY"] = "localhost,127.0.0.1"
 os.environ["CLOUDSDK_CONFIG"] = os.path.join(os.devnull, "gcloud")  # never a real login

@@ -24,6 +24,9 @@ class DeviceMemory:
     needed_bytes: int | None
     available_bytes: int
 
+    def __bool__(self) -> bool:
+        return self.fits
+
     def __str__(self) -> str:
         has = f"{self.available_bytes / _GIB:g} GiB on each of its {self.devices} devices"
         if self.needed_bytes is None:

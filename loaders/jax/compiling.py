@@ -10,6 +10,8 @@ import numpy as np
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from shardkit.errors import UsageError
+
 from ..host.compiler import compiler_folder
 from ..host.memory import DeviceMemory, bytes_in_refusal, memory_of
 from ..host.tpus import Tpu
@@ -33,7 +35,13 @@ def memory_on(tpu: Tpu, jitted: Any, arguments: Sequence[Any], by_rows: set[int]
             _placed(tree, rows if n in by_rows else whole) for n, tree in enumerate(arguments)
         ]
         try:
-            sizes = jitted.lower(*shapes).compile().memory_analysis()
+            lowered = jitted.lower(*shapes)
+            if not jax.tree.leaves(lowered.out_info):
+                raise UsageError(
+                    "The step returns nothing, so the compiler would drop all of it. Return the "
+                    "new weights."
+                )
+            sizes = lowered.compile().memory_analysis()
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error):
                 raise
@@ -44,8 +52,14 @@ def memory_on(tpu: Tpu, jitted: Any, arguments: Sequence[Any], by_rows: set[int]
 
 
 def _placed(tree: Any, sharding: NamedSharding) -> Any:
-    shapes = jax.eval_shape(lambda values: values, tree)
-    return jax.tree.map(lambda one: one.update(sharding=sharding), shapes)
+    """Arrays become shapes. Anything else stays, since it may be a static argument."""
+
+    def place(leaf: Any) -> Any:
+        if not hasattr(leaf, "shape"):
+            return leaf
+        return jax.eval_shape(lambda array: array, leaf).update(sharding=sharding)
+
+    return jax.tree.map(place, tree)
 
 
 def _devices(tpu: Tpu) -> list[Any]:

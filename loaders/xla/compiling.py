@@ -17,9 +17,44 @@ from shardkit.support.subprocesses import child_environment
 from ..host.compiler import compiler_folder
 from ..host.memory import DeviceMemory
 from ..host.tpus import Tpu
-from .internals import forget_pending_work, placeholder
+from .internals import forget_pending_work, placeholder, without_syncing
 
 _CHILD = "shardkit.loaders.jax.stablehlo_main"
+
+
+class _WithoutValues(torch.overrides.TorchFunctionMode):
+    """Asking for a value would run the step on placeholders, and crash the process."""
+
+    _ASKING = frozenset(
+        {
+            "item",
+            "tolist",
+            "numpy",
+            "cpu",
+            "nonzero",
+            "unique",
+            "masked_select",
+            "equal",
+            "allclose",
+        }
+        | {f"__{name}__" for name in ("bool", "int", "float", "index", "repr", "format", "array")}
+    )
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, others = getattr(func, "__name__", ""), [*args[1:], *(kwargs or {}).values()]
+        places = [str(one) for one in others if isinstance(one, str | torch.device)]
+        keys = others[0] if name == "__getitem__" and isinstance(others[0], tuple) else others
+        by_mask = name == "__getitem__" and any(
+            getattr(k, "dtype", None) == torch.bool for k in keys
+        )
+        if (name in self._ASKING or by_mask or (name == "to" and "cpu" in places)) and args[
+            0
+        ].is_xla:
+            raise UsageError(
+                f"The step needs the values of a tensor, for {name}, but compile_for never runs "
+                "it. Take that out of the step."
+            )
+        return func(*args, **(kwargs or {}))
 
 
 def compile_torch_step(
@@ -55,9 +90,10 @@ def _trace(
     """The second step, since the first has no optimizer state to read. Neither is run."""
     rows = {name: placeholder(tensor) for name, tensor in batch.items()}
     try:
-        step(*arguments, rows)
-        forget_pending_work()
-        _result = step(*arguments, rows)  # only what is still referred to is part of the graph
+        with without_syncing(), _WithoutValues():
+            step(*arguments, rows)
+            forget_pending_work()
+            _result = step(*arguments, rows)  # only what is still referred to is part of the graph
         return str(xm.get_stablehlo())
     finally:
         forget_pending_work()

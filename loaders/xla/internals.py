@@ -1,6 +1,7 @@
 """The only module that uses names which torch_xla does not promise to keep."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -55,6 +56,20 @@ def placeholder(like: torch.Tensor) -> torch.Tensor:
 
         tensor: torch.Tensor = create_placeholder_tensor(list(like.shape), like.dtype)
         return tensor
+
+
+@contextlib.contextmanager
+def without_syncing() -> Iterator[None]:
+    """Within the block, `torch_xla.sync()` launches nothing."""
+    with TORCH_XLA.in_use():
+        launch, torch_xla._XLAC._xla_step_marker = (
+            torch_xla._XLAC._xla_step_marker,
+            lambda *_, **__: None,
+        )
+    try:
+        yield
+    finally:
+        torch_xla._XLAC._xla_step_marker = launch
 
 
 def forget_pending_work() -> None:

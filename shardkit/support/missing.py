@@ -2,6 +2,8 @@
 
 import contextlib
 import importlib.metadata
+import importlib.util
+import platform
 import re
 import shlex
 import sys
@@ -12,7 +14,8 @@ from shardkit.support.chips import find_chips
 
 # The package of each module. An install without dependencies needs a whole group or none of it.
 _GROUPS = (
-    {"msgspec": "msgspec", "numpy": "numpy", "pyarrow": "pyarrow", "google.protobuf": "protobuf"},
+    {"msgspec": "msgspec", "numpy": "numpy", "pyarrow": "pyarrow", "google.protobuf": "protobuf"}
+    | {"PIL": "pillow"},
     {"click": "click", "rich": "rich"},
     {
         "apache_beam": "apache-beam",
@@ -27,7 +30,6 @@ _GROUPS = (
     },
     dict.fromkeys(("google.api_core", "google.auth", "google.cloud"), "google-cloud-storage")
     | {"requests": "requests", "urllib3": "urllib3"},
-    {"PIL": "pillow"},
     {"typing_extensions": "typing-extensions"},
 )
 # The torchvision and the libtpu for each series of torch and torch_xla. The `tpu` extra of 2.9
@@ -58,6 +60,8 @@ def series(version: str | None) -> str:
 
 def pip_install(*arguments: str) -> str:
     """The command, for this interpreter: `pip` alone is often another environment's."""
+    if not importlib.util.find_spec("pip"):  # uv makes environments without it
+        return shlex.join(["uv", "pip", "install", "--python", sys.executable, *arguments])
     return shlex.join([sys.executable, "-m", "pip", "install", *arguments])
 
 
@@ -125,7 +129,8 @@ def _for_framework(module: str, error: ImportError | None = None) -> list[str]:
     if module in ("jax", "jaxlib"):
         return ["jax[tpu]" if tpu else "jax"]
     if module in ("tensorflow", "keras"):
-        return [TPU_TENSORFLOW if tpu else "tensorflow"]
+        on_cpu = "tensorflow-cpu" if platform.machine() == "x86_64" else "tensorflow"
+        return [TPU_TENSORFLOW if tpu else on_cpu]
     return []
 
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from shardkit import StorageError, UsageError
@@ -19,9 +21,24 @@ def test_a_checkpoint_is_written_replaced_and_read(place, bucket, tmp_path):
 
 def test_a_place_that_cannot_hold_a_checkpoint_fails_before_the_first_save(bucket, tmp_path):
     (tmp_path / "file").touch()
-    for location in (tmp_path, bucket.uri, "gs:/bucket/run.pt", "s3://bucket/run.pt"):
+    for location in (
+        tmp_path,
+        tmp_path / "file/run.pt",
+        bucket.uri,
+        "gs:/bucket/run.pt",
+        "s3://bucket/run.pt",
+    ):
         with pytest.raises(UsageError):
             CheckpointFile(location).check_writable()
-    for location in (tmp_path / "file/run.pt", "gs://no-such-bucket/run.pt"):
-        with pytest.raises(StorageError):
-            CheckpointFile(location).check_writable()
+    with pytest.raises(StorageError):
+        CheckpointFile("gs://no-such-bucket/run.pt").check_writable()
+
+
+def test_a_checkpoint_that_cannot_be_parsed_is_named(tmp_path):
+    file = CheckpointFile(tmp_path / "run.json")
+    assert (file.exists(), file.load(json.loads)) == (False, None)
+    file.write(b"[1]")
+    assert (file.exists(), file.load(json.loads)) == (True, [1])
+    file.write(b"[1")
+    with pytest.raises(UsageError, match=r"run\.json is damaged.*JSONDecodeError"):
+        file.load(json.loads)

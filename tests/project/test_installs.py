@@ -137,9 +137,10 @@ def advice(*command, cwd):
     if done.returncode == 0:
         return []
     (line,) = done.stderr.splitlines()
-    python, *words = shlex.split(line.partition(" Run: ")[2])
-    assert (Path(python).parent, words[:3]) == (cwd / "clean/bin", ["-m", "pip", "install"]), line
-    return words[3:]
+    words = shlex.split(line.partition(" Run: ")[2])
+    assert words[:4] == ["uv", "pip", "install", "--python"], line  # since there is no pip in it
+    assert Path(words[4]).parent == cwd / "clean/bin"
+    return words[5:]
 
 
 def test_each_missing_package_gives_one_line_whose_command_mends_it(wheel, built, tmp_path):
@@ -152,7 +153,7 @@ def test_each_missing_package_gives_one_line_whose_command_mends_it(wheel, built
             asked.append(wanted)
             install(tmp_path, *wanted)
         assert 1 <= len(asked) <= 2
-    examples = {"xla": "torch_xla==2.9.*", "jax": "jax", "keras": "tensorflow"}
+    examples = {"xla": "torch_xla==2.9.*", "jax": "jax", "keras": "tensorflow-cpu"}
     for name, wanted in examples.items():
         script = ROOT / f"examples/train_{name}.py"
         assert wanted in advice(programs / "python", script, built, cwd=tmp_path)
@@ -167,7 +168,7 @@ for name in ("TorchLoader", "XLALoader", "JAXLoader", "TFLoader", "StepCounter",
         shardkit.open_dataset(name) if ":" in name else getattr(shardkit.loaders, name)
     except ModuleNotFoundError as error:
         assert isinstance(error, shardkit.MissingDependencyError)
-        print(str(error).partition(" pip install ")[2])
+        print(str(error).partition("/bin/python ")[2])
 """
     found = [
         re.findall(r"\b[a-z][a-z_-]+", line)
@@ -177,7 +178,7 @@ for name in ("TorchLoader", "XLALoader", "JAXLoader", "TFLoader", "StepCounter",
         ["torch"],
         ["torch", "torch_xla", "torchvision"],
         ["jax"],
-        ["tensorflow"],
-        ["tensorflow"],
+        ["tensorflow-cpu"],
+        ["tensorflow-cpu"],
         ["google-cloud-storage", "requests", "urllib"],
     ]

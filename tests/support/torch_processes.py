@@ -19,7 +19,7 @@ import pytest
 from shardkit import loaders
 from tests.support.loading import assert_same
 
-_PRELOADED = ["pytest", "torch_xla", "shardkit.loaders.xla.loader", __name__]
+_PRELOADED = ["tests.conftest", "torch_xla", "shardkit.loaders.xla.loader", __name__]
 _PATIENCE_SECONDS = 400
 _USUAL = {"global_batch_size": 16, "image_size": 32, "training": True}
 

@@ -6,6 +6,7 @@ from shardkit.loaders.engine.stream import Stream
 
 
 def test_collecting_a_closed_stream_does_not_close_it_again_on_a_new_thread():
+    gc.collect()  # other tests' streams
     batches = mock.Mock()
     cycle = [Stream(batches, mock.Mock())]
     cycle.append(cycle)

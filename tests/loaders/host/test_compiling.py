@@ -36,9 +36,10 @@ def needed_bytes(line):
 
 @pytest.mark.parametrize("example", ["jax", "xla"])
 def test_the_examples_compile_and_too_large_a_batch_does_not_fit(example, built, tmp_path):
-    runs = [("v3-8", 1024), ("v5e-8", 1024), ("v3-8", 2**22)]
+    runs = [("v3-8", 1024, 64), ("v5e-8", 1024, 64), ("v5e-8", 2**16, 512)]
     flags = [
-        [f"--compile-for={tpu}", f"--batch-size={rows}", "--image-size=64"] for tpu, rows in runs
+        [f"--compile-for={tpu}", f"--batch-size={rows}", f"--image-size={side}"]
+        for tpu, rows, side in runs
     ]
     variables = os.environ | {"JAX_NUM_CPU_DEVICES": "1"}  # which JAX lets be set only once
     script = ROOT / f"examples/train_{example}.py"
@@ -50,7 +51,7 @@ def test_the_examples_compile_and_too_large_a_batch_does_not_fit(example, built,
     assert [line.partition(":")[0] for line in lines[::2]] == [
         "The step fits on a v3-8",
         "The step fits on a v5e-8",
-        "The step does not fit on a v3-8",
+        "The step does not fit on a v5e-8",
     ]
     # A device's own images and the first layer's output; and not those of the whole batch.
     own = 128 * (64 * 64 * 3 + 32 * 32 * 16 * 2)
@@ -72,6 +73,39 @@ def test_the_docs_compile_a_model_of_ones_own(framework):
     # The old weights give way to the new. torch also keeps their gradients and momentum.
     copies = needed_bytes(done.stdout.strip()) / weights
     assert 1 < copies < 3 if framework == "jax" else 3 < copies < 6, copies
+
+
+def test_a_torch_step_may_sync_but_not_ask_for_values_and_a_jax_step_must_return():
+    code = """
+import jax, torch, torch_xla
+from shardkit import UsageError
+from shardkit.loaders import compile_for
+
+weight = torch.ones(4, 4, device="xla", requires_grad=True)
+def step(ask, batch):
+    (loss := (batch["x"] @ weight).sum()).backward()
+    torch.optim.Adam([weight]).step()
+    ask(loss, batch["x"])
+def refusal(*arguments, batch):
+    try:
+        return compile_for("v3-8", *arguments, batch={"x": batch})
+    except UsageError as error:
+        return error
+
+rows = torch.empty(8, 4, device="meta")
+print(refusal(step, lambda loss, _: loss.item(), batch=rows))
+print(refusal(step, lambda loss, x: x[x > 0], batch=rows))
+print(bool(refusal(step, lambda *_: torch_xla.sync(), batch=rows).fits))
+rows = jax.ShapeDtypeStruct((8, 4), "float32")
+print(refusal(lambda batch: None, batch=rows))
+print(refusal(jax.jit(lambda name, batch: batch[name], static_argnums=0), "x", batch=rows).fits)
+"""
+    done = run_sealed(sys.executable, "-c", code)
+    expected = ["for item,", "for __getitem__,", "True", "returns nothing", "True"]
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert all(
+        words in line for words, line in zip(expected, done.stdout.splitlines(), strict=True)
+    )
 
 
 def test_every_generation_compiles_for_as_many_devices_as_its_name_says():
