@@ -8,6 +8,7 @@ import ctypes
 import enum
 import threading
 import weakref
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,9 +33,11 @@ IMAGE = np.dtype(
 CROP = np.dtype(
     _fields(
         "top left height width target_top target_left target_height target_width flip "
-        "output output_height output_width"
+        "output output_height output_width operations operation_count"
     )
 )
+OPERATION = np.dtype([("kind", np.int64), ("arguments", np.int64, 7)])
+WARP_BITS, MOST_FACTOR, MOST_RADIUS = 24, 100, 127
 SHRINKS = (1, 2, 4, 8)
 ENTRY_POINT_BYTES = 10
 BY_ID = 2**32
@@ -59,6 +62,25 @@ class Encoding(enum.IntEnum):
 class Filter(enum.IntEnum):
     FAST = 0
     LANCZOS = 1
+
+
+class Kind(enum.IntEnum):
+    """Of an `OPERATION`."""
+
+    NOTHING = 0
+    BRIGHTNESS = 1
+    CONTRAST = 2
+    SATURATION = 3
+    SHARPNESS = 4
+    HUE = 5
+    POSTERIZE = 6
+    SOLARIZE = 7
+    AUTOCONTRAST = 8
+    EQUALIZE = 9
+    WARP_NEAREST = 10
+    WARP_BILINEAR = 11
+    BLUR = 12
+    ERASE = 13
 
 
 class Header(NamedTuple):
@@ -124,7 +146,8 @@ def address_of(data: bytes | memoryview | NDArray[Any]) -> int:
 class Drawing:
     """Images and their crops, [image] or [image, crop], to be rendered a run of images at a time.
 
-    The rows may change between calls. `cache` is the one that the images' slots came from.
+    The rows may change between calls. `cache` is the one that the images' slots came from, and
+    `operations` are the arrays that the crops point into.
     """
 
     def __init__(
@@ -136,6 +159,7 @@ class Drawing:
         filter: Filter = Filter.FAST,
         strict: bool = False,
         cache: PictureCache | None = None,
+        operations: Sequence[Rows] = (),
     ) -> None:
         if not (
             (images.dtype, crops.dtype) == (IMAGE, CROP)
@@ -145,7 +169,7 @@ class Drawing:
             and channels in (1, 3)
         ):
             raise ValueError("These are not the kernel's rows of images and their crops.")
-        self.images, self.crops, self._cache = images, crops, cache
+        self.images, self.crops, self._kept_alive = images, crops, (cache, operations)
         allowance = ctypes.addressof(cache.bytes_left) if cache else 0
         self._options = _Options(channels, filter, crops.size // len(crops), strict, allowance)
         self._addresses = ctypes.addressof(self._options), address_of(images), address_of(crops)

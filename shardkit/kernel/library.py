@@ -21,9 +21,13 @@ _CHOICE = "SHARDKIT_KERNEL"
 
 
 class Totals(ctypes.Structure):
-    """Of a call to `sk_render`: images whose status is not OK, and the time spent reading files."""
+    """Of a call to `sk_render`: the images that are not OK, and the time in two stages."""
 
-    _fields_ = (("failed", c_int64), ("read_nanoseconds", c_int64))
+    _fields_ = (
+        ("failed", c_int64),
+        ("read_nanoseconds", c_int64),
+        ("augment_nanoseconds", c_int64),
+    )
 
 
 _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments

@@ -17,7 +17,7 @@ from tests.support.datasets import encoded
 from tests.support.kernel import SAMPLINGS, jpeg, scene
 
 HERE = Path(__file__).parent
-CHOICE_BYTES = 16  # that come before the image; see fuzz_target.c
+CHOICE_BYTES = 80  # that come before the image; see fuzz_target.c
 WARNINGS = ["-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror"]
 
 

@@ -6,7 +6,7 @@
 
 #include "kernel.h"
 
-enum { CHOICE_BYTES = 16, COPIES = 2 };
+enum { MOST_OPERATIONS = 4, CHOICE_BYTES = 16 * (1 + MOST_OPERATIONS), COPIES = 2 };
 
 long inputs_drawn; // without a fault
 
@@ -113,6 +113,40 @@ static sk_crop choose_crop(const uint8_t *choices, const sk_image *image) {
     return crop;
 }
 
+// Mostly possible, and sometimes just beyond that. Each takes 16 bytes of choices.
+static int64_t choose_operations(const uint8_t *choices, const sk_crop *crop,
+                                 sk_operation *operations) {
+    int64_t count = choices[15] % (MOST_OPERATIONS + 1);
+    for (int64_t n = 0; n < count; n++) {
+        const uint8_t *bytes = choices + 16 * (n + 1);
+        int64_t kind = bytes[0] % 64 == 63 ? 99 : bytes[0] % (SK_ERASE + 1);
+        int64_t *values = operations[n].arguments;
+        operations[n].kind = kind;
+        for (int place = 0; place < 7; place++)
+            values[place] = bytes[1 + 2 * place] << 8 | bytes[2 + 2 * place];
+        if (kind <= SK_SHARPNESS) {
+            values[0] *= 1 + bytes[3] % 101;
+        } else if (kind == SK_POSTERIZE || kind == SK_SOLARIZE) {
+            values[0] %= kind == SK_POSTERIZE ? 10 : 258;
+        } else if (kind == SK_WARP_NEAREST || kind == SK_WARP_BILINEAR) {
+            for (int place = 0; place < 6; place++)
+                values[place] =
+                    (values[place] - 32768) *
+                    ((int64_t)1 << (bytes[13] < 32 ? bytes[13] + 1 : 10 + place % 3 * 2));
+            if (bytes[14] & 1)
+                values[0] = 1 << SK_WARP_BITS, values[3] = 0;
+        } else if (kind == SK_BLUR) {
+            values[0] = (values[0] + 1) << 14, values[1] %= 129, values[2] %= 129;
+        } else if (kind == SK_ERASE) {
+            values[0] %= crop->output_height + 1, values[1] %= crop->output_width + 1;
+            values[2] %= crop->output_height - values[0] + 1 + (bytes[13] < 8);
+            values[3] %= crop->output_width - values[1] + 1 + (bytes[14] < 8);
+            values[5] *= bytes[13] & 1;
+        }
+    }
+    return count;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *choices, size_t input_bytes) {
     if (!workspaces[0]) {
         workspaces[1] = sk_new_workspace(sk_initialize());
@@ -133,6 +167,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *choices, size_t input_bytes) {
                           .cache_bytes = &cache_bytes};
     sk_image image = choose_image(choices, data, size, options.channels);
     sk_crop crop = choose_crop(choices, &image);
+    sk_operation operations[MOST_OPERATIONS];
+    crop.operations = operations;
+    crop.operation_count = choose_operations(choices, &crop, operations);
     if (choices[13] % 4 == 0)
         move_to_file(&image, choices[14] % 32);
     sk_header header;

@@ -52,7 +52,7 @@ def rows_for(source, box=None, size=None, *, shrink=1, flip=False, channels=3):
     image["data"], image["image_bytes"] = address_of(source), memoryview(source).nbytes
     image["encoding"] = Encoding.JPEG if is_jpeg else Encoding.PIXELS
     image["height"], image["width"], image["shrink"] = height, width, shrink
-    crop[0] = (*box, 0, 0, *size, flip, address_of(output), *size)
+    crop[0] = (*box, 0, 0, *size, flip, address_of(output), *size, 0, 0)
     return image, crop, output
 
 

@@ -5,7 +5,6 @@
 #include <cpuid.h>
 #include <immintrin.h>
 
-#define VECTOR __attribute__((target("avx2,bmi,bmi2,sse4.2")))
 #define HELPER ALWAYS_INLINE VECTOR
 
 typedef __m256i vector;
@@ -406,8 +405,8 @@ static VECTOR void blend_rows(const int16_t *rows, int64_t width, const int16_t 
         blend_long(rows, width, weights, taps, line);
 }
 
-const routines AVX2 = {crc32c,      decode_symbols, inverse_dct, split_rgb,
-                       filter_rows, blend_rows,     write_grey,  write_rgb};
+const routines AVX2 = {crc32c,     decode_symbols, inverse_dct, split_rgb,    filter_rows,
+                       blend_rows, write_grey,     write_rgb,   &AVX2_AUGMENT};
 
 static bool cpu_has_avx2(void) {
     unsigned a, b, c, d;

@@ -13,7 +13,7 @@ typedef enum {
     SK_UNSUPPORTED, // a library has to decode it, and to judge it
     SK_DAMAGED,     // not an image of the stated size
     SK_BAD_RECORD,  // its record could not be read, fails a checksum, or is another record
-    SK_BAD_CROP,    // outside its image or its output
+    SK_BAD_CROP,    // outside its image or its output, or with an impossible operation
     SK_NO_MEMORY,
 } sk_status;
 
@@ -47,6 +47,34 @@ typedef struct {
     int64_t status;        // the result
 } sk_image;
 
+// What can be done to a finished crop, with its arguments. Factors have 16 fractional bits, and a
+// colour is red, green and blue in its three lowest bytes, from the lowest up.
+typedef enum {
+    SK_NOTHING,
+    SK_BRIGHTNESS, // a factor: 0 gives black, and 1 changes nothing
+    SK_CONTRAST,   // a factor: 0 gives the mean grey
+    SK_SATURATION, // a factor: 0 gives grey
+    SK_SHARPNESS,  // a factor: 0 gives the image smoothed
+    SK_HUE,        // a factor below 1, of a whole turn
+    SK_POSTERIZE,  // the bits to keep
+    SK_SOLARIZE,   // the least value to invert
+    SK_AUTOCONTRAST,
+    SK_EQUALIZE,
+    // Pixel (x, y) comes from (a x + b y + c, d x + e y + f): a to f, with SK_WARP_BITS fractional
+    // bits, and then the colour of what lies outside.
+    SK_WARP_NEAREST,
+    SK_WARP_BILINEAR,
+    SK_BLUR,  // exp(-1 / 2 sigma^2) with 30 fractional bits; the radius across, and down
+    SK_ERASE, // top, left, height, width, a colour; and the seed of noise instead, unless it is 0
+} sk_operation_kind;
+
+enum { SK_WARP_BITS = 24, SK_MOST_FACTOR = 100, SK_MOST_RADIUS = 127 };
+
+typedef struct {
+    int64_t kind;
+    int64_t arguments[7];
+} sk_operation;
+
 // A box of an image, in pixels of its full size, resized to a box of an output. The rest of the
 // output is black.
 typedef struct {
@@ -55,6 +83,8 @@ typedef struct {
     int64_t flip;     // mirror within the target
     uintptr_t output; // its address, less the call's `output_base`
     int64_t output_height, output_width;
+    const sk_operation *operations; // on all of the output, in order
+    int64_t operation_count;
 } sk_crop;
 
 typedef struct {
@@ -67,7 +97,7 @@ typedef struct {
 
 typedef struct {
     int64_t failed; // images that are not SK_OK
-    int64_t read_nanoseconds;
+    int64_t read_nanoseconds, augment_nanoseconds;
 } sk_totals;
 
 // What a JPEG's header says. Positions count from the start of the file, and 0 means none.

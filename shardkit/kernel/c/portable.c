@@ -156,5 +156,5 @@ static void write_rgb(const int16_t *const lines[3], bool ycbcr, int64_t width,
     }
 }
 
-const routines PORTABLE = {crc32c,      decode_symbols, inverse_dct, split_rgb,
-                           filter_rows, blend_rows,     write_grey,  write_rgb};
+const routines PORTABLE = {crc32c,     decode_symbols, inverse_dct, split_rgb,        filter_rows,
+                           blend_rows, write_grey,     write_rgb,   &PORTABLE_AUGMENT};

@@ -3,6 +3,7 @@
 // enough.
 #include <time.h>
 
+#include "augment.h"
 #include "jpeg.h"
 #include "records.h"
 #include "resize.h"
@@ -27,7 +28,7 @@ struct sk_workspace {
     job jobs[LANE_COUNT];
     const routines *run;
     resizer resizer;
-    buffer for_record;
+    buffer for_record, for_augmenting;
 
     // Of the call under way.
     const sk_options *options;
@@ -79,6 +80,7 @@ static void trim_workspace(sk_workspace *workspace, size_t keep_bytes) {
         trim(&work->decoder.scan.for_starts, keep_bytes);
     }
     trim(&workspace->for_record, keep_bytes);
+    trim(&workspace->for_augmenting, keep_bytes);
     trim_resizer(&workspace->resizer, keep_bytes);
 }
 
@@ -202,10 +204,18 @@ static sk_status take_image(sk_workspace *workspace, job *work) {
 
 static sk_status draw_crops(sk_workspace *workspace, const job *work, const picture *image) {
     sk_status status = SK_OK;
-    for (int64_t n = 0; n < workspace->options->crops_per_image && status == SK_OK; n++)
-        status = draw_crop(&workspace->resizer, workspace->run, image, &work->crops[n],
-                           workspace->options,
-                           (uint8_t *)(workspace->output_base + work->crops[n].output));
+    const sk_options *options = workspace->options;
+    for (int64_t n = 0; n < options->crops_per_image && status == SK_OK; n++) {
+        const sk_crop *crop = &work->crops[n];
+        uint8_t *output = (uint8_t *)(workspace->output_base + crop->output);
+        status = draw_crop(&workspace->resizer, workspace->run, image, crop, options, output);
+        if (status == SK_OK && crop->operation_count > 0) { // while it is in the CPU's cache
+            int64_t began = nanoseconds();
+            status = augment(&workspace->for_augmenting, workspace->run->augment, crop,
+                             options->channels, output);
+            workspace->totals.augment_nanoseconds += nanoseconds() - began;
+        }
+    }
     return status;
 }
 

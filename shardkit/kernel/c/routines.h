@@ -53,6 +53,30 @@ static const int16_t INVERSE_DCT[9][4][8] = {
     [1] = {{8192}},
 };
 
+enum { FACTOR_BITS = 16 };
+
+typedef struct canvas canvas;
+typedef struct track track;
+
+// On interleaved pixels, in place unless there is an `out`. A `count` is of bytes.
+typedef struct {
+    void (*look_up)(uint8_t *bytes, int64_t count, const uint8_t table[256]);
+    uint32_t (*sum_grey)(const uint8_t *rgb, int64_t pixels);
+    void (*saturate)(uint8_t *rgb, int64_t pixels, int32_t factor);
+    void (*turn_hue)(uint8_t *rgb, int64_t pixels, uint16_t turn);
+    // Reads the pixels around each, in rows that lie `stride` apart.
+    void (*sharpen)(const uint8_t *bytes, int64_t count, int64_t stride, int64_t channels,
+                    int32_t factor, uint8_t *out);
+    // Each adds `weight` / 2^16 of `a` + `b` to sums that have 7 fractional bits.
+    void (*add_bytes)(const uint8_t *a, const uint8_t *b, int64_t count, uint16_t weight,
+                      uint16_t *sums);
+    void (*add_sums)(const uint16_t *a, const uint16_t *b, int64_t count, uint16_t weight,
+                     uint16_t *sums);
+    void (*write_sums)(const uint16_t *sums, int64_t count, uint8_t *out);
+    // A row of a warp. May read 2 bytes beyond the source's pixels.
+    void (*bilinear_row)(const canvas *source, track line, uint8_t *out);
+} augment_routines;
+
 typedef struct {
     // Without the inversions at either end.
     uint32_t (*crc32c)(uint32_t crc, const uint8_t *data, size_t size);
@@ -68,13 +92,17 @@ typedef struct {
                        int16_t *line);
     void (*write_grey)(const int16_t *line, int64_t width, uint8_t *pixels);
     void (*write_rgb)(const int16_t *const lines[3], bool ycbcr, int64_t width, uint8_t *pixels);
+    const augment_routines *augment;
 } routines;
 
 extern const routines PORTABLE;
+extern const augment_routines PORTABLE_AUGMENT;
 void initialize_portable(void);
 
 #ifdef HAS_AVX2_ROUTINES
+#define VECTOR __attribute__((target("avx2,bmi,bmi2,sse4.2")))
 extern const routines AVX2;
+extern const augment_routines AVX2_AUGMENT;
 bool initialize_avx2(void); // false if this CPU cannot run them
 #endif
 

@@ -1,0 +1,118 @@
+// Operations that map each level of a channel to another, and so fold into one table.
+#include "augment.h"
+
+void reset_levels(levels *pending) {
+    for (int channel = 0; channel < 3; channel++)
+        for (int level = 0; level < 256; level++)
+            pending->tables[channel][level] = (uint8_t)level;
+    pending->is_pending = false;
+}
+
+void apply_levels(levels *pending, const augment_routines *run, const canvas *image) {
+    if (!pending->is_pending)
+        return;
+    uint8_t (*tables)[256] = pending->tables, *end = image->pixels + canvas_bytes(image);
+    if (image->channels == 1 || !memcmp(tables[0], tables[1], 2 * 256)) {
+        run->look_up(image->pixels, canvas_bytes(image), tables[0]);
+    } else {
+        for (uint8_t *pixel = image->pixels; pixel < end; pixel += 3) {
+            uint8_t red = tables[0][pixel[0]], green = tables[1][pixel[1]];
+            uint8_t blue = tables[2][pixel[2]];
+            pixel[0] = red, pixel[1] = green, pixel[2] = blue;
+        }
+    }
+    reset_levels(pending);
+}
+
+// Of the image as it will be once the pending changes are made.
+static void count_levels(const levels *pending, const canvas *image, int64_t counts[3][256]) {
+    // Neighbours often have one level, and would wait for each other's count. So there are two
+    // sets.
+    uint32_t seen[6][256] = {0};
+    int64_t bytes = canvas_bytes(image), n = 0;
+    for (; n + 6 <= bytes; n += 6)
+        for (int place = 0; place < 6; place++)
+            seen[place][image->pixels[n + place]]++;
+    for (; n < bytes; n++)
+        seen[n % 6][image->pixels[n]]++;
+    memset(counts, 0, 3 * sizeof *counts);
+    for (int place = 0; place < 6; place++) {
+        int64_t channel = place % image->channels;
+        for (int level = 0; level < 256; level++)
+            counts[channel][pending->tables[channel][level]] += seen[place][level];
+    }
+}
+
+// With 8 fractional bits.
+static int64_t mean_grey(const augment_routines *run, const canvas *image) {
+    int64_t sum = 0;
+    for (int64_t y = 0; y < image->height; y++) {
+        const uint8_t *row = image->pixels + y * row_bytes(image);
+        if (image->channels == 3)
+            sum += run->sum_grey(row, image->width);
+        else
+            for (int64_t x = 0; x < image->width; x++)
+                sum += row[x];
+    }
+    return (sum << 8) / (image->height * image->width);
+}
+
+static void fill_from_counts(uint8_t table[256], const int64_t counts[256], bool equalize) {
+    int64_t first = 0, last = 255, total = 0, below = 0;
+    while (!counts[first])
+        first++;
+    while (!counts[last])
+        last--;
+    for (int64_t level = first; level < last; level++)
+        total += counts[level];
+    int64_t step = total / 255;
+    for (int64_t level = 0; level < 256; below += counts[level++]) {
+        int64_t result = level;
+        if (equalize && step)
+            result = (below + step / 2) / step;
+        else if (!equalize && last > first)
+            result = (level - first) * 255 / (last - first);
+        table[level] = (uint8_t)clamp(result, 0, 255);
+    }
+}
+
+static void fill_from_value(uint8_t table[256], int64_t kind, int64_t value, int64_t base) {
+    for (int64_t level = 0; level < 256; level++) {
+        int64_t result;
+        if (kind == SK_POSTERIZE)
+            result = level & -(1 << (8 - value));
+        else if (kind == SK_SOLARIZE)
+            result = level >= value ? 255 - level : level;
+        else
+            result = (base + ((((level << 8) - base) * value) >> FACTOR_BITS)) >> 8;
+        table[level] = (uint8_t)clamp(result, 0, 255);
+    }
+}
+
+bool change_levels(levels *pending, const augment_routines *run, const canvas *image,
+                   const sk_operation *operation) {
+    uint8_t tables[3][256];
+    int64_t kind = operation->kind, counts[3][256], base = 0;
+    bool is_by_channel = kind == SK_AUTOCONTRAST || kind == SK_EQUALIZE;
+    if (is_by_channel) {
+        count_levels(pending, image, counts);
+        for (int64_t channel = 0; channel < image->channels; channel++)
+            fill_from_counts(tables[channel], counts[channel], kind == SK_EQUALIZE);
+    } else if (kind == SK_BRIGHTNESS || kind == SK_CONTRAST || kind == SK_POSTERIZE ||
+               kind == SK_SOLARIZE) {
+        if (kind == SK_CONTRAST) {
+            apply_levels(pending, run, image);
+            base = mean_grey(run, image);
+        }
+        fill_from_value(tables[0], kind, operation->arguments[0], base);
+    } else {
+        return false;
+    }
+    for (int64_t channel = 0; channel < image->channels; channel++)
+        for (int level = 0; level < 256; level++) {
+            uint8_t *result = &pending->tables[channel][level];
+            *result = tables[is_by_channel ? channel : 0][*result];
+            pending->is_pending |= *result != level;
+        }
+    return true;
+}
