@@ -144,9 +144,9 @@ def quality_row(name: str, dataset: Path) -> Row:
     with runtime.stream() as stream:
         batch = next(stream)
     sizes = (runtime.plan.split.array(side)[batch["index"]] for side in ("height", "width"))
-    boxes = runtime.plan.cropping.place(*sizes, epoch=0, positions=np.arange(BATCH))
+    views = list(runtime.plan.images[0].draw(*sizes, epoch=0, positions=np.arange(BATCH)))
     # A shrunk decode moves the crop to its own grid of pixels, which is no loss of quality.
-    crops = runtime.painter.describe(batch["index"].astype(np.int64), boxes).crops
+    crops = runtime.painter.describe(batch["index"].astype(np.int64), views).crops[:, 0]
     top, left = crops["top"], crops["left"]
     edges = top, left, top + crops["height"], left + crops["width"]
     decibels = []

@@ -30,6 +30,7 @@ with exit_on_error():
     from shardkit.loaders import (
         CheckpointFile,
         JAXLoader,
+        augment,
         check_devices,
         check_host,
         compile_for,
@@ -112,7 +113,13 @@ def train(args: argparse.Namespace) -> None:
     print(f"Training on {jax.device_count()} × {jax.devices()[0].device_kind}", flush=True)
     options = {"global_batch_size": args.batch_size, "image_size": args.image_size}
     loader = JAXLoader(
-        args.dataset, "train", training=True, scale=(0.35, 1.0), processes=args.processes, **options
+        args.dataset,
+        "train",
+        training=True,
+        scale=(0.35, 1.0),
+        processes=args.processes,
+        augment=augment.parse(args.augment),
+        **options,
     )
     validation = JAXLoader(args.dataset, args.validation, training=False, **options)
 
@@ -159,6 +166,13 @@ def main() -> None:
     parser.add_argument("--image-size", type=int, default=48)
     parser.add_argument("--learning-rate", type=float, default=0.03)
     parser.add_argument("--pod", action="store_true", help="join the other hosts of a TPU slice")
+    parser.add_argument(
+        "--augment",
+        nargs="?",
+        default="",
+        const="RandAugment, RandomErasing(p=0.25)",
+        help="from shardkit.loaders.augment; given alone, %(const)s",
+    )
     parser.add_argument("--checkpoint", default="checkpoints/train_jax.npz", help="a path or gs://")
     parser.add_argument("--resume", action="store_true", help="from the checkpoint, if it exists")
     parser.add_argument("--save-every", type=int, default=1000, metavar="STEPS")

@@ -28,6 +28,7 @@ with shardkit.exit_on_error():
         StatsLogger,
         StepCounter,
         TFLoader,
+        augment,
         check_host,
         normalize,
     )
@@ -120,7 +121,13 @@ def main(args: argparse.Namespace) -> None:
     # A pod's servers run the input graph, and cannot call Python.
     options["native"] = bool(args.pod or args.native)
     train = TFLoader(
-        args.dataset, "train", **options, training=True, scale=(0.5, 1.0), processes=args.processes
+        args.dataset,
+        "train",
+        **options,
+        training=True,
+        scale=(0.5, 1.0),
+        processes=args.processes,
+        augment=augment.parse(args.augment),
     )
     validation = TFLoader(args.dataset, args.validation, **options, training=False)
     manifest = shardkit.open_dataset(args.dataset).manifest
@@ -177,6 +184,13 @@ if __name__ == "__main__":
     parser.add_argument("--batch-size", type=int, default=64, help="over all replicas")
     parser.add_argument("--image-size", type=int, default=48)
     parser.add_argument("--learning-rate", type=float, default=0.003)
+    parser.add_argument(
+        "--augment",
+        nargs="?",
+        default="",
+        const="RandAugment, RandomErasing(p=0.25)",
+        help="from shardkit.loaders.augment; given alone, %(const)s",
+    )
     parser.add_argument("--checkpoint", default="checkpoints/train_keras", help="a folder or gs://")
     parser.add_argument("--resume", action="store_true", help="from the checkpoint, if it exists")
     parser.add_argument("--save-every", type=int, default=1000, metavar="STEPS")

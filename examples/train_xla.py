@@ -32,6 +32,7 @@ with exit_on_error():
     from shardkit.loaders import (
         CheckpointFile,
         XLALoader,
+        augment,
         check_devices,
         check_host,
         compile_for,
@@ -106,7 +107,13 @@ def train(rank: int, args: argparse.Namespace) -> None:
     xm.master_print(f"Training on {devices} × {xr.device_type()}", flush=True)
     options = {"global_batch_size": args.batch_size, "image_size": args.image_size}
     loader = XLALoader(
-        args.dataset, "train", training=True, scale=(0.35, 1.0), processes=args.processes, **options
+        args.dataset,
+        "train",
+        training=True,
+        scale=(0.35, 1.0),
+        processes=args.processes,
+        augment=augment.parse(args.augment),
+        **options,
     )
     validation = XLALoader(args.dataset, args.validation, training=False, **options)
 
@@ -180,6 +187,13 @@ def main() -> None:
     parser.add_argument("--learning-rate", type=float, default=0.1)
     parser.add_argument("--bfloat16", action="store_true", help="mixed precision, for TPUs")
     parser.add_argument("--launch", action="store_true", help="use torch_xla.launch, not SPMD")
+    parser.add_argument(
+        "--augment",
+        nargs="?",
+        default="",
+        const="RandAugment, RandomErasing(p=0.25)",
+        help="from shardkit.loaders.augment; given alone, %(const)s",
+    )
     parser.add_argument("--checkpoint", default="checkpoints/train_xla.pt", help="a path or gs://")
     parser.add_argument("--resume", action="store_true", help="from the checkpoint, if it exists")
     parser.add_argument("--save-every", type=int, default=1000, metavar="STEPS")

@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from .host.checks import check_devices, check_host
     from .host.memory import DeviceMemory
     from .jax.loader import JAXLoader
+    from .mixture import Mixture, Part
     from .normalization import normalize
     from .numpy_loader import NumpyLoader
     from .options import LoaderOptions
     from .pytorch.loader import TorchLoader
     from .tf.keras_callbacks import StatsLogger, StepCounter
     from .tf.loader import TFLoader
+    from .views import View
     from .xla.loader import XLALoader
 
 __all__ = [
@@ -24,12 +26,15 @@ __all__ = [
     "DeviceMemory",
     "JAXLoader",
     "LoaderOptions",
+    "Mixture",
     "NumpyLoader",
+    "Part",
     "Predictions",
     "StatsLogger",
     "StepCounter",
     "TFLoader",
     "TorchLoader",
+    "View",
     "XLALoader",
     "check_devices",
     "check_host",
@@ -47,6 +52,9 @@ __getattr__ = lazy_exports(
         "compile_for": "compiling",
         "JAXLoader": "jax.loader",
         "LoaderOptions": "options",
+        "Mixture": "mixture",
+        "Part": "mixture",
+        "View": "views",
         "NumpyLoader": "numpy_loader",
         "StatsLogger": "tf.keras_callbacks",
         "StepCounter": "tf.keras_callbacks",

@@ -17,7 +17,8 @@ from .engine.read_plan import ReadPlan
 from .engine.runtime import Runtime
 from .engine.stream import Stream
 from .fixed_options import FixedOptions
-from .options import require_int
+from .replacing import carried_step, remade
+from .values import require_int
 
 BatchT = TypeVar("BatchT")
 
@@ -44,8 +45,15 @@ class Loader(FixedOptions, Generic[BatchT]):
     taken, however many are prefetched. A subclass supplies `_wrap`.
     """
 
-    def __init__(self, runtime: Runtime, other_ranks: Sequence[int] = ()) -> None:
-        """A host whose rows are not one run also reads the shares of `other_ranks`."""
+    def __init__(
+        self, runtime: Runtime, keywords: Mapping[str, Any], other_ranks: Sequence[int] = ()
+    ) -> None:
+        """
+        Args:
+            keywords: The adapter's own arguments, for `replace`.
+            other_ranks: Whose shares a host reads as well, if its rows are not one run.
+        """
+        self._keywords = keywords
         self._runtime, self._other_ranks = runtime, other_ranks
         self._runtimes: list[Runtime] = []  # one for each share
         self._step = runtime.plan.start_step
@@ -141,7 +149,7 @@ class Loader(FixedOptions, Generic[BatchT]):
 
     @property
     def dataset(self) -> Dataset:
-        """The version of the dataset that is being read."""
+        """The version that is being read. Of a mixture, the first, with the classes of all."""
         return self._plan.dataset
 
     @property
@@ -164,6 +172,16 @@ class Loader(FixedOptions, Generic[BatchT]):
         A state from another dataset, split, seed, batch size or sampling is refused.
         """
         self._seek(*self._plan.restore(state))
+
+    def replace(self, **changes: Any) -> Self:
+        """A new loader at the same step, with some options changed. This one stays as it is.
+
+        What fixes the order, such as the batch size, can change only between epochs. The new
+        loader is then at the start of the same epoch.
+        """
+        new = remade(self, self._plan, self._keywords, changes)
+        new._step = carried_step(self._plan, self._step, new._plan, changes)
+        return new
 
     def stats(self) -> dict[str, float]:
         """This replica's rate, waiting and time by stage, as a flat dict for any logger."""

@@ -1,6 +1,5 @@
 """Batches as NumPy arrays, for any framework."""
 
-import os
 from collections.abc import Generator
 
 from shardkit.support.newer_typing import Unpack
@@ -10,6 +9,7 @@ from .engine.buffers import Batch
 from .engine.read_plan import plan_reading
 from .engine.runtime import Runtime
 from .engine.stream import Stream
+from .mixture import Location, Splits
 from .options import LoaderOptions, Options
 
 
@@ -17,8 +17,8 @@ class NumpyLoader(Loader[Batch]):
     """Yields dicts of `image` (uint8, [rows, height, width, channels]), `label`, `index`, `mask`.
 
     Args:
-        uri: The dataset's folder, or its `gs://` address.
-        split: Such as "train".
+        uri: The dataset's folder, or its `gs://` address; or a `Mixture`, with no `split`.
+        split: Such as "train", or a list of names.
         rank: This replica's number. It gets that share of the rows of each global batch.
         world_size: How many replicas there are.
         local_replicas: How many of them share this host's CPUs and memory.
@@ -27,8 +27,8 @@ class NumpyLoader(Loader[Batch]):
 
     def __init__(
         self,
-        uri: str | os.PathLike[str],
-        split: str,
+        uri: Location,
+        split: Splits = None,
         *,
         rank: int = 0,
         world_size: int = 1,
@@ -36,7 +36,8 @@ class NumpyLoader(Loader[Batch]):
         **options: Unpack[LoaderOptions],
     ) -> None:
         plan = plan_reading(uri, split, Options.of(options), rank=rank, world_size=world_size)
-        super().__init__(Runtime(plan, local_replicas=local_replicas))
+        keywords = {"rank": rank, "world_size": world_size, "local_replicas": local_replicas}
+        super().__init__(Runtime(plan, local_replicas=local_replicas), keywords)
 
     def _wrap(self, stream: Stream, step: int) -> Generator[Batch, None, None]:
         return (batch for batch in stream)

@@ -2,15 +2,13 @@
 
 import dataclasses
 import difflib
-import math
-import numbers
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from shardkit.errors import UsageError
 from shardkit.images.stored import Pixels
@@ -18,6 +16,18 @@ from shardkit.settings import Crop
 from shardkit.support.newer_typing import Required, Self, TypedDict
 from shardkit.support.units import parse_bytes
 
+from .augment.base import Augmentation
+from .values import (
+    Check,
+    require_array,
+    require_flag,
+    require_int,
+    require_items,
+    require_real,
+)
+from .views import CROP_CHECKS, View, require_views
+
+RecordTransform = Callable[[Any, np.random.Generator], Mapping[str, Any]]
 Transform = Callable[[Pixels, np.random.Generator], Pixels]
 
 MEMORY = "memory"  # the `cache` that is not a folder
@@ -25,6 +35,8 @@ MEMORY = "memory"  # the `cache` that is not a folder
 
 class LoaderOptions(TypedDict, total=False):
     """The keywords that every loader takes. The first three are required.
+
+    `image_size` is not, with a `record_transform` or where every view has its own.
 
     Attributes:
         global_batch_size: Rows in a step, over all replicas together.
@@ -42,6 +54,14 @@ class LoaderOptions(TypedDict, total=False):
         flip: Mirror half of the images. Default: in training.
         transform: Takes a cropped image and a `numpy.random.Generator`, and returns an image of
             the same shape and type. It is called from several threads at once.
+        augment: What `shardkit.loaders.augment` has, applied in order after the crop and flip.
+        augment_seed: Of crops, `augment` and transforms, but not the order. Default: `seed`.
+        views: So many crops of each image, or a `View` for each key that is to replace `image`.
+        record_transform: Takes a record with its whole image and a generator, and returns a dict of
+            arrays whose shapes and types never change. It replaces the crop, `views` and `augment`.
+        select: The records to use: a mask or positions over the index, or a pyarrow expression.
+        sample_weights: Each record's relative chance of being drawn.
+        arrays: By batch key, an array with a row for each record.
         columns: Kept numeric columns to add to each batch, under their own names.
         missing_int: Stands for a missing value in an integer column. In a float one, NaN does.
         folds: Use only the records of these folds.
@@ -55,7 +75,7 @@ class LoaderOptions(TypedDict, total=False):
     """
 
     global_batch_size: Required[int]
-    image_size: Required[int | tuple[int, int]]
+    image_size: int | tuple[int, int]
     training: Required[bool]
     seed: int
     start_step: int
@@ -67,6 +87,13 @@ class LoaderOptions(TypedDict, total=False):
     center_fraction: float
     flip: bool | None
     transform: Transform | None
+    augment: Sequence[Augmentation] | None
+    augment_seed: int | None
+    views: int | Mapping[str, View] | None
+    record_transform: RecordTransform | None
+    select: Any
+    sample_weights: ArrayLike | None
+    arrays: Mapping[str, ArrayLike] | None
     columns: Sequence[str]
     missing_int: int
     folds: Sequence[int] | None
@@ -83,7 +110,7 @@ class Options:
     """`LoaderOptions`, checked, with each value in one plain form."""
 
     global_batch_size: int
-    image_size: tuple[int, int]
+    image_size: tuple[int, int] | None = None
     training: bool
     seed: int = 0
     start_step: int = 0
@@ -95,6 +122,13 @@ class Options:
     center_fraction: float = 0.875
     flip: bool | None = None
     transform: Transform | None = None
+    augment: tuple[Augmentation, ...] | None = None
+    augment_seed: int | None = None
+    views: int | dict[str, View] | None = None
+    record_transform: RecordTransform | None = None
+    select: Any = None
+    sample_weights: NDArray[Any] | None = None
+    arrays: dict[str, NDArray[Any]] | None = None
     columns: tuple[str, ...] = ()
     missing_int: int = -1
     folds: tuple[int, ...] | None = None
@@ -115,9 +149,9 @@ class Options:
                 close += difflib.get_close_matches(name, fields, n=1)
                 hint = f"Did you mean {close[0]}?" if close else f"They take {', '.join(fields)}."
                 raise UsageError(f"Loaders have no option {name}. {hint}")
-        required = [name for name, default in fields.items() if default is dataclasses.MISSING]
-        if missing := [name for name in required if name not in keywords]:
-            raise UsageError(f"{missing[0]} is missing; every loader needs {', '.join(required)}.")
+        for name, default in fields.items():
+            if default is dataclasses.MISSING and name not in keywords:
+                raise _missing(name)
         return cls(**keywords)
 
     def __post_init__(self) -> None:
@@ -134,6 +168,32 @@ class Options:
                 "class_power and class_weights repeat records, and evaluation scores each once. "
                 "Leave them out when training=False."
             )
+        if self.sample_weights is not None and not self.training:
+            raise UsageError(
+                "sample_weights repeats records, and evaluation scores each once. Leave it out "
+                "when training=False, or choose records with select."
+            )
+        if self.record_transform:
+            for name in ("views", "transform", *CROP_CHECKS):
+                if name != "image_size" and getattr(self, name) not in ((), getattr(Options, name)):
+                    raise UsageError(
+                        f"record_transform gets the whole image, so {name} would do nothing. Do "
+                        "that in the function, or leave record_transform out."
+                    )
+        elif self.image_size is None:
+            views = self.views.values() if isinstance(self.views, dict) else [View()]
+            if any(view.image_size is None for view in views):
+                raise _missing("image_size")
+
+    @property
+    def pixel_seed(self) -> int:
+        """Of crops and augmentation."""
+        return self.seed if self.augment_seed is None else self.augment_seed
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether records are drawn one by one, and not in blocks of neighbours."""
+        return self.balanced or self.sample_weights is not None
 
     @property
     def balanced(self) -> bool:
@@ -141,79 +201,50 @@ class Options:
         return self.class_power != 1 or self.class_weights is not None
 
 
-def require_int(name: str, value: object, low: int = 0, high: int = 2**63 - 1) -> int:
-    """`value` as an int. NumPy's integers pass; True and 3.0 do not."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise UsageError(f"{name} is {value!r}; it must be a whole number.")
-    if not low <= value <= high:
-        bound = f"at least {low:,}" if value < low else f"at most {high:,}"
-        raise UsageError(f"{name} is {value}; it must be {bound}.")
-    return int(value)
-
-
-def _real(name: str, value: object, high: float = math.inf, *, zero: bool = False) -> float:
-    number = float(value) if isinstance(value, numbers.Real) else math.nan
-    if not (math.isfinite(number) and 0 <= number <= high and (zero or number > 0)):
-        limits = ("at least 0" if zero else "above 0") + f" and at most {high}" * (high < math.inf)
-        raise UsageError(f"{name} is {value!r}; it must be a number, {limits}.")
-    return number
-
-
-def _items(name: str, value: object, example: str, count: int | None = None) -> tuple[Any, ...]:
-    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
-        items = tuple(value)
-        if count in (None, len(items)):
-            return items
-    raise UsageError(f"{name} is {value!r}; write it like {example}.")
-
-
-def _image_size(name: str, value: object) -> tuple[int, ...]:
-    sides = (value, value) if isinstance(value, numbers.Real) else value
-    return tuple(require_int(name, side, 1, 2**15) for side in _items(name, sides, "(224, 320)", 2))
-
-
-def _interval(name: str, value: object, most: float = math.inf) -> tuple[float, float]:
-    low, high = (_real(name, end, most) for end in _items(name, value, "(0.5, 1.0)", 2))
-    if low > high:
-        raise UsageError(f"{name} is {value!r}; give the smaller number first.")
-    return low, high
-
-
-def _flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise UsageError(f"{name} is {value!r}; it must be True or False.")
-    return bool(value)
-
-
-def _crop(name: str, value: object) -> object:
-    if value not in get_args(Crop):
-        raise UsageError(f"{name} is {value!r}; choose one of {', '.join(get_args(Crop))}.")
-    return value
+def _missing(name: str) -> UsageError:
+    return UsageError(
+        f"{name} is missing; every loader needs global_batch_size, image_size, training."
+    )
 
 
 def _function(name: str, value: object) -> object:
     if not callable(value):
-        raise UsageError(f"{name} is {value!r}; give a function of (image, generator).")
+        first = "image" if name == "transform" else "record"
+        raise UsageError(f"{name} is {value!r}; give a function of ({first}, generator).")
     return value
 
 
+def _arrays(name: str, value: object) -> dict[str, NDArray[Any]]:
+    if not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
+        raise UsageError(
+            f'{name} is a {type(value).__name__}; write it like {{"teacher": logits}}.'
+        )
+    return {key: require_array(f"{name}[{key!r}]", values) for key, values in value.items()}
+
+
 def _columns(name: str, value: object) -> tuple[str, ...]:
-    return () if value is None else tuple(dict.fromkeys(map(str, _items(name, value, '["age"]'))))
+    return (
+        ()
+        if value is None
+        else tuple(dict.fromkeys(map(str, require_items(name, value, '["age"]'))))
+    )
 
 
 def _folds(name: str, value: object) -> tuple[int, ...]:
-    if not (folds := {require_int("A fold", fold) for fold in _items(name, value, "[0, 1]")}):
+    if not (
+        folds := {require_int("A fold", fold) for fold in require_items(name, value, "[0, 1]")}
+    ):
         raise UsageError(f"{name} is empty; name a fold, or leave it out to use every record.")
     return tuple(sorted(folds))
 
 
 def _weights(name: str, value: object) -> tuple[float, ...] | dict[int, float]:
     def weight(given: object) -> float:
-        return _real(f"A value of {name}", given, zero=True)
+        return require_real(f"A value of {name}", given, zero=True)
 
     if isinstance(value, Mapping):
         return {require_int(f"A key of {name}", key): weight(given) for key, given in value.items()}
-    return tuple(map(weight, _items(name, value, "[1, 10] or {1: 10}")))
+    return tuple(map(weight, require_items(name, value, "[1, 10] or {1: 10}")))
 
 
 def _cache(name: str, value: object) -> str:
@@ -224,24 +255,25 @@ def _cache(name: str, value: object) -> str:
     return os.path.abspath(os.path.expanduser(value))
 
 
-_CHECKS: dict[str, Callable[[str, Any], object]] = {
+_CHECKS: dict[str, Check] = {
+    **CROP_CHECKS,
     "global_batch_size": lambda name, value: require_int(name, value, 1, 2**24),
-    "image_size": _image_size,
-    "training": _flag,
+    "training": require_flag,
     "seed": require_int,
     "start_step": require_int,
     "start_epoch": require_int,
     "version": lambda name, value: require_int(name, value, 1),
-    "crop": _crop,
-    "scale": lambda name, value: _interval(name, value, 1),
-    "ratio": _interval,
-    "center_fraction": lambda name, value: _real(name, value, 1),
-    "flip": _flag,
     "transform": _function,
+    "augment_seed": require_int,
+    "views": require_views,
+    "record_transform": _function,
+    "select": lambda _, value: value,  # which takes the index to check
+    "sample_weights": require_array,
+    "arrays": _arrays,
     "columns": _columns,
     "missing_int": lambda name, value: require_int(name, value, -(2**31), 2**31 - 1),
     "folds": _folds,
-    "class_power": lambda name, value: _real(name, value, 1, zero=True),
+    "class_power": lambda name, value: require_real(name, value, 1, zero=True),
     "class_weights": _weights,
     "cache": _cache,
     "cache_size": lambda name, value: require_int(name, parse_bytes(value), 1),

@@ -75,9 +75,7 @@ class Split:
             label=features[example.LABEL][0],
             image=decode_stored(encoded, self._manifest.encoding, shape, where),
             encoded=encoded,
-            meta={
-                name: self._meta[META + name][position].as_py() for name in self._manifest.columns
-            },
+            meta=self._meta_of(position),
         )
 
     def __iter__(self) -> Iterator[Record]:
@@ -120,6 +118,9 @@ class Split:
             raise UsageError(
                 f"The index has no column {unknown[0]!r}; it has {', '.join(self._schema.names)}."
             )
+        return self._read_table(names)
+
+    def _read_table(self, names: list[str]) -> pa.Table:
         parts = [read_listed_table(self._root, index, names) for index in self._files.indexes]
         if (rows := sum(part.num_rows for part in parts)) != len(self):
             uris = [storage.join(self._root, index.path) for index in self._files.indexes]
@@ -136,6 +137,9 @@ class Split:
             values.setflags(write=False)
             self._arrays[column] = values
         return self._arrays[column]
+
+    def _meta_of(self, position: int) -> dict[str, Any]:
+        return {name: self._meta[META + name][position].as_py() for name in self._manifest.columns}
 
     @cached_property
     def _ids(self) -> pa.Array:

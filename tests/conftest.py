@@ -31,7 +31,12 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.datasets", "tests.support.gcs", "tests.support.sample"]
+pytest_plugins = [
+    "tests.support.datasets",
+    "tests.support.gcs",
+    "tests.support.recipes",
+    "tests.support.sample",
+]
 
 
 def _is_loopback(host):

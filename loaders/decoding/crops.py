@@ -16,6 +16,8 @@ from ..options import Options
 
 TRIES = 10  # at a random crop that fits, as in Inception's and torchvision's
 
+_CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))  # (low, right), in the order of torchvision's five_crop
+
 Floats = Any  # float64, as an array or a tensor
 Box = tuple[Floats, Floats, Floats, Floats]  # top, left, height and width
 
@@ -42,6 +44,13 @@ class Placement(NamedTuple):
     flip: NDArray[np.bool_]
 
 
+class FixedView(NamedTuple):
+    """`corner` is None for the centre."""
+
+    corner: tuple[int, int] | None
+    is_mirrored: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class Cropping:
     """The crop options with their defaults settled. `LoaderOptions` describes them."""
@@ -58,6 +67,7 @@ class Cropping:
     def of(cls, options: Options, dataset_default: Crop | None) -> Self:
         usual: Crop = "random" if options.training else "center"
         default = usual if dataset_default in (None, "random") else dataset_default
+        assert options.image_size
         return cls(
             kind=options.crop or default or usual,
             size=options.image_size,
@@ -65,7 +75,7 @@ class Cropping:
             ratio=options.ratio,
             center_fraction=options.center_fraction,
             flip=options.training if options.flip is None else options.flip,
-            seed=options.seed,
+            seed=options.pixel_seed,
         )
 
     def place(
@@ -85,6 +95,23 @@ class Cropping:
         return Placement(
             Boxes(*np.array(source, np.int64)), Boxes(*np.array(target, np.int64)), flip
         )
+
+    def fixed_views(self, *, mirrors: bool) -> list[FixedView]:
+        """For evaluation: the centre, its mirror image, the corners, and their mirror images."""
+        groups: list[Any] = [[None], _CORNERS if self.kind == "center" else []]
+        flips = (False, True) if mirrors else (False,)
+        return [FixedView(corner, flip) for group in groups for flip in flips for corner in group]
+
+    def place_fixed(self, view: FixedView, height: NDArray[Any], width: NDArray[Any]) -> Placement:
+        source, target, flip = self.place(
+            height, width, epoch=0, positions=np.zeros(len(height), int)
+        )
+        if view.corner:
+            is_low, is_right = view.corner
+            source = source._replace(
+                top=(height - source.height) * is_low, left=(width - source.width) * is_right
+            )
+        return Placement(source, target, np.full_like(flip, view.is_mirrored))
 
     def arithmetic(
         self, arrays: Any, height: Floats, width: Floats, uniform: Callable[[str], Floats]

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.images.stored import decode_stored, undecodable
-from shardkit.kernel.binding import CROP, IMAGE, Drawing, Encoding, Status, address_of
+from shardkit.kernel.binding import CROP, IMAGE, Drawing, Encoding, Rows, Status, address_of
 from shardkit.support.arrays import Integers
 
 from ..reading.catalog import Catalog
 from ..reading.reader import RecordReader
-from .crops import Placement
+from .image_keys import Drawn
 
 _ENCODINGS = {"jpeg": Encoding.JPEG, "raw": Encoding.PIXELS, "png": Encoding.OTHER}
 _SHORTEST_SHRUNK_SIDE = 8  # below this, a size does not tell Pillow which scale is meant
@@ -35,57 +35,76 @@ def shrink_factors(source: Sequence[NDArray[Any]], target: Sequence[NDArray[Any]
 class Painter:
     """Draws the rows of a split's batches. Safe to call from many threads."""
 
-    def __init__(self, catalog: Catalog, reader: RecordReader, size: tuple[int, int]) -> None:
-        self._catalog, self._reader, self._size = catalog, reader, size
-        self._encoding = catalog.dataset.manifest.encoding
+    def __init__(self, catalog: Catalog, reader: RecordReader) -> None:
+        self._catalog, self._reader = catalog, reader
         self._channels = catalog.dataset.manifest.channels
+        self._encoding_of_shard = np.array([_ENCODINGS[name] for name in catalog.encodings])
 
-    def describe(self, indices: Integers, placement: Placement) -> Drawing:
+    def describe(self, indices: Integers, views: Sequence[Drawn]) -> Drawing:
         """The kernel's rows, lacking only where each image and each output lies."""
-        catalog, (source, target, flip) = self._catalog, placement
-        shrink = np.ones_like(indices)
-        if self._encoding == "jpeg":
-            shrink = shrink_factors((source.height, source.width), (target.height, target.width))
-        # An eighth is each block's plain mean, in which fine stripes alias; and it saves little.
-        decoded_at = np.minimum(shrink, 4)
-        images = np.zeros(len(indices), IMAGE)
+        catalog = self._catalog
+        images, crops = np.zeros(len(indices), IMAGE), np.zeros((len(indices), len(views)), CROP)
         for name in ("image_bytes", "offset", "length", "height", "width"):
             images[name] = getattr(catalog, name)[indices]
-        images["encoding"], images["shrink"] = _ENCODINGS[self._encoding], decoded_at
-        if self._reader.pictures:
-            images["slot"] = self._reader.pictures.slots(indices, decoded_at)
+        images["encoding"] = encodings = self._encoding_of_shard[catalog.shard[indices]]
+        shrinks = [
+            np.where(encodings == Encoding.JPEG, shrink_factors(source[2:], target[2:]), 1)
+            for (source, target, _), *_ in views
+        ]
+        # An eighth is each block's plain mean, in which fine stripes alias; and it saves little.
+        images["shrink"] = decoded_at = np.minimum(np.min(shrinks, axis=0), 4)
+        if pictures := self._reader.pictures:  # raw pixels are kept as they are stored
+            slots = pictures.slots(indices, images["shrink"])
+            images["slot"] = slots * (encodings != Encoding.PIXELS)
+        edges = [-(-images[side] // decoded_at) * decoded_at for side in ("height", "width")]
+        for number, view in enumerate(views):
+            _describe_crops(crops[:, number], view, shrinks[number], *edges)
+        operations = [view.operations for view in views if view.operations is not None]
+        return Drawing(
+            images, crops, channels=self._channels, cache=pictures, operations=operations
+        )
 
-        crops = np.zeros(len(indices), CROP)
-        top, left, bottom, right = (edge * shrink for edge in source.edges(shrink))
-        bottom = np.minimum(bottom, -(-images["height"] // decoded_at) * decoded_at)
-        right = np.minimum(right, -(-images["width"] // decoded_at) * decoded_at)
-        crops["top"], crops["height"] = top, bottom - top
-        crops["left"], crops["width"] = left, right - left
-        crops["target_top"], crops["target_height"] = target.top, target.height
-        mirrored = self._size[1] - target.left - target.width  # uneven bars change sides too
-        crops["target_left"] = np.where(flip, mirrored, target.left)
-        crops["target_width"], crops["flip"] = target.width, flip
-        crops["output_height"], crops["output_width"] = self._size
-        return Drawing(images, crops, channels=self._channels, cache=self._reader.pictures)
+    def image_bytes(self, drawing: Drawing, row: int) -> bytes:
+        """As it is stored, for a row that says where in memory that is."""
+        image = drawing.images[row]
+        return ctypes.string_at(int(image["data"]), int(image["image_bytes"]))
 
     def finish(self, drawing: Drawing, row: int, index: int, output_base: int) -> None:
         """Draw a row that the kernel did not: read it the usual way, and use Pillow if need be."""
         image = drawing.images[row]
         if image["status"] == Status.OK:
             return
-        if image["data"]:
-            data = ctypes.string_at(int(image["data"]), int(image["image_bytes"]))
-        else:
-            data = self._reader.read_image(index)  # which explains any fault
+        # Reading it here explains any fault.
+        data = self.image_bytes(drawing, row) if image["data"] else self._reader.read_image(index)
         if image["status"] == Status.BAD_RECORD:
             image["data"] = address_of(data)
             drawing.render(row, row + 1, output_base)
         shape = int(image["height"]), int(image["width"]), self._channels
         where = self._catalog.where(index)
+        encoding = self._catalog.encodings[self._catalog.shard[index]]
         if image["status"] == Status.UNSUPPORTED:
-            pixels = decode_stored(data, self._encoding, shape, where, shrink=int(image["shrink"]))
+            pixels = decode_stored(data, encoding, shape, where, shrink=int(image["shrink"]))
             image["data"], image["image_bytes"] = address_of(pixels), pixels.nbytes
             image["encoding"] = Encoding.PIXELS
             drawing.render(row, row + 1, output_base)
         if image["status"] != Status.OK:
-            raise undecodable(where, self._encoding, shape)
+            raise undecodable(where, encoding, shape)
+
+
+def _describe_crops(
+    crops: Rows, view: Drawn, shrink: Integers, height: Integers, width: Integers
+) -> None:
+    """`height` and `width` are the images', up to a whole number of decoded pixels."""
+    (source, target, flip), size, operations = view
+    top, left, bottom, right = (edge * shrink for edge in source.edges(shrink))
+    crops["top"], crops["height"] = top, np.minimum(bottom, height) - top
+    crops["left"], crops["width"] = left, np.minimum(right, width) - left
+    crops["target_top"], crops["target_height"] = target.top, target.height
+    mirrored = size[1] - target.left - target.width  # uneven bars change sides too
+    crops["target_left"] = np.where(flip, mirrored, target.left)
+    crops["target_width"], crops["flip"] = target.width, flip
+    crops["output_height"], crops["output_width"] = size
+    if operations is not None:
+        count = crops["operation_count"] = operations.shape[1]
+        starts = np.arange(len(crops)) * count * operations.itemsize
+        crops["operations"] = address_of(operations) + starts

@@ -45,6 +45,7 @@ def examine(
         image_size=(workload.image_size, workload.image_size),
         training=True,
         workers=workload.workers,
+        augment=workload.augment,
     )
     with (
         tempfile.TemporaryDirectory(prefix="shardkit-doctor-") as folder,

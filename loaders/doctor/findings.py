@@ -7,6 +7,7 @@ from typing import NamedTuple
 from shardkit.errors import UsageError
 from shardkit.settings import Encoding
 
+from ..augment.base import Augmentation
 from ..host.tpus import Tpu
 from ..order.schedule import local_batch_size
 from ..stats.advice import Cause, Setup
@@ -21,6 +22,7 @@ class Workload:
     image_size: int = 224
     batch: int | None = None
     workers: int | None = None
+    augment: tuple[Augmentation, ...] = ()
     tpu: Tpu | None = None
     target_rate: float | None = None
     price_per_hour: float | None = None

@@ -4,21 +4,29 @@ import ctypes
 import time
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shardkit.errors import UsageError
-from shardkit.images.stored import Pixels
-from shardkit.support import hashing
+from shardkit.kernel.binding import LANES, address_of
 from shardkit.support.arrays import Integers
 from shardkit.support.threads import Pending, Workers
 
 from ..decoding.drawing import Painter
-from ..options import Transform
+from ..decoding.image_keys import whole_images
+from ..decoding.transforms import (
+    LoadedRecord,
+    generator_at,
+    store_row,
+    transform_image,
+    transform_record,
+)
 from ..order.schedule import Round
-from ..reading.ranges import ByteRange, Ranges, merge_ranges
+from ..reading.ranges import LONGEST_GAP_BYTES, ByteRange, Ranges, merge_ranges
 from ..reading.reader import RecordReader
 from ..stats.monitor import Monitor
-from .buffers import Batch, aligned_steps
+from .buffers import Batch, aligned_steps, rows_at
 from .read_plan import ReadPlan
+
+_RECORDS_READ_THROUGH = 1.5
 
 
 class Assembly:
@@ -47,16 +55,16 @@ class Assembly:
         self._reader, self._painter, self._monitor = reader, painter, monitor
         self._indices = self._plan.in_split(share.records)
         indices, catalog = self._indices.ravel(), plan.catalog
-        placement = plan.cropping.place(
-            catalog.height[indices],
-            catalog.width[indices],
-            epoch=self.epoch,
-            positions=share.positions.ravel(),
-        )
-        self._drawing = self._painter.describe(indices, placement)
-        self._rows, batch_bytes = plan.local_batch_size, plan.spec["image"].nbytes
-        outputs = self._drawing.crops["output"].reshape(self.steps, self._rows)
-        outputs[:] = np.arange(0, batch_bytes, batch_bytes // self._rows)
+        self._rows, size = plan.local_batch_size, (catalog.height[indices], catalog.width[indices])
+        positions = share.positions.ravel()
+        views = [
+            view
+            for key in plan.images
+            for view in key.draw(*size, epoch=self.epoch, positions=positions)
+        ]
+        self._drawing = self._painter.describe(indices, views or [whole_images(*size)])
+        if views:
+            self._drawing.crops["output"].reshape(self.steps, self._rows, -1)[:] = _outputs(plan)
         self._others = self._other_keys()
         # Each task's result is the memory that its records' addresses point into.
         self._reads: list[Pending[bytes]] = []
@@ -70,12 +78,12 @@ class Assembly:
         else:
             records, self._of_row = np.unique(share.records.ravel(), return_inverse=True)
             self._addresses, self._read_of = self._begin_reads(records, readers)
-        if plan.options.cache and not plan.options.balanced and len(share.left_over):
+        if plan.options.cache and not plan.options.is_scattered and len(share.left_over):
             # No step needs these, but the next epoch will, and should find them in the cache.
             self._begin_reads(np.unique(share.left_over), readers)
 
     def _other_keys(self) -> Batch:
-        """Every key but `image`, as [step, row]."""
+        """Every key with one value per row that workers do not make, as [step, row]."""
         plan, indices, real = self._plan, self._indices, self._share.real
         values: Batch = {
             "label": plan.catalog.label[indices],
@@ -83,6 +91,9 @@ class Assembly:
             "mask": real,
             **{name: column[indices] for name, column in plan.columns.items()},
         }
+        if plan.is_mixed:
+            values["part"] = np.searchsorted(plan.choice.starts, indices, side="right") - 1
+        values = {name: values[name] for name in plan.spec if name in values}
         keys = {name: aligned_steps(plan.spec[name], self.steps) for name in values}
         for name, value in values.items():
             keys[name][:] = value
@@ -91,11 +102,14 @@ class Assembly:
     def _ranges(self, records: Integers) -> Ranges:
         """The requests for these records, which are sorted within each round."""
         catalog, indices = self._plan.catalog, self._plan.in_split(records)
-        # Between neighbours in the schedule lie only other folds' records. Class balancing does
-        # not read through them, since it promises to read little more than it delivers.
-        unclaimed = (np.diff(records) == 1) & (not self._plan.options.balanced)
+        # Between neighbours in the schedule lie only records that are not used. Drawing by weight
+        # does not read through them, since it promises to read little more than it delivers.
+        unclaimed = (np.diff(records) == 1) & (not self._plan.options.is_scattered)
+        longest: float = LONGEST_GAP_BYTES
+        if self._plan.choice.selected is not None:  # which may be sparse, as folds never are
+            longest = min(longest, _RECORDS_READ_THROUGH * catalog.mean_record_bytes)
         columns = catalog.shard[indices], catalog.offset[indices], catalog.length[indices]
-        return merge_ranges(*columns, unclaimed=unclaimed)
+        return merge_ranges(*columns, unclaimed=unclaimed, longest_gap_bytes=int(longest))
 
     def _begin_reads(self, records: Integers, readers: Workers) -> tuple[Integers, Integers]:
         """For each of these sorted records: its image's address, and which of `_reads` sets that.
@@ -127,43 +141,85 @@ class Assembly:
         self._drawing.images["data"][start:stop] = self._addresses[records]
 
     def describe(self, step: int) -> Batch:
-        """Every key of a batch but `image`."""
-        return {name: values[step] for name, values in self._others.items()}
+        """Every key of a batch that workers do not make."""
+        arrays = self._plan.options.arrays or {}
+        return {name: values[step] for name, values in self._others.items()} | {
+            name: rows_at(array, self._indices[step]) for name, array in arrays.items()
+        }
 
-    def fill(self, step: int, rows: range, batch: Pixels) -> None:
-        """Decode, crop and transform some rows of a step, straight into the `batch` of images."""
-        plan, first = self._plan, step * self._rows
-        began = time.perf_counter()
-        if not self._reader.kernel_reads:
+    def fill(self, step: int, rows: range, block: NDArray[np.uint8]) -> None:
+        """Make some rows of a step, straight into the `block` that the plan's layout describes."""
+        plan = self._plan
+        if not plan.images:
+            for start in range(0, len(rows), LANES):
+                self._transform_records(step, rows[start : start + LANES], plan.layout.carve(block))
+            return
+        address = ctypes.addressof(ctypes.c_char.from_buffer(block.data))  # the quickest way
+        self._draw(step, rows, address)
+        if transform := plan.options.transform:
+            began, batch = time.perf_counter(), plan.layout.carve(block)
+            for row in rows:
+                generator = self._generator(step, row)
+                for values in batch.values():
+                    for image in values[row].reshape(-1, *values.shape[-3:]):
+                        transform_image(transform, image, generator)
+            self._monitor.add(transform=time.perf_counter() - began)
+
+    def _draw(self, step: int, rows: range, address: int, *, is_read: bool = False) -> None:
+        first, began = step * self._rows, time.perf_counter()
+        if not (self._reader.kernel_reads or is_read):
             self._await_reads(first + rows.start, first + rows.stop)
         stalled = time.perf_counter() - began
-        address = ctypes.addressof(ctypes.c_char.from_buffer(batch.data))  # the quickest way
         totals = self._drawing.render(first + rows.start, first + rows.stop, address)
         for row in rows if totals.failed else ():
             self._painter.finish(self._drawing, first + row, self._indices[step, row], address)
-        decoded, reading = time.perf_counter(), totals.read_nanoseconds / 1e9
+        reading, augmenting = totals.read_nanoseconds / 1e9, totals.augment_nanoseconds / 1e9
         stalled += reading
-        decoding = decoded - began - stalled
-        self._monitor.add(read=reading, stalled=stalled, decode=decoding, decoded=len(rows))
-        if transform := plan.options.transform:
-            for row in rows:
-                position = int(self._share.positions[step, row])
-                key = hashing.stream(plan.options.seed, "transform", self.epoch, position)
-                _apply(transform, batch[row], np.random.Generator(np.random.PCG64(key)))
-            self._monitor.add(transform=time.perf_counter() - decoded)
-
-
-def _apply(transform: Transform, row: Pixels, generator: np.random.Generator) -> None:
-    try:
-        returned = transform(row, generator)
-    except StopIteration as error:  # passed on, it would look like the end of the data
-        raise RuntimeError("transform raised StopIteration.") from error
-    result = np.asarray(returned)
-    # OpenCV drops the channel axis of a grey image.
-    if result.dtype != np.uint8 or np.atleast_3d(result).shape != row.shape:
-        found = f"{result.dtype} {result.shape}" if result.ndim else type(returned).__name__
-        raise UsageError(
-            f"transform returned {found}; it must return the image as uint8 {row.shape}. Set the "
-            "size with image_size, and normalise on the device."
+        decoding = time.perf_counter() - began - stalled - augmenting
+        self._monitor.add(
+            read=reading, stalled=stalled, decode=decoding, augment=augmenting, decoded=len(rows)
         )
-    row[:] = np.atleast_3d(result)
+
+    def _transform_records(self, step: int, rows: range, batch: Batch) -> None:
+        plan, first, began = self._plan, step * self._rows, time.perf_counter()
+        catalog, transform = plan.catalog, plan.options.record_transform
+        assert transform
+        indices = self._indices[step, rows.start : rows.stop]
+        channels, images, stored = plan.dataset.manifest.channels, [], []
+        self._await_reads(first + rows.start, first + rows.stop)
+        self._monitor.add(stalled=time.perf_counter() - began)
+        for row, index in zip(rows, indices, strict=True):
+            images.append(
+                np.empty((catalog.height[index], catalog.width[index], channels), np.uint8)
+            )
+            self._drawing.crops["output"][first + row] = address_of(images[-1])
+            stored.append(self._painter.image_bytes(self._drawing, first + row))
+        self._draw(step, rows, 0, is_read=True)
+        began = time.perf_counter()
+        ids = plan.split.ids(indices)
+        for row, index, id, image, encoded in zip(
+            rows, indices.tolist(), ids, images, stored, strict=True
+        ):
+            label, meta = int(catalog.label[index]), plan.split._meta_of(index)
+            record = LoadedRecord(
+                id=id, index=index, label=label, image=image, encoded=encoded, meta=meta
+            )
+            store_row(
+                transform_record(transform, record, self._generator(step, row)), batch, row, id
+            )
+        self._monitor.add(transform=time.perf_counter() - began)
+
+    def _generator(self, step: int, row: int) -> np.random.Generator:
+        position = int(self._share.positions[step, row])
+        return generator_at(self._plan.options.pixel_seed, self.epoch, position)
+
+
+def _outputs(plan: ReadPlan) -> Integers:
+    """Where in a batch's block each crop goes, as [row, crop]."""
+    rows, places = plan.local_batch_size, []
+    for key in plan.images:
+        crops = np.arange(rows * (key.count or 1)).reshape(rows, -1)
+        places.append(
+            plan.layout.offsets[key.name] + crops * (plan.spec[key.name].nbytes // crops.size)
+        )
+    return np.concatenate(places, axis=1)

@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,31 @@ class ArraySpec(NamedTuple):
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Layout:
+    """The keys that workers write, as one block of memory in which each is aligned."""
+
+    def __init__(self, specs: Mapping[str, ArraySpec]) -> None:
+        self.specs, self.offsets, end = specs, {}, 0
+        for name, spec in specs.items():
+            self.offsets[name] = end + -end % _ALIGNMENT
+            end = self.offsets[name] + spec.nbytes
+        self.block = ArraySpec((max(1, end),), np.dtype(np.uint8))
+
+    def carve(self, block: NDArray[np.uint8]) -> Batch:
+        """Views of a block, which lives as long as any of them does."""
+        return {
+            name: np.ndarray(spec.shape, spec.dtype, block, self.offsets[name])
+            for name, spec in self.specs.items()
+        }
+
+
+def rows_at(values: NDArray[Any], indices: NDArray[Any]) -> NDArray[Any]:
+    """`values[indices]`, aligned and in this machine's byte order."""
+    rows = aligned(ArraySpec((len(indices), *values.shape[1:]), values.dtype.newbyteorder("=")))
+    rows[:] = values[indices]
+    return rows
 
 
 def aligned(spec: ArraySpec) -> NDArray[Any]:

@@ -6,26 +6,37 @@ import signal
 import sys
 from multiprocessing.connection import Connection
 
-from shardkit.errors import CorruptDatasetError
+from shardkit.errors import CorruptDatasetError, UsageError
 from shardkit.support.subprocesses import sendable
 
-from .process_part import Part, map_batch
-from .read_plan import plan_reading
+from .process_share import Share, map_block
+from .read_plan import plan_parts
 from .runtime import Runtime
 
 
-def _serve(part: Part, link: Connection, descriptor: int) -> None:
+def _serve(share: Share, link: Connection, descriptor: int) -> None:
     """Answer each offset with the batch's other keys and the monitor's news."""
-    rank, world_size = part.rank * part.count + part.number, part.world_size * part.count
-    plan = plan_reading(part.uri, part.split, part.options, rank=rank, world_size=world_size)
-    runtime = Runtime(plan, local_replicas=part.local_replicas * part.count)
-    if plan.dataset.manifest.fingerprint != part.fingerprint:
-        raise CorruptDatasetError(f"{part.uri} was replaced while in use. Open a new loader.")
-    shape = (part.count, *plan.spec["image"].shape)
-    shares = functools.cache(lambda offset: map_batch(descriptor, offset, shape))
-    with runtime.stream(part.step) as stream:
+    whole = plan_parts(share.parts, share.options, is_mixed=share.is_mixed)
+    layout = whole.for_replica(share.rank, share.world_size).layout
+    plan = whole.for_replica(
+        share.rank * share.count + share.number, share.world_size * share.count
+    )
+    runtime = Runtime(plan, local_replicas=share.local_replicas * share.count)
+    for dataset, fingerprint in zip(plan.catalog.datasets, share.fingerprints, strict=True):
+        if dataset.manifest.fingerprint != fingerprint:
+            raise CorruptDatasetError(
+                f"{dataset.uri} was replaced while in use. Open a new loader."
+            )
+    if list(plan.made.items()) != list(share.made.items()):
+        raise UsageError("record_transform gives other keys, types or shapes in another process.")
+    shared = functools.cache(
+        lambda at: layout.carve(map_block(descriptor, at, layout.block.nbytes))
+    )
+    own = slice(share.number * plan.local_batch_size, (share.number + 1) * plan.local_batch_size)
+    with runtime.stream(share.step) as stream:
         for batch in stream:
-            shares(link.recv())[part.number] = batch.pop("image")
+            for name, rows in shared(link.recv()).items():
+                rows[own] = batch.pop(name)
             link.send((batch, runtime.monitor.hand_over()))
     link.send(StopIteration())
 

@@ -25,8 +25,8 @@ from shardkit.support.subprocesses import child_environment
 
 from ..options import MEMORY
 from ..stats.monitor import Monitor
-from .buffers import ArraySpec, Batch, Recycler, aligned
-from .process_part import Part, map_batch
+from .buffers import ArraySpec, Batch, Recycler, aligned, rows_at
+from .process_share import Share, map_block
 from .read_plan import ReadPlan
 
 _CHILD = f"{__package__}.process_main"
@@ -40,12 +40,12 @@ class ProcessBatches:
         self, plan: ReadPlan, step: int, monitor: Monitor, workers: int, local_replicas: int
     ) -> None:
         self.closed = False
-        self._spec, self._monitor = plan.spec, monitor
-        self._memory = _SharedImages(plan.spec["image"])
-        self._images = Recycler(plan.spec["image"], make=self._memory.grow, spares=None)
+        self._plan, self._monitor = plan, monitor
+        self._memory = _SharedBlocks(plan.layout.block)
+        self._blocks = Recycler(plan.layout.block, make=self._memory.grow, spares=None)
         self._asked: deque[NDArray[Any]] = deque()
         self._children: list[tuple[subprocess.Popen[bytes], Connection]] = []
-        for part in _pickled_parts(plan, step, workers, local_replicas):
+        for share in _pickled_shares(plan, step, workers, local_replicas):
             ours, theirs = Pipe()
             descriptors = (theirs.fileno(), self._memory.file.fileno())
             with theirs:
@@ -60,19 +60,23 @@ class ProcessBatches:
                     env=child_environment(),
                 )
             self._children.append((child, ours))
-            ours.send_bytes(part)
+            ours.send_bytes(share)
 
     def take(self) -> Batch:
         while not self.closed and len(self._asked) <= _BATCHES_ASKED_FOR:
-            self._asked.append(self._images.take())
+            self._asked.append(self._blocks.take())
             for _, link in self._children:
                 with contextlib.suppress(OSError):  # a child that has ended says why below
                     link.send(self._memory.offset_of(self._asked[-1]))
         parts = [self._receive(*child) for child in self._children]
-        batch = {"image": self._asked.popleft()}
+        plan = self._plan
+        batch = plan.layout.carve(self._asked.popleft())
         for name in parts[0]:
-            batch[name] = aligned(self._spec[name])
+            batch[name] = aligned(plan.spec[name])
             np.concatenate([part[name] for part in parts], out=batch[name])
+        for name, array in (plan.options.arrays or {}).items():  # too large to send to each process
+            padding = plan.in_split(np.array(plan.schedule.records - 1))
+            batch[name] = rows_at(array, np.where(batch["mask"], batch["index"], padding))
         return batch
 
     def _receive(self, child: "subprocess.Popen[bytes]", link: Connection) -> Batch:
@@ -97,7 +101,7 @@ class ProcessBatches:
             child.wait()
 
 
-class _SharedImages:
+class _SharedBlocks:
     """A nameless file that grows by a batch at a time. /dev/shm is too small in most containers."""
 
     def __init__(self, spec: ArraySpec) -> None:
@@ -111,32 +115,35 @@ class _SharedImages:
     def grow(self, spec: ArraySpec) -> NDArray[Any]:
         offset = len(self._offsets) * self._stride
         self.file.truncate(offset + self._stride)
-        images = map_batch(self.file.fileno(), offset, spec.shape)
-        self._offsets[images.ctypes.data] = offset
-        return images
+        block = map_block(self.file.fileno(), offset, spec.nbytes)
+        self._offsets[block.ctypes.data] = offset
+        return block
 
-    def offset_of(self, images: NDArray[Any]) -> int:
-        return self._offsets[images.ctypes.data]
+    def offset_of(self, block: NDArray[Any]) -> int:
+        return self._offsets[block.ctypes.data]
 
     def __del__(self) -> None:
         self.file.close()  # batches that are still held keep their own mappings
 
 
-def _pickled_parts(plan: ReadPlan, step: int, workers: int, local_replicas: int) -> list[bytes]:
+def _pickled_shares(plan: ReadPlan, step: int, workers: int, local_replicas: int) -> list[bytes]:
     options, count = plan.options, plan.options.processes
     own_cache = options.cache == MEMORY and options.cache_size
     options = dataclasses.replace(
         options,
         processes=0,
-        version=plan.dataset.version,
+        select=plan.choice.select,
+        sample_weights=plan.choice.sample_weights,
+        arrays=None,
         workers=-(-workers // count),
         cache_size=-(-own_cache // count) if own_cache else options.cache_size,
     )
-    parts = [
-        Part(
-            uri=plan.dataset.uri,
-            fingerprint=plan.dataset.manifest.fingerprint,
-            split=plan.split.name,
+    shares = [
+        Share(
+            parts=plan.choice.pinned(),
+            is_mixed=plan.is_mixed,
+            fingerprints=[dataset.manifest.fingerprint for dataset in plan.catalog.datasets],
+            made=plan.made,
             options=options,
             step=step,
             number=number,
@@ -147,18 +154,18 @@ def _pickled_parts(plan: ReadPlan, step: int, workers: int, local_replicas: int)
         )
         for number in range(count)
     ]
-    if options.transform is None:
-        return [pickle.dumps(part) for part in parts]
+    if not (options.transform or options.record_transform):
+        return [pickle.dumps(share) for share in shares]
     try:
         import cloudpickle  # unlike pickle, it carries lambdas and a script's own functions
 
-        return [cloudpickle.dumps(part) for part in parts]
+        return [cloudpickle.dumps(share) for share in shares]
     except ImportError:
         raise MissingDependencyError(
             f"processes with a transform need cloudpickle: {pip_install('cloudpickle')}"
         ) from None
     except (pickle.PicklingError, TypeError) as error:
         raise UsageError(
-            f"transform cannot be sent to other processes ({error}). Define it in a module that "
-            "they can import, or leave processes out."
+            f"The transform cannot be sent to other processes ({error}). Define it in a module "
+            "that they can import, or leave processes out."
         ) from error

@@ -2,27 +2,40 @@
 
 import dataclasses
 import hashlib
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from shardkit import storage
 from shardkit.dataset import Dataset, open_dataset
 from shardkit.errors import UsageError
 from shardkit.split import Split
 from shardkit.support.arrays import Integers
 
-from ..decoding.crops import Cropping
-from ..options import Options, require_int
-from ..order.balance import ClassBalance, weight_of_each_class
-from ..order.schedule import BlockShuffle, Round, Sampler, Schedule, block_records, local_batch_size
-from ..order.state import State, check_same_run, decode_state, encode_state
-from ..reading.catalog import Catalog, open_catalog
-from .buffers import ArraySpec
+from ..decoding.image_keys import ImageKey, image_keys
+from ..decoding.transforms import LoadedRecord, generator_at, transform_record
+from ..mixture import Location, Part, Splits, is_mixed, parts_of
+from ..options import Options
+from ..order.balance import weight_of_each_class
+from ..order.samplers import choose_sampler
+from ..order.schedule import Round, Schedule, local_batch_size
+from ..order.state import (
+    PartState,
+    State,
+    check_same_parts,
+    check_same_run,
+    decode_state,
+    encode_state,
+)
+from ..reading.catalog import Catalog
+from ..values import require_int
+from .buffers import ArraySpec, Layout
+from .choice import Choice, as_of, choose
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -32,20 +45,38 @@ class ReadPlan:
     A host that feeds several devices is one replica here: `rank` is the host, of `world_size`.
 
     Attributes:
-        selection: The positions in the split of the records in `folds`; None for all.
+        is_mixed: Whether it was asked for as a mixture or a list, even of one part.
+        images: The keys that the kernel draws.
+        made: One row of each key that workers make: `images`, or what `record_transform` gives.
         columns: The kept columns that batches hold, with a value for each record of the split.
         class_weights: One for each class.
+        asked: The plan that the loader was made with, if a state has led to earlier versions.
     """
 
     options: Options
     rank: int
     world_size: int
-    catalog: Catalog
-    selection: NDArray[np.int32] | None
+    choice: Choice
+    is_mixed: bool
+    images: tuple[ImageKey, ...]
+    made: Mapping[str, ArraySpec]
     columns: Mapping[str, NDArray[Any]]
     class_weights: NDArray[np.float64]
-    cropping: Cropping
     schedule: Schedule
+    asked: "ReadPlan | None" = None
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.choice.catalog
+
+    @property
+    def selection(self) -> NDArray[np.int32] | None:
+        """The positions in the split of the records that are used; None for all."""
+        return self.choice.selection
+
+    @property
+    def is_remote(self) -> bool:
+        return any(storage.is_remote(dataset.uri) for dataset in self.catalog.datasets)
 
     @property
     def dataset(self) -> Dataset:
@@ -71,15 +102,19 @@ class ReadPlan:
         return step if self.options.training else 0
 
     @cached_property
+    def layout(self) -> Layout:
+        """Of the keys of a local batch that workers make."""
+        return Layout({name: self.spec[name] for name in self.made})
+
+    @cached_property
     def spec(self) -> dict[str, ArraySpec]:
         """The shape and type of each key of a local batch."""
+        kinds = _usual_keys(self.is_mixed) | {name: one.dtype for name, one in self.columns.items()}
+        row = {**self.made, **{name: ArraySpec((), np.dtype(kind)) for name, kind in kinds.items()}}
+        for name, array in (self.options.arrays or {}).items():
+            row[name] = ArraySpec(array.shape[1:], array.dtype.newbyteorder("="))
         rows = self.local_batch_size
-        image = (rows, *self.options.image_size, self.dataset.manifest.channels)
-        kinds: dict[str, Any] = {"label": np.int32, "index": np.int32, "mask": np.bool_}
-        kinds |= {name: values.dtype for name, values in self.columns.items()}
-        return {"image": ArraySpec(image, np.dtype(np.uint8))} | {
-            name: ArraySpec((rows,), np.dtype(kind)) for name, kind in kinds.items()
-        }
+        return {name: ArraySpec((rows, *one.shape), one.dtype) for name, one in row.items()}
 
     def rounds(self, step: int, *, most_at_once: int = 1) -> Iterator[Round]:
         """This replica's, from `step` on."""
@@ -98,95 +133,157 @@ class ReadPlan:
 
     def state(self, step: int, *, native: bool = False) -> dict[str, Any]:
         """The checkpoint of a run that has taken `step` batches: plain JSON, alike on all ranks."""
-        return encode_state(self._state(require_int("step", step), native))
+        return encode_state(replace(self.identity(native=native), step=require_int("step", step)))
 
     def restore(self, state: Mapping[str, Any], *, native: bool = False) -> tuple["ReadPlan", int]:
         """The plan and step with which a saved run goes on.
 
-        The plan is this one, unless the dataset has been appended to since: then it is a new one,
-        on the version that the run began with.
+        The plan is this one, unless a dataset has been appended to since: then it is a new one,
+        on the versions that the run began with.
         """
-        saved, plan = decode_state(state), self
-        if saved.version < self.dataset.version and self.options.version is None:
-            plan = self._on_version(saved.version)
-        elif saved.version != self.dataset.version and self.options.version is not None:
-            raise UsageError(
-                f"The state is from version {saved.version} of its dataset, but this loader has "
-                f"version={self.options.version}. Leave version out, or make them agree."
-            )
-        check_same_run(saved, plan._state(0, native))
+        saved, plan, asked = decode_state(state), self, self.asked or self
+        saved_versions = [part.version for part in saved.every_part]
+        check_same_parts(saved, self.identity(native=native))
+        for part, version in zip(asked.choice.parts, saved_versions, strict=True):
+            if part.version not in (None, version):
+                raise UsageError(
+                    f"The state is from version {version} of its dataset, but this loader has "
+                    f"version={part.version}. Leave version out, or make them agree."
+                )
+        versions = list(map(min, saved_versions, asked.choice.versions))
+        if versions != self.choice.versions:
+            older = dataclasses.replace(asked._on_versions(versions), asked=asked)
+            plan = older.for_replica(self.rank, self.world_size)
+        check_same_run(saved, plan.identity(native=native))
         return plan, saved.step if self.options.training else 0
 
-    def _on_version(self, version: int) -> "ReadPlan":
-        options = dataclasses.replace(self.options, version=version)
-        if options.class_weights is not None:  # an append numbers its new classes last
-            classes = open_dataset(self.dataset.uri, version=version).manifest.class_count
-            weights = tuple(self.class_weights[:classes])
-            options = dataclasses.replace(options, class_weights=weights)
-        uri, split = self.dataset.uri, self.split.name
-        return plan_reading(uri, split, options, rank=self.rank, world_size=self.world_size)
-
-    def _state(self, step: int, native: bool) -> State:
-        options = self.options
-        weights = self.class_weights.astype("<f8").tobytes()
-        digest = hashlib.blake2b(weights, digest_size=8).hexdigest()
+    def identity(self, *, native: bool = False) -> State:
+        """The state at step 0, which holds all that fixes the order."""
+        options, choice = self.options, self.choice
+        shares = choice.shares if options.training else None
+        parts = [
+            PartState(
+                version=own.dataset.version,
+                fingerprint=own.dataset.manifest.fingerprint,
+                split=own.split.name,
+                weight=shares[number] if shares else None,
+            )
+            for number, own in enumerate(choice.catalogs)
+        ]
         return State(
-            step=step,
-            version=self.dataset.version,
-            fingerprint=self.dataset.manifest.fingerprint,
-            split=self.split.name,
+            step=0,
+            version=parts[0].version,
+            fingerprint=parts[0].fingerprint,
+            split=parts[0].split,
             training=options.training,
             seed=options.seed,
             global_batch_size=options.global_batch_size,
             folds=list(options.folds) if options.folds else None,
             class_power=options.class_power,
-            class_weights=None if options.class_weights is None else digest,
+            class_weights=None if options.class_weights is None else _digest(self.class_weights),
             native=native and options.training,
+            parts=parts if len(parts) > 1 else None,
+            **self._digests,
         )
+
+    @cached_property
+    def _digests(self) -> dict[str, Any]:
+        selected, weights = self.choice.selected, self.choice.sample_weights
+        return {
+            "select": None if selected is None else _digest(np.flatnonzero(selected)),
+            "sample_weights": None if weights is None else _digest(weights),
+        }
+
+    def _on_versions(self, versions: Sequence[int]) -> "ReadPlan":
+        parts, options = as_of(self.choice, self.options, versions)
+        if options.class_weights is not None:  # an append may have added classes
+            weights = dict(zip(self.dataset.classes, self.class_weights.tolist(), strict=True))
+            older = (open_dataset(part.uri, version=part.version).classes for part in parts)
+            kept = {name: weights.get(name, 1.0) for classes in older for name in classes}
+            options = dataclasses.replace(options, class_weights=tuple(kept.values()))
+        return plan_parts(parts, options, is_mixed=self.is_mixed)
 
 
 def plan_reading(
-    uri: str | os.PathLike[str], split: str, options: Options, *, rank: int = 0, world_size: int = 1
+    uri: Location, split: Splits, options: Options, *, rank: int = 0, world_size: int = 1
 ) -> ReadPlan:
-    """Open a split's index, and settle the options against it."""
+    """Open the index of what a loader was given, and settle the options against it."""
     local_batch_size(options.global_batch_size, rank=rank, world_size=world_size)  # fail early
-    dataset = open_dataset(uri, version=options.version)
-    catalog = open_catalog(dataset, split)
-    selection = catalog.in_folds(options.folds) if options.folds else None
-    columns = {name: catalog.column(name, options.missing_int) for name in options.columns}
-    weights = weight_of_each_class(options.class_weights, dataset.manifest.class_count)
+    parts = parts_of(uri, split, options.version)
+    return plan_parts(parts, options, is_mixed=is_mixed(uri, split)).for_replica(rank, world_size)
+
+
+def plan_parts(parts: Sequence[Part], options: Options, *, is_mixed: bool) -> ReadPlan:
+    """The same for one replica that reads all rows. `options.version` plays no part."""
+    choice = choose(parts, options)
+    catalog, manifest = choice.catalog, choice.catalog.dataset.manifest
+    images = image_keys(options, choice.default_crop, manifest.channels)
+    made = {key.name: ArraySpec(key.shape(manifest.channels), np.dtype(np.uint8)) for key in images}
+    made = made or _try_record_transform(choice, options)
+    taken = dict.fromkeys(_usual_keys(is_mixed), "every batch")
+    _claim(taken, made, "views" if images else "record_transform")
+    columns = {name: catalog.column(name, options.missing_int, taken) for name in options.columns}
+    _claim(taken, columns, "columns")
+    _claim(taken, options.arrays or {}, "arrays")
+    weights = weight_of_each_class(options.class_weights, manifest.class_count)
     return ReadPlan(
         options=options,
-        rank=rank,
-        world_size=world_size,
-        catalog=catalog,
-        selection=selection,
+        rank=0,
+        world_size=1,
+        choice=choice,
+        is_mixed=is_mixed,
+        images=images,
+        made=made,
         columns=columns,
         class_weights=weights,
-        cropping=Cropping.of(options, dataset.manifest.default_crop),
-        schedule=_schedule(options, catalog, selection, weights),
+        schedule=_schedule(options, choice, weights),
     )
 
 
-def _schedule(
-    options: Options,
-    catalog: Catalog,
-    selection: NDArray[np.int32] | None,
-    class_weights: NDArray[np.float64],
-) -> Schedule:
-    chosen = slice(None) if selection is None else selection
-    labels, batch = catalog.label[chosen], options.global_batch_size
-    records = len(labels)
-    if options.training and batch > records:
+def _usual_keys(is_mixed: bool) -> dict[str, Any]:
+    keys: dict[str, Any] = {"label": np.int32, "index": np.int32, "mask": np.bool_}
+    return keys | {"part": np.int32} if is_mixed else keys
+
+
+def _claim(taken: dict[str, str], keys: Mapping[str, object], owner: str) -> None:
+    for key in keys:
+        if key in taken:
+            other = "the loader" if key == "image" and taken[key] == "views" else taken[key]
+            raise UsageError(f"{owner} gives the batch key {key!r}, which {other} has. Rename it.")
+        taken[key] = owner
+
+
+def _try_record_transform(choice: Choice, options: Options) -> dict[str, ArraySpec]:
+    """Its keys, types and shapes, from the first record."""
+    assert options.record_transform
+    index = 0 if choice.selection is None else int(choice.selection[0])
+    record = LoadedRecord(**vars(choice.catalog.split[index]), index=index)
+    row = transform_record(options.record_transform, record, generator_at(options.pixel_seed, 0, 0))
+    return {name: ArraySpec(array.shape, array.dtype) for name, array in row.items()}
+
+
+def _schedule(options: Options, choice: Choice, class_weights: NDArray[np.float64]) -> Schedule:
+    chosen = slice(None) if choice.selection is None else choice.selection
+    records, batch, catalog = sum(choice.sizes), options.global_batch_size, choice.catalog
+    if not options.training:
+        return Schedule(records=records, global_batch_size=batch, seed=options.seed)
+    if batch > records:
         raise UsageError(
             f"global_batch_size is {batch:,}, but {catalog.split.name!r} has only {records:,} "
             f"records to train on. Lower it to {records:,} or less."
         )
-    sampler: Sampler | None = None
-    if options.balanced:
-        sampler = ClassBalance(labels, class_weights, power=options.class_power, seed=options.seed)
-    elif options.training:
-        stored_bytes = int(catalog.length[chosen].sum(dtype=np.int64))
-        size = block_records(records=records, stored_bytes=stored_bytes, global_batch_size=batch)
-        sampler = BlockShuffle(records=records, block_records=size, seed=options.seed)
+    choice.check_shares()
+    sampler = choose_sampler(
+        options,
+        labels=catalog.label[chosen],
+        lengths=catalog.length[chosen],
+        class_weights=class_weights,
+        sample_weights=None if choice.sample_weights is None else choice.sample_weights[chosen],
+        part_sizes=choice.sizes,
+        part_weights=choice.shares,
+    )
     return Schedule(records=records, global_batch_size=batch, seed=options.seed, sampler=sampler)
+
+
+def _digest(values: NDArray[Any]) -> str:
+    return hashlib.blake2b(values.astype("<f8").tobytes(), digest_size=8).hexdigest()

@@ -1,6 +1,7 @@
 """What carries out a read plan on this host: caches, counters, and streams with their threads."""
 
 import itertools
+import math
 import sys
 import traceback
 import warnings
@@ -12,11 +13,11 @@ from shardkit.support.cpus import usable_cpus
 from shardkit.wording import option
 
 from ..decoding.drawing import Painter
-from ..options import require_int
 from ..order.balance import ClassBalance
 from ..reading.reader import RecordReader
 from ..stats.advice import Setup
 from ..stats.monitor import Monitor
+from ..values import require_int
 from .processes import ProcessBatches
 from .read_plan import ReadPlan
 from .stream import Stream
@@ -53,7 +54,7 @@ class Runtime:
         self._reader = RecordReader(
             plan.catalog, options, repeats=repeats, local_replicas=local_replicas
         )
-        self.painter = Painter(plan.catalog, self._reader, options.image_size)
+        self.painter = Painter(plan.catalog, self._reader)
 
     def stream(self, step: int = 0) -> Stream:
         """Start making local batches from `step`. Streams are independent of each other."""
@@ -80,11 +81,17 @@ def _setup(plan: ReadPlan, workers: int, cpus: int) -> Setup:
     """Compares a sample of the stored sizes with what the crop needs."""
     sample = slice(None, None, 1 + len(plan.split) // 1000)
     height, width = plan.catalog.height[sample], plan.catalog.width[sample]
-    rows, columns = plan.options.image_size
-    fit = np.minimum if plan.cropping.kind == "letterbox" else np.maximum
+    stored_side, encoding = (
+        int(np.median(np.minimum(height, width))),
+        plan.dataset.manifest.encoding,
+    )
+    if not plan.images:
+        return Setup(workers, cpus, stored_side, stored_side, encoding, plan.options.cache)
+    cropping = max((key.cropping for key in plan.images), key=lambda one: math.prod(one.size))
+    rows, columns = cropping.size
+    fit = np.minimum if cropping.kind == "letterbox" else np.maximum
     enlargement = float(np.median(fit(rows / height, columns / width)))
-    stored_side = int(np.median(np.minimum(height, width)))
-    needed_side = round(stored_side * enlargement / plan.cropping.center_fraction)
+    needed_side = round(stored_side * enlargement / cropping.center_fraction)
     if enlargement > _WELL_ABOVE and plan.rank == 0:
         warnings.warn(
             f"image_size is {rows}×{columns}, but the stored images are about {stored_side} px "
@@ -92,7 +99,6 @@ def _setup(plan: ReadPlan, workers: int, cpus: int) -> Setup:
             f"image_size, or rebuild with {option('short_side', needed_side)}.",
             stacklevel=_callers_level(),
         )
-    encoding = plan.dataset.manifest.encoding
     return Setup(workers, cpus, stored_side, needed_side, encoding, plan.options.cache)
 
 

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 
-from shardkit import storage
 from shardkit.kernel.binding import LANES
 from shardkit.support.threads import Pending, Workers
 
@@ -37,17 +36,19 @@ JOIN_SECONDS = 5.0
 
 def _task_rows(plan: ReadPlan, workers: int) -> int:
     """Many, since a task holds the GIL as long whatever its size, and ends with lanes idle."""
-    rows, batch_bytes = plan.local_batch_size, plan.spec["image"].nbytes
+    rows, batch_bytes = plan.local_batch_size, plan.layout.block.nbytes
     row_bytes = max(batch_bytes // rows, plan.catalog.mean_record_bytes)
     at_once = max(rows, _DECODING_BYTES // row_bytes)
-    most = _MOST_TRANSFORMED_ROWS if plan.options.transform else _MOST_TASK_ROWS
+    is_in_python = plan.options.transform or plan.options.record_transform
+    most = _MOST_TRANSFORMED_ROWS if is_in_python else _MOST_TASK_ROWS
     tasks = -(-rows // min(most, max(LANES, at_once // workers)))
     return -(-rows // tasks)
 
 
 def _rounds_at_once(plan: ReadPlan) -> int:
     """Planning holds the GIL about as long for 1,000 rows as for 8,000, so rounds share it."""
-    rows = min(_PLANNED_ROWS, _PLANNED_BYTES // plan.catalog.mean_record_bytes)
+    crops = max(1, sum(key.count or 1 for key in plan.images))
+    rows = min(_PLANNED_ROWS // crops, _PLANNED_BYTES // plan.catalog.mean_record_bytes)
     rounds = rows // (ROUND_STEPS * plan.local_batch_size)
     return max(1, rounds)
 
@@ -65,14 +66,16 @@ class ThreadedBatches:
         workers: int,
     ) -> None:
         self._plan, self._reader, self._painter, self._monitor = plan, reader, painter, monitor
-        image = plan.spec["image"]
-        remote = storage.is_remote(plan.dataset.uri)
+        # What a record_transform makes may be far smaller than the records.
+        stored_bytes = plan.local_batch_size * plan.catalog.mean_record_bytes
+        batch_bytes = max(plan.layout.block.nbytes, 0 if plan.images else stored_bytes)
+        remote = plan.is_remote
         rows, self._task_rows = plan.local_batch_size, _task_rows(plan, workers)
-        self._read_ahead_bytes = remote * min(_READ_AHEAD_BYTES, _READ_AHEAD_BATCHES * image.nbytes)
+        self._read_ahead_bytes = remote * min(_READ_AHEAD_BYTES, _READ_AHEAD_BATCHES * batch_bytes)
         to_occupy_workers = 1 + -(-workers // -(-rows // self._task_rows))
         prefetch = _REMOTE_PREFETCH_BATCHES if remote else _LOCAL_PREFETCH_BATCHES
         self._room: queue.SimpleQueue[None] = queue.SimpleQueue()  # a semaphore, but written in C
-        for _ in range(max(to_occupy_workers, min(prefetch, _PREFETCH_BYTES // image.nbytes))):
+        for _ in range(max(to_occupy_workers, min(prefetch, _PREFETCH_BYTES // batch_bytes))):
             self._room.put(None)
         self._begun: queue.SimpleQueue[tuple[Batch, list[Pending[None]]] | None]
         self._begun = queue.SimpleQueue()
@@ -110,18 +113,16 @@ class ThreadedBatches:
         self._begun.put(None)
 
     def _feed(self, first_step: int) -> None:
-        images = Recycler(self._plan.spec["image"])
+        layout = self._plan.layout
+        blocks = Recycler(layout.block)
         rows = range(self._plan.local_batch_size)
         parts = [rows[start : start + self._task_rows] for start in rows[:: self._task_rows]]
         try:
             for assembly, step in self._read_ahead(first_step):
                 self._room.get()
-                batch = {"image": images.take(), **assembly.describe(step)}
-                tasks = [
-                    self._decoders.submit(assembly.fill, step, part, batch["image"])
-                    for part in parts
-                ]
-                self._begun.put((batch, tasks))
+                block = blocks.take()
+                tasks = [self._decoders.submit(assembly.fill, step, part, block) for part in parts]
+                self._begun.put((layout.carve(block) | assembly.describe(step), tasks))
         finally:
             self._begun.put(None)
 

@@ -1,6 +1,5 @@
 """Batches as global JAX arrays, on one host or many."""
 
-import os
 import warnings
 from collections.abc import Generator
 from typing import Any
@@ -19,6 +18,7 @@ from ..engine.read_plan import ReadPlan, plan_reading
 from ..engine.runtime import Runtime
 from ..engine.stream import Stream
 from ..host.checks import warn_of_unused_tpu
+from ..mixture import Location, Splits
 from ..options import LoaderOptions, Options
 from .feed import JaxBatch, on_devices
 from .placement import Axes, Placement
@@ -32,8 +32,8 @@ class JAXLoader(Loader[JaxBatch]):
     `jax.distributed.initialize()`.
 
     Args:
-        uri: The dataset's folder, or its `gs://` address.
-        split: Such as "train".
+        uri: The dataset's folder, or its `gs://` address; or a `Mixture`, with no `split`.
+        split: Such as "train", or a list of names.
         mesh: Default: all devices along one axis, "data".
         batch_axis: The axis of the mesh that splits the rows, or several. Default: "data" if
             there is one, or else the first.
@@ -42,8 +42,8 @@ class JAXLoader(Loader[JaxBatch]):
 
     def __init__(
         self,
-        uri: str | os.PathLike[str],
-        split: str,
+        uri: Location,
+        split: Splits = None,
         *,
         mesh: Any = None,
         batch_axis: Axes | None = None,
@@ -54,7 +54,11 @@ class JAXLoader(Loader[JaxBatch]):
         ranks, world_size = self._placement.shares
         plan = plan_reading(uri, split, checked, rank=ranks[0], world_size=world_size)
         _check_columns(plan)
-        super().__init__(Runtime(plan, local_replicas=len(ranks)), ranks[1:])
+        super().__init__(
+            Runtime(plan, local_replicas=len(ranks)),
+            {"mesh": mesh, "batch_axis": batch_axis},
+            ranks[1:],
+        )
         warn_of_unused_tpu(self.mesh.devices.flat[0].platform)
         if self.mesh.size < jax.device_count() and jax.process_index() == 0:
             warnings.warn(
@@ -94,10 +98,11 @@ class JAXLoader(Loader[JaxBatch]):
 
 def _check_columns(plan: ReadPlan) -> None:
     """JAX narrows int64 without a word."""
-    for name, values in plan.columns.items():
+    for name, values in {**plan.columns, **(plan.options.arrays or {})}.items():
         narrow = jax.dtypes.canonicalize_dtype(values.dtype)
-        if values.dtype.kind == "i" and not np.array_equal(values, values.astype(narrow)):
+        is_narrowed = values.dtype.kind in "iu" and narrow != values.dtype
+        if is_narrowed and not np.array_equal(values, values.astype(narrow)):
             raise UsageError(
-                f"The column {name!r} has values beyond {narrow}, which JAX would change. Call "
+                f"The key {name!r} has values beyond {narrow}, which JAX would change. Call "
                 'jax.config.update("jax_enable_x64", True), or look them up by batch["index"].'
             )

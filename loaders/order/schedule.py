@@ -15,7 +15,7 @@ from shardkit.errors import UsageError
 from shardkit.support import hashing
 from shardkit.support.arrays import Integers
 
-from ..options import require_int
+from ..values import require_int
 
 ROUND_STEPS = 8
 _BLOCK_BYTES = 2_000_000

@@ -7,16 +7,26 @@ import msgspec
 
 from shardkit.errors import UnsupportedFormatError, UsageError
 
-FORMAT = 1
+FORMAT = 2  # the newest. A state that needs nothing of it is written as format 1
+
+
+class PartState(msgspec.Struct, frozen=True, kw_only=True):
+    """Of a mixture. `weight` is its share of the rows, if any part was given a weight."""
+
+    version: Annotated[int, msgspec.Meta(ge=1)]
+    fingerprint: str
+    split: str
+    weight: float | None
 
 
 class State(msgspec.Struct, frozen=True, kw_only=True):
     """`class_weights` is a digest, since there may be a weight for each of 200,000 classes.
 
-    `native` marks the training order of TensorFlow's pure-graph mode.
+    `native` marks the training order of TensorFlow's pure-graph mode. Format 2 adds digests of
+    `select` and `sample_weights`, and the `parts` of a mixture, the first of which gives `version`,
+    `fingerprint` and `split`.
     """
 
-    format: int = FORMAT
     step: Annotated[int, msgspec.Meta(ge=0)]
     version: Annotated[int, msgspec.Meta(ge=1)]
     fingerprint: str
@@ -28,18 +38,33 @@ class State(msgspec.Struct, frozen=True, kw_only=True):
     class_power: float
     class_weights: str | None
     native: bool
+    select: str | None = None
+    sample_weights: str | None = None
+    parts: list[PartState] | None = None
+
+    @property
+    def every_part(self) -> list[PartState]:
+        """One, if it is not a mixture."""
+        own = PartState(
+            version=self.version, fingerprint=self.fingerprint, split=self.split, weight=None
+        )
+        return self.parts or [own]
+
+
+_OF_FORMAT_2 = ("select", "sample_weights", "parts")
 
 
 def encode_state(state: State) -> dict[str, Any]:
     """Plain JSON values."""
-    return msgspec.structs.asdict(state)
+    values: dict[str, Any] = msgspec.to_builtins(state)
+    added = {name: value for name in _OF_FORMAT_2 if (value := values.pop(name)) is not None}
+    return {"format": 2 if added else 1} | values | added
 
 
 def decode_state(saved: object) -> State:
     """What `encode_state` gave, here or in an earlier release."""
     if isinstance(saved, Mapping):
-        # Checkpoint libraries hand numbers back as NumPy scalars or tensors.
-        saved = {key: v.tolist() if hasattr(v, "tolist") else v for key, v in saved.items()}
+        saved = _plain(saved)
         if isinstance(stored := saved.get("format"), int) and stored > FORMAT:
             raise UnsupportedFormatError(
                 f"The loader state has format {stored}, and this shardkit reads up to {FORMAT}; "
@@ -53,18 +78,59 @@ def decode_state(saved: object) -> State:
         ) from None
 
 
+def _plain(value: Any) -> Any:
+    """Checkpoint libraries hand numbers back as NumPy scalars or tensors."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def check_same_parts(saved: State, own: State) -> None:
+    """What no version of the datasets could mend."""
+    theirs, ours = ([part.split for part in state.every_part] for state in (saved, own))
+    if (saved.parts or own.parts) and theirs != ours:
+        raise UsageError(
+            f"The state was saved with the splits {theirs}, but this loader has {ours}. Use the "
+            "same parts in the same order, or start_epoch in place of the state."
+        )
+
+
 def check_same_run(saved: State, own: State) -> None:
     """Refuse a state whose step would mean other batches here."""
-    if saved.fingerprint != own.fingerprint:
+    for number, (old, new) in enumerate(zip(saved.every_part, own.every_part, strict=True)):
+        if old.fingerprint != new.fingerprint:
+            raise UsageError(
+                f"The state is from another dataset{f' in part {number}' * bool(saved.parts)}: its "
+                f"fingerprint is {old.fingerprint}, and this one's is {new.fingerprint}. Open the "
+                "dataset that the run began with, or use start_epoch in place of the state."
+            )
+    if found := first_difference(saved, own):
+        name, theirs, ours = found
+        what = f"{name}={theirs!r}, but this loader has {ours!r}"
+        if name in ("select", "sample_weights"):  # whose digests tell nobody anything
+            what = (
+                f"{'another' if theirs else 'no'} {name}"
+                if ours
+                else f"a {name}, and this loader has none"
+            )
         raise UsageError(
-            f"The state is from another dataset: its fingerprint is {saved.fingerprint}, and this "
-            f"one's is {own.fingerprint}. Open the dataset that the run began with, or use "
+            f"The state was saved with {what}, which gives other batches. Use the saved {name}, or "
             "start_epoch in place of the state."
         )
-    for name in State.__struct_fields__:
-        theirs, ours = getattr(saved, name), getattr(own, name)
-        if theirs != ours and name not in ("format", "step", "version"):
-            raise UsageError(
-                f"The state was saved with {name}={theirs!r}, but this loader has {ours!r}, which "
-                f"gives other batches. Use the saved {name}, or start_epoch in place of the state."
-            )
+
+
+def first_difference(saved: State, own: State) -> tuple[str, Any, Any] | None:
+    """The name of something that fixes the order, and its value in each."""
+
+    def values(state: State) -> dict[str, Any]:
+        weights = [part.weight for part in state.parts or ()]
+        return msgspec.structs.asdict(state) | {
+            "parts": [(part.split, part.fingerprint) for part in state.every_part],
+            "weights": weights if any(weights) else None,
+        }
+
+    theirs, ours = values(saved), values(own)
+    names = [name for name in theirs if name not in ("step", "version")]
+    return next(((n, theirs[n], ours[n]) for n in names if theirs[n] != ours[n]), None)

@@ -1,6 +1,5 @@
 """Batches as torch tensors, for CPUs, GPUs and torch.distributed."""
 
-import os
 import time
 from collections.abc import Generator
 from typing import Any
@@ -22,8 +21,10 @@ from ..base import Loader
 from ..engine.read_plan import plan_reading
 from ..engine.runtime import Runtime
 from ..engine.stream import Stream
-from ..options import LoaderOptions, Options, require_int
+from ..mixture import Location, Splits
+from ..options import LoaderOptions, Options
 from ..stats.monitor import Monitor
+from ..values import require_int
 from . import ranks as torch_ranks
 from .epochs import EpochHint
 from .tensors import TorchBatch, to_array, to_tensors
@@ -36,8 +37,8 @@ class TorchLoader(Loader[TorchBatch]):
     else from torchrun's RANK and WORLD_SIZE.
 
     Args:
-        uri: The dataset's folder, or its `gs://` address.
-        split: Such as "train".
+        uri: The dataset's folder, or its `gs://` address; or a `Mixture`, with no `split`.
+        split: Such as "train", or a list of names.
         device: Where the batches go.
         process_group: The replicas that share each batch, if not the default group.
         rank: With `world_size`, overrides what was found: 0 and 1 give this process every row.
@@ -49,8 +50,8 @@ class TorchLoader(Loader[TorchBatch]):
 
     def __init__(
         self,
-        uri: str | os.PathLike[str],
-        split: str,
+        uri: Location,
+        split: Splits = None,
         *,
         device: torch.device | str | int = "cpu",
         process_group: "dist.ProcessGroup | None" = None,
@@ -59,6 +60,8 @@ class TorchLoader(Loader[TorchBatch]):
         local_replicas: int | None = None,
         **options: Unpack[LoaderOptions],
     ) -> None:
+        keywords: dict[str, Any] = {"device": device, "process_group": process_group}
+        keywords |= {"rank": rank, "world_size": world_size, "local_replicas": local_replicas}
         self._device, self._group = _usable(device), process_group
         self._rank_was_given = rank is not None
         if (rank is None) != (world_size is None):
@@ -72,7 +75,7 @@ class TorchLoader(Loader[TorchBatch]):
                 require_int("world_size", world_size, 1)
             )
         plan = plan_reading(uri, split, Options.of(options), rank=rank, world_size=world_size)
-        super().__init__(Runtime(plan, local_replicas=local_replicas))
+        super().__init__(Runtime(plan, local_replicas=local_replicas), keywords)
 
     @property
     def device(self) -> torch.device:

@@ -1,5 +1,6 @@
 """The index of a split as arrays, loaded once for all the replicas in a process."""
 
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,28 +12,37 @@ from shardkit.dataset import Dataset
 from shardkit.errors import CorruptShardError, UsageError
 from shardkit.format import tfrecord
 from shardkit.format.index import META
-from shardkit.format.records import read_identities
+from shardkit.format.records import Identities, read_identities
 from shardkit.kernel import library
 from shardkit.settings import FOLD_COLUMN
 from shardkit.support.arrays import Integers
 from shardkit.support.threads import map_in_order
 from shardkit.wording import option
 
+from .joined import JoinedDataset, JoinedSplit
 from .sharing import shared
 
-BATCH_KEYS = ("image", "label", "index", "mask")
 _COLUMNS = ("shard", "offset", "length", "image_bytes", "height", "width", "label")
 _CHECKED_AT_ONCE = 2**18
 
 
 class Catalog:
-    """Where each record of a split lies and what it holds. Get one from `open_catalog`."""
+    """Where each record of a split lies and what it holds. Get one from `open_catalog`.
+
+    Attributes:
+        datasets: That of each part; one, unless this is a `JoinedCatalog`.
+        encodings: Of each shard.
+        kinds: Of each kept column.
+    """
 
     def __init__(self, dataset: Dataset, split: str) -> None:
         library.load()  # so that any fault is reported here, and not from a thread
         self.dataset = dataset
         self.split = dataset.splits[split]
         self.shards = dataset.manifest.splits[split].shards
+        self.datasets: Sequence[Dataset] = (dataset,)
+        self.encodings = (dataset.manifest.encoding,) * len(self.shards)
+        self.kinds = dataset.manifest.columns
         if not len(self.split):
             raise UsageError(f"Split {split!r} of {dataset.uri} has no records; use another.")
         self.mean_record_bytes = sum(shard.bytes for shard in self.shards) // len(self.split)
@@ -81,8 +91,9 @@ class Catalog:
 
     def in_folds(self, folds: tuple[int, ...]) -> NDArray[np.int32]:
         """The positions of the records in these folds."""
-        if self.dataset.manifest.columns.get(FOLD_COLUMN) != "int":
-            raise UsageError(f"{self.dataset.uri} has no folds. Build it with {option('folds')}.")
+        for dataset in self.datasets:
+            if dataset.manifest.columns.get(FOLD_COLUMN) != "int":
+                raise UsageError(f"{dataset.uri} has no folds. Build it with {option('folds')}.")
         numbers = self.split.array(META + FOLD_COLUMN)
         present = np.unique(numbers[numbers >= 0]).astype(int).tolist()
         if absent := [fold for fold in folds if fold not in present]:
@@ -90,17 +101,17 @@ class Catalog:
             raise UsageError(f"Split {self.split.name!r} has no fold {absent[0]}; {has}.")
         return np.flatnonzero(np.isin(numbers, folds)).astype(np.int32)
 
-    def column(self, name: str, missing_int: int) -> NDArray[Any]:
+    def column(self, name: str, missing_int: int, taken: Collection[str]) -> NDArray[Any]:
         """A kept column as batches hold it: float32, int32, or int64 if any split needs that."""
-        kinds = self.dataset.manifest.columns
+        kinds = self.kinds
         if name not in kinds:
             kept = f"it keeps {', '.join(kinds)}" if kinds else "it keeps none"
             raise UsageError(
                 f"The dataset has no column {name!r}; {kept}. A build adds columns with "
                 f"{option('keep')}."
             )
-        if name in BATCH_KEYS or kinds[name] == "text":
-            fault = "has the name of a batch key" if name in BATCH_KEYS else "is not numeric"
+        if name in taken or kinds[name] == "text":
+            fault = "has the name of a batch key" if name in taken else "is not numeric"
             raise UsageError(
                 f"Column {name!r} {fault}, so batches cannot hold it. Look it up in "
                 f'split.table() by batch["index"] instead.'
@@ -115,10 +126,42 @@ class Catalog:
                 "for them. Set missing_int to a number that it does not hold."
             )
         # One type in every split, or a model that was traced on one would meet another.
-        others = (split for split in self.dataset.splits.values() if split is not self.split)
+        keeping = (one for one in self.datasets if name in one.manifest.columns)
+        others = (
+            split for one in keeping for split in one.splits.values() if split is not self.split
+        )
         columns = [stored, *(split.table([META + name])[0] for split in others)]
         ends = [end or 0 for column in columns for end in pc.min_max(column).as_py().values()]
         return values.astype(np.int32) if -(2**31) <= min(ends) <= max(ends) < 2**31 else values
+
+
+class JoinedCatalog(Catalog):
+    """Several, one after another. Get one from `join_catalogs`."""
+
+    def __init__(self, parts: Sequence[Catalog]) -> None:
+        self.datasets = [part.dataset for part in parts]
+        is_one = len({(one.uri, one.version) for one in self.datasets}) == 1
+        self.dataset = self.datasets[0] if is_one else JoinedDataset(self.datasets)
+        self.split = split = JoinedSplit(self.dataset, [(p.dataset, p.split) for p in parts])
+        self.shards = tuple(shard for part in parts for shard in part.shards)
+        self.encodings = tuple(encoding for part in parts for encoding in part.encodings)
+        self.kinds = split.columns
+        self.mean_record_bytes = sum(shard.bytes for shard in self.shards) // len(split)
+        self.shard, self.label = split.array("shard"), split.labels
+        for name in set(_COLUMNS) - {"shard", "label"}:
+            setattr(self, name, np.concatenate([getattr(part, name) for part in parts]))
+        self.identities = Identities(
+            np.concatenate([part.identities.values for part in parts]),
+            np.concatenate(
+                [p.identities.index_ends + split.starts[n] for n, p in enumerate(parts)]
+            ),
+            np.concatenate([part.identities.index_kinds for part in parts]),
+        )
+
+
+def join_catalogs(parts: Sequence[Catalog]) -> Catalog:
+    """The same one for as long as any loader in this process holds it."""
+    return parts[0] if len(parts) == 1 else shared(tuple(parts), lambda: JoinedCatalog(parts))
 
 
 def open_catalog(dataset: Dataset, split: str) -> Catalog:

@@ -15,11 +15,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from shardkit.dataset import Dataset
+from shardkit import storage
 from shardkit.errors import StorageError
 from shardkit.format.manifest import Shard
 from shardkit.support import hashing
 
+from .catalog import Catalog
 from .ranges import ByteRange
 
 logger = logging.getLogger("shardkit.loaders")
@@ -35,11 +36,16 @@ class DiskCache:
     every epoch reads every shard, so replacing one with another would gain nothing.
     """
 
-    def __init__(self, folder: str, cap_bytes: int | None, dataset: Dataset, split: str) -> None:
-        self._folder = Path(folder)
-        self._dataset = dataset
-        self._shards = dataset.manifest.splits[split].shards
-        self._own = {self._path(s) for f in dataset.manifest.splits.values() for s in f.shards}
+    def __init__(self, folder: str, cap_bytes: int | None, catalog: Catalog) -> None:
+        self._folder, self._shards = Path(folder), catalog.shards
+        paths = {
+            storage.join(dataset.uri, shard.path): self._path(dataset.uri, shard)
+            for dataset in catalog.datasets
+            for split in dataset.manifest.splits.values()
+            for shard in split.shards
+        }
+        self._own = set(paths.values())
+        self._paths = [paths[uri] for uri in catalog.split.shard_uris]
         self._reserved: dict[int, int] = {}
         self._writable = True
         try:
@@ -59,7 +65,7 @@ class DiskCache:
     def read(self, request: ByteRange) -> bytes:
         """Whatever lies at the range, unchecked; nothing if the shard has no file."""
         try:
-            with open(self._path(self._shards[request.shard]), "rb", buffering=0) as file:
+            with open(self._paths[request.shard], "rb", buffering=0) as file:
                 return os.pread(file.fileno(), request.length, request.start)
         except OSError:
             return b""
@@ -70,9 +76,9 @@ class DiskCache:
             return
         try:
             if request.shard not in self._reserved:
-                self._reserved[request.shard] = self._reserve(self._shards[request.shard])
+                self._reserved[request.shard] = self._reserve(request.shard)
             if (room := self._reserved[request.shard] - request.start) > 0:
-                with open(self._path(self._shards[request.shard]), "r+b", buffering=0) as file:
+                with open(self._paths[request.shard], "r+b", buffering=0) as file:
                     room = min(room, os.fstat(file.fileno()).st_size - request.start)
                     os.pwrite(file.fileno(), memoryview(data)[: max(0, room)], request.start)
         except FileNotFoundError:  # another job needed the room
@@ -81,9 +87,9 @@ class DiskCache:
             self._writable = False
             logger.warning("The cache in %s takes no more: %s.", self._folder, error.strerror)
 
-    def _reserve(self, shard: Shard) -> int:
+    def _reserve(self, number: int) -> int:
         """Make the shard's file as long as the cap allows, and return its length."""
-        path = self._path(shard)
+        path, shard = self._paths[number], self._shards[number]
         with self._ledger() as ledger:
             held = _length(path)
             room = self._cap_bytes - _read_total(ledger) + held
@@ -112,8 +118,8 @@ class DiskCache:
                 found[path] = path.stat()
         return found
 
-    def _path(self, shard: Shard) -> Path:
-        key = hashing.stream(self._dataset.uri, shard.path, shard.bytes, shard.crc32c)
+    def _path(self, root: str, shard: Shard) -> Path:
+        key = hashing.stream(root, shard.path, shard.bytes, shard.crc32c)
         return self._folder / f"{key:016x}{SUFFIX}"
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 RANGE_BYTES = 4 * 2**20
-_LONGEST_GAP_BYTES = 256 * 2**10  # beyond this, another request is cheaper than reading through
+LONGEST_GAP_BYTES = 256 * 2**10  # beyond this, another request is cheaper than reading through
 
 
 class ByteRange(NamedTuple):
@@ -40,6 +40,7 @@ def merge_ranges(
     length: NDArray[Any],
     *,
     unclaimed: NDArray[np.bool_] | bool = False,
+    longest_gap_bytes: int = LONGEST_GAP_BYTES,
 ) -> Ranges:
     """Requests for one or more distinct records, given their index columns in index order.
 
@@ -52,7 +53,7 @@ def merge_ranges(
     """
     end = offset + length
     gap = offset[1:] - end[:-1]
-    joined = (shard[1:] == shard[:-1]) & ((gap == 0) | (unclaimed & (gap <= _LONGEST_GAP_BYTES)))
+    joined = (shard[1:] == shard[:-1]) & ((gap == 0) | (unclaimed & (gap <= longest_gap_bytes)))
     begins = np.concatenate(([True], ~joined))
     piece = (offset - offset[begins][np.cumsum(begins) - 1]) // RANGE_BYTES
     begins[1:] |= piece[1:] != piece[:-1]

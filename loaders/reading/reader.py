@@ -43,19 +43,19 @@ class RecordReader:
         repeats: NDArray[np.float64] | None,
         local_replicas: int,
     ) -> None:
-        dataset, split = catalog.dataset, catalog.split
         self._catalog = catalog
         self._files = [
             ShardFile(uri, shard.bytes)
-            for uri, shard in zip(split.shard_uris, catalog.shards, strict=True)
+            for uri, shard in zip(catalog.split.shard_uris, catalog.shards, strict=True)
         ]
         # A round of large records would fill a great deal of fresh memory, and be long gone from
         # the CPU's cache by its turn. So the page cache holds them, and no Python touches them.
         self.kernel_reads = (
             not options.cache
-            and dataset.manifest.encoding != "png"
+            and not options.record_transform  # which is given the stored bytes too
+            and "png" not in catalog.encodings
             and catalog.mean_record_bytes >= LARGE_RECORD_BYTES
-            and page_cache.is_on_own_disk(dataset.uri)
+            and all(page_cache.is_on_own_disk(dataset.uri) for dataset in catalog.datasets)
         )
         self._names = [os.fsencode(file.uri) for file in self._files if self.kernel_reads]
         self._paths = np.zeros(len(self._names), np.int64)  # 0 until a shard's size is checked
@@ -64,10 +64,10 @@ class RecordReader:
         self._classes_to_keep: NDArray[np.bool_] | None = None
         if options.cache == MEMORY:
             cap = options.cache_size or usable_memory_bytes() // 4 // local_replicas
-            self._memory = _memory_cache(catalog, cap, decoded=dataset.manifest.encoding != "raw")
+            self._memory = _memory_cache(catalog, cap, decoded=set(catalog.encodings) != {"raw"})
             return
         if options.cache:
-            self._disk = DiskCache(options.cache, options.cache_size, dataset, split.name)
+            self._disk = DiskCache(options.cache, options.cache_size, catalog)
         if repeats is not None and not self.kernel_reads:
             self._classes_to_keep = _most_repeated(catalog, repeats)
             self._memory = _memory_cache(catalog, REPEATS_CACHE_BYTES, decoded=False)

@@ -30,7 +30,7 @@ class Setup(NamedTuple):
 
 
 class Bottleneck(NamedTuple):
-    """`stage` is read, decode, transform or transfer; `message` names it and the remedy."""
+    """`stage` is one of the monitor's; `message` names it and the remedy."""
 
     stage: str
     cause: Cause
@@ -46,7 +46,7 @@ def find_bottleneck(seconds: Mapping[str, float], setup: Setup) -> Bottleneck | 
     waited, elapsed = seconds.get("waited", 0), seconds.get("elapsed", 0)
     if waited <= _STARVED_FRACTION * elapsed:
         return None
-    costs = {"read": "stalled", "decode": "decode", "transform": "transform"}
+    costs = {"read": "stalled", "decode": "decode", "augment": "augment", "transform": "transform"}
     stage = max(costs, key=lambda name: seconds.get(costs[name], 0))
     if seconds.get("late", 0) < waited / 2:
         if not seconds.get("transfer"):
@@ -79,9 +79,13 @@ def _remedy(stage: str, setup: Setup) -> tuple[Cause, str]:
         remedy = f"Storage is too slow: {cache}, or keep the dataset in this machine's region."
         return "storage", f"{remedy} {rebuild}" if oversized else remedy
     if stage == "transform":
-        remedy = "Make your transform cheaper, or move its work to the device."
+        remedy = (
+            "Make your transform cheaper, use augment= instead, or move its work to the device."
+        )
         return "transform", f"{remedy} Also, {more_workers}" if idle_cpus else remedy
-    if oversized:
+    if stage == "augment" and not idle_cpus:
+        return "cpu", "Every CPU is busy: use a host with more, or fewer views or operations."
+    if oversized and stage == "decode":
         return "oversized", f"{rebuild} Also, {more_workers}" if idle_cpus else rebuild
     if idle_cpus:
         return "workers", more_workers

@@ -10,7 +10,7 @@ from .advice import Bottleneck, Setup, find_bottleneck
 logger = logging.getLogger("shardkit.loaders")
 
 SUSTAINED_SECONDS = 10.0  # starvation must fill two such windows in a row to be worth a warning
-STAGES = ("read", "decode", "transform", "transfer")
+STAGES = ("read", "decode", "augment", "transform", "transfer")
 
 
 class Monitor:

@@ -61,16 +61,16 @@ class Decoder:
     """Turns a `PlacedImage` into a row of a batch, with only the branches that the split needs."""
 
     def __init__(self, plan: ReadPlan) -> None:
-        self._cropping = plan.cropping
+        self._cropping = cropping = plan.images[0].cropping
         self._encoding = plan.dataset.manifest.encoding
         self._channels = plan.dataset.manifest.channels
-        rows, columns = plan.cropping.size
+        rows, columns = cropping.size
         sides = plan.catalog.height / rows, plan.catalog.width / columns
         # Only these two crops can shrink an image as far as its longer side would need.
-        keeps_all = plan.cropping.kind in ("letterbox", "stretch")
+        keeps_all = cropping.kind in ("letterbox", "stretch")
         self._reduction = float((np.maximum if keeps_all else np.minimum)(*sides).max())
-        if plan.cropping.kind == "random":
-            self._reduction *= max(plan.cropping.ratio[1], 1 / plan.cropping.ratio[0])
+        if cropping.kind == "random":
+            self._reduction *= max(cropping.ratio[1], 1 / cropping.ratio[0])
 
     def __call__(self, placed: PlacedImage) -> tf.Tensor:
         rows, columns = self._cropping.size

@@ -1,6 +1,5 @@
 """Batches as a `tf.data.Dataset`, for Keras and for `tf.distribute`."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -16,8 +15,11 @@ from shardkit.support.newer_typing import Self, Unpack
 from ..engine.read_plan import plan_reading
 from ..engine.runtime import Runtime
 from ..fixed_options import FixedOptions
-from ..options import LoaderOptions, Options, require_int
+from ..mixture import Location, Splits, is_mixed
+from ..options import LoaderOptions, Options
 from ..order.schedule import local_batch_size
+from ..replacing import carried_step, remade
+from ..values import require_int
 from .clock import Clock, Element
 from .feed import NEEDS_NATIVE, Feeds, Map, fed_dataset
 from .keras_form import keras_form, keras_takes_distributed_datasets
@@ -32,24 +34,24 @@ class TFLoader(FixedOptions):
     `tf.errors.OpError` that names the shard.
 
     Args:
-        uri: The dataset's folder, or its `gs://` address.
-        split: Such as "train".
+        uri: The dataset's folder, or its `gs://` address; or a `Mixture`, with no `split`.
+        split: Such as "train", or a list of names.
         native: Use TensorFlow's operations alone, as TPU pods and the tf.data service need. The
-            training order is then another, and `transform`, `cache` and balancing are refused.
+            training order is then another, and options that need the engine are refused.
         options: See `LoaderOptions`.
     """
 
     def __init__(
         self,
-        uri: str | os.PathLike[str],
-        split: str,
+        uri: Location,
+        split: Splits = None,
         *,
         native: bool = False,
         **options: Unpack[LoaderOptions],
     ) -> None:
         checked = Options.of(options)
         if native:
-            check_options(checked)
+            check_options(checked, is_mixed=is_mixed(uri, split))
         self._native = bool(native)
         self._runtime = Runtime(plan_reading(uri, split, checked))
         self._start_step = self._plan.start_step
@@ -132,6 +134,11 @@ class TFLoader(FixedOptions):
             map: Takes a batch and gives (inputs, targets) or (inputs, targets, weights).
             start_step: Where training begins, in place of the loader's own.
         """
+        if map is None and "image" not in self._plan.made:
+            raise UsageError(
+                f"Batches have {', '.join(self._plan.made)} in place of image. Give map=, a "
+                "function from a batch to (inputs, targets)."
+            )
         form = keras_form(self._plan.schedule, map)
         if strategy is not None and not keras_takes_distributed_datasets():
             self._check(strategy)
@@ -207,6 +214,17 @@ class TFLoader(FixedOptions):
         """
         plan, self._start_step = self._plan.restore(state, native=self._native)
         self._runtime = self._runtime.on(plan)
+
+    def replace(self, **changes: Any) -> Self:
+        """A new loader with some options changed, whose datasets begin at this one's `start_step`.
+
+        Only the trainer knows how far it has come: give `start_step=`, or `start_epoch=` to change
+        what fixes the order.
+        """
+        new = remade(self, self._plan, {"native": self._native}, changes)
+        new._start_step = carried_step(self._plan, self._start_step, new._plan, changes)
+        new._latest_start_step = new._start_step
+        return new
 
     def timed(self, batches: Iterable[Element]) -> Iterator[Element]:
         """Iterate one of this loader's datasets, and let `stats` see the waits of the loop itself.

@@ -22,11 +22,19 @@ _WINDOW_BYTES = 256 * 2**20  # or as many as fit in this
 _WINDOWS_PER_EPOCH = 2**32  # more than there can be
 
 
-def check_options(options: Options) -> None:
+def check_options(options: Options, *, is_mixed: bool) -> None:
     """Refuse what only the Python engine can do."""
     remedies = {
         "transform": (options.transform, "Use map= with TensorFlow operations"),
         "class_power or class_weights": (options.balanced, "Weigh the loss by class"),
+        "augment": (options.augment, "Use map= with TensorFlow operations"),
+        "record_transform": (options.record_transform, "Use map= with TensorFlow operations"),
+        "augment_seed": (options.augment_seed is not None, "Change seed"),
+        "views": (options.views, "Leave it out"),
+        "select": (options.select is not None, "Use folds"),
+        "sample_weights": (options.sample_weights is not None, "Weigh the loss"),
+        "arrays": (options.arrays, 'Use map= to gather them by batch["index"]'),
+        "a Mixture or a list of splits": (is_mixed, "Name one split"),
         "cache": (options.cache, "Leave it out"),
         "processes": (options.processes, "Leave it out"),
     }
@@ -104,6 +112,6 @@ def _parse(plan: ReadPlan, index: tf.Tensor, serialised: tf.Tensor, seed: tf.Ten
     rest = {"label": found[example.LABEL], "index": index, "mask": index >= 0}
     rest |= {name: found[META + name] for name in plan.columns}
     return (
-        place_crops(plan.cropping, found[example.ENCODED], size, seed),
+        place_crops(plan.images[0].cropping, found[example.ENCODED], size, seed),
         {name: tf.cast(value, plan.spec[name].dtype) for name, value in rest.items()},
     )

@@ -1,6 +1,5 @@
 """Batches on XLA devices, under `torch_xla.launch` or SPMD."""
 
-import os
 import warnings
 from collections.abc import Generator, Sequence
 from typing import Any
@@ -20,6 +19,7 @@ from ..engine.read_plan import plan_reading
 from ..engine.runtime import Runtime
 from ..engine.stream import Stream
 from ..host.checks import warn_of_unused_tpu
+from ..mixture import Location, Splits
 from ..options import LoaderOptions, Options
 from ..pytorch.epochs import EpochHint
 from ..pytorch.tensors import TorchBatch
@@ -37,8 +37,8 @@ class XLALoader(Loader[TorchBatch]):
     in another; like that, it calls `torch_xla.sync()` after every step.
 
     Args:
-        uri: The dataset's folder, or its `gs://` address.
-        split: Such as "train".
+        uri: The dataset's folder, or its `gs://` address; or a `Mixture`, with no `split`.
+        split: Such as "train", or a list of names.
         mesh: For SPMD. Default: the global mesh, or else all devices along one axis.
         batch_axis: The axis of the mesh that splits the rows, or several. Default: "data" if
             there is one, or else the first.
@@ -47,8 +47,8 @@ class XLALoader(Loader[TorchBatch]):
 
     def __init__(
         self,
-        uri: str | os.PathLike[str],
-        split: str,
+        uri: Location,
+        split: Splits = None,
         *,
         mesh: Any = None,
         batch_axis: Axis | Sequence[Axis] | None = None,
@@ -68,7 +68,11 @@ class XLALoader(Loader[TorchBatch]):
             )
         rank, *other_ranks = replicas.ranks
         plan = plan_reading(uri, split, checked, rank=rank, world_size=replicas.world_size)
-        super().__init__(Runtime(plan, local_replicas=replicas.local_replicas), other_ranks)
+        super().__init__(
+            Runtime(plan, local_replicas=replicas.local_replicas),
+            {"mesh": mesh, "batch_axis": batch_axis},
+            other_ranks,
+        )
         warn_of_unused_tpu(str(xr.device_type()))
         prepare_tracing()
         self._replicas = replicas

@@ -33,14 +33,17 @@ def sharing_images(send: Send) -> Send:
     """
 
     def send_one(batch: TorchBatch, device: torch.device) -> TorchBatch:
-        image = batch["image"]
-        if device.index or image.data_ptr() % _ALIGNMENT_BYTES or not image.is_contiguous():
-            return send([batch], device)[0]
-        (sent,) = send([{name: batch[name] for name in batch if name != "image"}], device)
-        sent["image"] = _share(image)
+        shared = {} if device.index else {k: t for k, t in batch.items() if _is_shareable(t)}
+        (sent,) = send([{name: batch[name] for name in batch if name not in shared}], device)
+        sent |= {name: _share(images) for name, images in shared.items()}
         return {name: sent[name] for name in batch}
 
     return lambda batches, device: [send_one(batch, device) for batch in batches]
+
+
+def _is_shareable(tensor: torch.Tensor) -> bool:
+    is_images = tensor.dtype == torch.uint8 and tensor.dim() >= 4 and tensor.numel() > 0
+    return is_images and tensor.is_contiguous() and not tensor.data_ptr() % _ALIGNMENT_BYTES
 
 
 def _share(tensor: torch.Tensor) -> torch.Tensor:

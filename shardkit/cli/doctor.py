@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from shardkit.cli.flags import echo, json_option, print_json, version_option
+from shardkit.cli.flags import augment_option, echo, json_option, print_json, version_option
 from shardkit.cli.runner_options import billing_option
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ _WIDTH = 100
     "--seconds", type=click.IntRange(1, 600), default=20, metavar="N", help="To measure, at most."
 )
 @click.option("--split", metavar="NAME", help="[default: train, or else the first]")
+@augment_option
 @version_option
 @json_option
 @billing_option

@@ -36,3 +36,22 @@ def echo(*lines: str, err: bool = False) -> None:
 def print_json(value: object) -> None:
     """The result of a command that was given `--json`."""
     click.echo(json.dumps(value, indent=2))
+
+
+def _augmentation(
+    _: click.Context, __: click.Parameter, texts: tuple[str, ...]
+) -> tuple[object, ...]:
+    if not texts:
+        return ()
+    from shardkit.loaders.augment import parse
+
+    return tuple(one for text in texts for one in parse(text))
+
+
+augment_option = click.option(
+    "--augment",
+    multiple=True,
+    callback=_augmentation,
+    metavar="TEXT",
+    help="As the loaders' option, such as 'RandAugment, RandomErasing(p=0.25)'.",
+)

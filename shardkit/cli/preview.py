@@ -5,7 +5,7 @@ from typing import Any, get_args
 import click
 
 from shardkit import storage
-from shardkit.cli.flags import echo, version_option
+from shardkit.cli.flags import augment_option, echo, version_option
 from shardkit.cli.runner_options import billing_option
 from shardkit.errors import UsageError
 from shardkit.settings import Crop
@@ -23,6 +23,7 @@ _MOST_PIXELS = 2**28
 @click.option("--crop", type=click.Choice(get_args(Crop)), help="As the loaders' option.")
 @click.option("--evaluation", is_flag=True, help="Crop and order as with training=False.")
 @click.option("--seed", type=int, default=0, metavar="N", help="Of the order and the crops.")
+@augment_option
 @version_option
 @billing_option
 def preview(

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import shardkit
 import shardkit.loaders
+import shardkit.loaders.augment
 import shardkit.pipelines
 from shardkit.cli import main
 from shardkit.export import Export, export
@@ -52,7 +53,7 @@ def describe(name, value):
 
 
 def interface():
-    for package in (shardkit, shardkit.pipelines, shardkit.loaders):
+    for package in (shardkit, shardkit.pipelines, shardkit.loaders, shardkit.loaders.augment):
         for name in package.__all__:
             yield from describe(f"{package.__name__}.{name}", getattr(package, name))
     yield from describe("shardkit.export.export", export)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import shardkit
-from shardkit.loaders import NumpyLoader
+from shardkit.loaders import Mixture, NumpyLoader, Part
 from shardkit.pipelines import build
 from shardkit.verify import verify
 from tests.support.datasets import picture
@@ -20,6 +20,7 @@ FIXTURE = Path(__file__).with_name("format-1")
 DATASET = FIXTURE / "dataset"
 CONTENTS = json.loads((FIXTURE / "contents.json").read_text(encoding="utf-8"))
 CHECKPOINTS = json.loads((FIXTURE / "checkpoints.json").read_text())
+NEWER_CHECKPOINTS = json.loads(FIXTURE.with_name("state-format-2.json").read_text())
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -51,6 +52,15 @@ def test_a_format_1_checkpoint_resumes_to_the_pinned_order(saved):
     assert [batch["index"].tolist() for batch in take(loader, 6)] == saved["next"]
 
 
+@pytest.mark.parametrize("saved", NEWER_CHECKPOINTS, ids=lambda saved: saved["name"])
+def test_a_format_2_checkpoint_resumes_to_the_pinned_order(saved):
+    loader = NumpyLoader(
+        Mixture([Part(DATASET, **part) for part in saved["parts"]]), **saved["options"]
+    )
+    loader.load_state_dict(saved["state"])
+    assert [batch["index"].tolist() for batch in take(loader, 6)] == saved["next"]
+
+
 def test_a_format_1_dataset_takes_an_append(tmp_path):
     copy = shutil.copytree(DATASET, tmp_path / "copy")
     row = {"n": 200, "label": "b", "meta": {"age": 1, "weight": 0.5, "site": "x"}}
@@ -65,4 +75,4 @@ def test_a_newer_format_is_refused_with_advice_to_upgrade(tmp_path):
         shardkit.open_dataset(tmp_path)
     loader = NumpyLoader(DATASET, "train", **CHECKPOINTS[0]["options"])
     with pytest.raises(shardkit.UnsupportedFormatError, match="upgrade shardkit"):
-        loader.load_state_dict(CHECKPOINTS[0]["state"] | {"format": 2})
+        loader.load_state_dict(CHECKPOINTS[0]["state"] | {"format": 3})

@@ -155,7 +155,7 @@ def test_resuming_mid_round_reads_only_what_later_steps_need(built, unbroken, mo
         ({"split": "test"}, UsageError, "split='test'"),
         ({"class_power": 0.5}, UsageError, "class_power=0.5"),
         ({"step": -1}, UsageError, "not a loader's state"),
-        ({"format": 2, "step": "another shape"}, UnsupportedFormatError, "upgrade"),
+        ({"format": 3, "step": "another shape"}, UnsupportedFormatError, "upgrade"),
     ],
 )
 def test_a_state_that_would_give_other_batches_is_refused(built, change, error, reason):

@@ -106,12 +106,15 @@ LAYERS = {
         builder
     """,
     "shardkit.loaders": """
+        values
+        augment mixture
+        views
         options stats normalization host checkpoint_file
         order
         reading
         decoding
         engine
-        fixed_options gather doctor
+        fixed_options gather replacing doctor
         base tf
         numpy_loader pytorch jax
         xla

@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 
 from shardkit.loaders import NumpyLoader
+from shardkit.loaders.augment import Blur, RandAugment
 from shardkit.report.batch_sheet import CAPTION, GAP
 from tests.support.commands import shardkit
 from tests.support.datasets import build_folders
@@ -11,10 +12,13 @@ from tests.support.datasets import build_folders
 @pytest.mark.parametrize("training", [True, False])
 def test_a_preview_holds_the_loaders_first_batch_pixel_for_pixel(built, tmp_path, training):
     flags = ["--batch", 8, "--image-size", 32, "--seed", 3, *["--evaluation"] * (not training)]
+    flags += ["--augment", "RandAugment(3)", "--augment", "blur"] * training
     assert shardkit("preview", built, "--to", tmp_path / "batch.png", *flags).exit_code == 0
     sheet = np.asarray(Image.open(tmp_path / "batch.png"))
     options = {"global_batch_size": 8, "image_size": 32, "seed": 3, "training": training}
-    with NumpyLoader(built, "train", **options) as loader:
+    with NumpyLoader(
+        built, "train", **options, augment=[RandAugment(3), Blur()] * training
+    ) as loader:
         images = next(iter(loader))["image"]
     for number, image in enumerate(images):
         top, left = GAP + number // 4 * (32 + CAPTION + GAP), GAP + number % 4 * (32 + GAP)
@@ -33,6 +37,7 @@ def test_a_grey_split_smaller_than_the_batch_is_shown_whole(tmp_path, monkeypatc
     ("flags", "named"),
     [
         (["--split", "dev"], "it has train, validation"),
+        (["--augment", "Mixup"], "choose from RandAugment"),
         (["--to", "manifest.json"], ".png"),
         (["--image-size", 30_000], "256 megapixels"),
     ],

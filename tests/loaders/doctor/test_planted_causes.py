@@ -10,6 +10,7 @@ import pytest
 
 from shardkit import open_dataset
 from shardkit.loaders import NumpyLoader
+from shardkit.loaders.doctor import examination
 from shardkit.loaders.doctor.miniature import Miniature
 from shardkit.loaders.engine import runtime as engine
 from shardkit.loaders.reading.catalog import open_catalog
@@ -127,3 +128,19 @@ def test_a_wrong_call_says_what_is_wrong(built, flags, named):
     result = shardkit("doctor", built, *flags)
     assert result.exit_code == 2
     assert named in result.stderr
+
+
+def test_every_loader_that_is_timed_has_the_augmentation(built, monkeypatch):
+    timed, run = [], examination.run_loader
+
+    def noting(runtime, seconds):
+        found = run(runtime, seconds)
+        timed.append(runtime.monitor.stats()["augment_seconds"])
+        return found
+
+    monkeypatch.setattr(examination, "run_loader", noting)
+    assert (
+        shardkit("doctor", built, "--seconds=1", "--image-size=32", "--augment=Blur").exit_code == 0
+    )
+    assert len(timed) >= 2
+    assert all(timed)

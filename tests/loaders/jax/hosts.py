@@ -20,6 +20,7 @@ from jax.sharding import Mesh
 from shardkit import ShardkitError
 from shardkit.loaders import JAXLoader, gather_predictions, normalize
 from tests.support.loading import take
+from tests.support.recipes import requests
 
 scenario, uri, folder = sys.argv[1:4]
 host, hosts, devices, port = map(int, sys.argv[4:])
@@ -101,6 +102,11 @@ def killed():
     except ShardkitError as error:
         seen["apart"] = str(error)
     seen |= train(loader := jax_loader(), np.zeros(3, np.float32), 5)
+    seen["requests"] = []
+    for arguments, options in requests(uri, f"{folder}/other"):
+        own = JAXLoader(*arguments, **options, mesh=meshes["scattered"][0])
+        batches = take(own, 2) + take(own.replace(image_size=12), 1)
+        seen["requests"].append(list(map(whole, batches)))
     seen["example"] = example()
     seen["state"] = json.dumps(loader.state_dict())
     return seen

@@ -12,22 +12,24 @@ import numpy as np
 import pytest
 
 from shardkit import open_dataset
-from shardkit.loaders import normalize
+from shardkit.loaders import NumpyLoader, normalize
 from shardkit.pipelines import Settings, build
 from tests.support.loading import assert_same, column, loader, take
 from tests.support.memory_source import InMemory
+from tests.support.recipes import requests
 
 ROOT = Path(__file__).parents[3]
 
 
 @pytest.fixture(scope="module")
-def seen(built, tmp_path_factory):
+def seen(built, other, tmp_path_factory):
     folder = tmp_path_factory.mktemp("jax")
     build(
         InMemory([{"label": "a", "meta": {"key": 2**40}}] * 8),
         folder / "wide",
         Settings(keep=["key"]),
     )
+    (folder / "other").symlink_to(other)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
 
@@ -88,6 +90,14 @@ def test_evaluation_across_hosts_scores_each_record_once(seen, built):
         assert host["votes"] == [True, False]
 
 
+def test_views_mixtures_and_replace_give_what_numpy_gives(seen, built, other):
+    for found, (arguments, options) in zip(
+        seen["hosts"][1]["requests"], requests(built, other), strict=True
+    ):
+        own = NumpyLoader(*arguments, **options)
+        assert_same(found, take(own, 2) + take(own.replace(image_size=12), 1))
+
+
 def test_hosts_save_the_same_step_and_refuse_to_resume_from_different_ones(seen):
     assert [host["example"] for host in seen["hosts"]] == [10, 10]
     assert all("different steps, 0 to 1" in host["apart"] for host in seen["hosts"])
@@ -108,7 +118,15 @@ def test_statistics_threads_explicit_axes_and_refusals(seen, built):
 
 
 def test_the_example_saves_to_a_bucket_on_sigterm_and_goes_on_to_learn(sample, bucket, tmp_path):
-    flags = ["--image-size", "32", "--epochs", "3", "--checkpoint", f"{bucket.uri}/run.npz"]
+    flags = [
+        "--image-size",
+        "32",
+        "--epochs",
+        "3",
+        "--augment=Blur",
+        "--checkpoint",
+        f"{bucket.uri}/run.npz",
+    ]
     command = [sys.executable, ROOT / "examples/train_jax.py", sample.shards, *flags, "--resume"]
     options = {"cwd": tmp_path, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([*command, "--save-every", "3"], **options) as process:

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import shardkit
-from shardkit import CorruptShardError, UsageError
+from shardkit import CorruptShardError, UsageError, loaders
 from shardkit.loaders import gather_predictions
 from tests.support.loading import loader, side_by_side, take
+from tests.support.recipes import requests
 from tests.support.torch_processes import (
     arrays,
     assert_like_numpy,
@@ -135,3 +136,16 @@ def test_damage_raises_in_the_loop_names_the_shard_and_loses_no_step(built, tmp_
             shard.write_bytes(whole)
         seen += take(batches, 7 - len(seen))
         assert_like_numpy(arrays(seen), take(loader(built, global_batch_size=29), 7))
+
+
+@isolated()
+def test_views_mixtures_and_replace_give_what_numpy_gives(built, other):
+    for arguments, options in requests(built, other):
+        expected, batches = (
+            kind(*arguments, **options) for kind in (loaders.NumpyLoader, loaders.TorchLoader)
+        )
+        assert_like_numpy(arrays(take(batches, 2)), take(expected, 2))
+        assert_like_numpy(
+            arrays(take(batches.replace(image_size=12), 1)),
+            take(expected.replace(image_size=12), 1),
+        )

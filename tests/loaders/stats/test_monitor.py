@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from shardkit import storage
+from shardkit.loaders.augment import Blur
 from shardkit.loaders.engine import runtime as engine
 from shardkit.loaders.stats import monitor
 from shardkit.loaders.stats.advice import Setup
@@ -108,7 +109,7 @@ def test_warm_up_and_compiling_are_kept_out_of_the_rate():
 
 
 def test_stats_are_flat_documented_and_have_the_same_keys_from_the_start(built):
-    batches = loader(built, transform=lambda image, _: image)
+    batches = loader(built, transform=lambda image, _: image, augment=[Blur()])
     before = batches.stats()
     take(batches, 15)
     stats = json.loads(json.dumps(batches.stats()))

@@ -18,7 +18,7 @@ def test_sigterm_saves_to_a_bucket_from_which_the_run_goes_on_to_its_end(built, 
     command = [sys.executable, "-u", EXAMPLE, built, "--batch-size=16", "--image-size=16"]
     command += ["--epochs=2", "--resume", f"--checkpoint={bucket.uri}/run", "--save-every=5"]
     options = {"stdout": subprocess.PIPE, "text": True, "cwd": tmp_path, "start_new_session": True}
-    with subprocess.Popen([*command, "--processes=2"], **options) as stopped:
+    with subprocess.Popen([*command, "--augment", "--processes=2"], **options) as stopped:
         assert stopped.stdout.readline() == "Training on 8 × CPU\n"
         assert "Epoch 1/2" in stopped.stdout.readline()
         assert stopped.stdout.readline().startswith("Saved step 5 ")

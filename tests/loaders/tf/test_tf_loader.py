@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from shardkit import UsageError
+from shardkit import UsageError, loaders
+from shardkit.loaders.augment import RandAugment
 from tests.support.loading import assert_same, column, loader, loader_threads, take
+from tests.support.recipes import requests
 from tests.support.tf_loading import arrays, on_hosts, tf_loader
 
 
@@ -126,3 +128,39 @@ def test_closing_or_dropping_an_iterator_ends_its_threads(built):
 def test_a_wrong_call_says_what_to_change(built, call, advice):
     with pytest.raises(UsageError, match=advice):
         call(tf_loader(built))
+
+
+def test_views_mixtures_and_replace_give_what_numpy_gives(built, other):
+    for arguments, options in requests(built, other):
+        expected, own = (
+            kind(*arguments, **options) for kind in (loaders.NumpyLoader, loaders.TFLoader)
+        )
+        assert all(spec.shape.is_fully_defined() for spec in own.dataset().element_spec.values())
+        with own:
+            assert_same(list(own.dataset().take(2).as_numpy_iterator()), take(expected, 2))
+        with own.replace(image_size=12, start_step=2).replace(workers=1) as smaller:
+            found = list(smaller.dataset().take(1).as_numpy_iterator())
+        assert_same(found, take(expected.replace(image_size=12), 1))
+    arguments, options = requests(built, other)[0]
+    with pytest.raises(UsageError, match=r"large, small in place of image\. Give map="):
+        loaders.TFLoader(*arguments, **options).for_keras()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"augment": [RandAugment()]},
+        {"augment_seed": 0},
+        {"views": 2},
+        {"record_transform": print},
+        {"select": [1]},
+        {"sample_weights": [1]},
+        {"arrays": {"a": [1]}},
+        {"split": ["train"]},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_the_native_graph_refuses_by_name_what_it_cannot_do(built, options):
+    usual = {"split": "train", "global_batch_size": 16, "image_size": 8, "training": True}
+    with pytest.raises(UsageError, match=f"native=True cannot honour [^.]*{next(iter(options))}"):
+        loaders.TFLoader(built, native=True, **usual | options)

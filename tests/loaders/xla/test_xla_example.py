@@ -48,7 +48,9 @@ def test_a_launched_run_saves_on_sigterm_and_eight_spmd_devices_go_on_to_learn(
     arguments = [sample.shards, "--image-size", "32", "--checkpoint", f"{bucket.uri}/run.pt"]
     command = [sys.executable, EXAMPLE, *arguments, "--launch", "--epochs=1000", "--processes=2"]
     options = {"stdout": subprocess.PIPE, "text": True, "cwd": tmp_path, "start_new_session": True}
-    with subprocess.Popen([*command, f"--save-every={STEPS - 2}"], **options) as process:
+    with subprocess.Popen(
+        [*command, "--augment", f"--save-every={STEPS - 2}"], **options
+    ) as process:
         assert process.stdout.readline() == "Training on 1 × CPU\n"
         assert process.stdout.readline().startswith(f"Saved step {STEPS - 2} to gs://")
         assert process.stdout.readline().startswith("Epoch 1: ")

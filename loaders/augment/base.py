@@ -1,0 +1,129 @@
+"""What every augmentation has in common, and the random numbers that it draws from. Pure."""
+
+import dataclasses
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.errors import UsageError
+from shardkit.kernel.binding import OPERATION, Kind, Rows
+from shardkit.support import hashing
+from shardkit.support.arrays import Integers
+
+from ..values import require_int, require_items, require_real
+
+Floats = NDArray[np.float64]
+Colour = int | Sequence[int]
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Random numbers for the crops at these `positions` of an epoch, which are of this `size`.
+
+    Each depends on `key`, its use and its position alone.
+    """
+
+    key: int
+    positions: Integers
+    size: tuple[int, int]
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def uniform(
+        self, use: str, low: float = 0, high: float = 1, *, each: int | None = None
+    ) -> Floats:
+        """One for each crop; or [crop, each]."""
+        counters = (
+            self.positions if each is None else self.positions[:, None] * each + np.arange(each)
+        )
+        bits = hashing.mix(hashing.stream(self.key, use), counters)
+        return low + (bits >> 32).astype(np.float64) * ((high - low) / 2**32)
+
+    def integers(self, use: str, beyond: Any, *, each: int | None = None) -> Integers:
+        return np.asarray(self.uniform(use, each=each) * beyond).astype(np.int64)
+
+
+class Augmentation:
+    """The type of the built-in ones. For your own, loaders have `transform=`."""
+
+    p: float
+
+    def _operations(self, draws: Draws) -> Rows:
+        """The kernel's, as [crop, operation], for crops that all get it."""
+        raise NotImplementedError
+
+    def _colours(self) -> tuple[int, ...]:
+        """What it paints with, which must suit the images' channels."""
+        return ()
+
+    def _settle(self, **values: object) -> None:
+        """Keep the checked form of each argument."""
+        values["p"] = require_real(self._name("p"), self.p, 1, zero=True)
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+    def _name(self, argument: str) -> str:
+        return f"{type(self).__name__}'s {argument}"
+
+
+def draw_operations(augment: Sequence[Augmentation], draws: Draws) -> Rows:
+    """[crop, operation]. One that is not chosen becomes `Kind.NOTHING`."""
+    parts = [np.zeros((len(draws), 0), OPERATION)]
+    for number, one in enumerate(augment):
+        own = dataclasses.replace(draws, key=hashing.stream(draws.key, number))
+        parts.append(one._operations(own))
+        if one.p < 1:
+            parts[-1]["kind"][own.uniform("p") >= one.p] = Kind.NOTHING
+    # As plain integers, which NumPy copies many times faster than structures.
+    return np.concatenate([part.view(np.int64) for part in parts], axis=1).view(OPERATION)
+
+
+def require_augment(name: str, value: object) -> tuple[Augmentation, ...]:
+    given = [value] if isinstance(value, Augmentation) else value
+    found = require_items(name, given, "[RandAugment(), RandomErasing(p=0.25)]")
+    for one in found:
+        if isinstance(one, type) and issubclass(one, Augmentation):
+            raise UsageError(f"{name} holds the class {one.__name__}; write {one.__name__}().")
+        if not isinstance(one, Augmentation):
+            raise UsageError(
+                f"{name} holds {type(one).__module__}.{type(one).__name__}, which is not from "
+                "shardkit.loaders.augment. Call any other from transform=."
+            )
+    return found
+
+
+def check_channels(augment: Sequence[Augmentation], channels: int) -> None:
+    for one in augment:
+        if channels == 1 and len(set(one._colours())) > 1:
+            raise UsageError(f"{one} paints in colour, but these images are grey. Give one number.")
+
+
+def require_colour(name: str, value: object) -> tuple[int, ...]:
+    """Red, green and blue."""
+    levels = (value,) * 3 if isinstance(value, numbers.Real) else value
+    return tuple(
+        require_int(name, n, 0, 255)
+        for n in require_items(name, levels, "128 or (124, 116, 104)", 3)
+    )
+
+
+def require_span(name: str, value: object, low: float, high: float) -> tuple[float, float]:
+    """The least and the most of a number that may be negative."""
+    ends = require_items(name, value, f"({low:g}, {high:g})", 2)
+    if not (
+        all(isinstance(end, numbers.Real) for end in ends) and low <= ends[0] <= ends[1] <= high
+    ):
+        raise UsageError(f"{name} is {value!r}; give a least and a most, from {low:g} to {high:g}.")
+    return float(ends[0]), float(ends[1])
+
+
+def require_interpolation(name: str, value: object) -> str:
+    """Also takes torchvision's `InterpolationMode`."""
+    if (mode := getattr(value, "value", value)) not in ("nearest", "bilinear"):
+        raise UsageError(f'{name} is {value!r}; choose "nearest" or "bilinear".')
+    return str(mode)

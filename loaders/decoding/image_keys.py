@@ -1,0 +1,104 @@
+"""The keys of a batch that hold images, and the crops and operations of each. Pure."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.errors import UsageError
+from shardkit.kernel.binding import Rows
+from shardkit.settings import Crop
+from shardkit.support import hashing
+from shardkit.support.arrays import Integers
+
+from ..augment.base import Augmentation, Draws, check_channels, draw_operations
+from ..options import Options
+from ..views import View
+from .crops import Boxes, Cropping, FixedView, Placement
+
+
+class Drawn(NamedTuple):
+    """One crop of each of some images. `operations` is [image, operation], or None."""
+
+    placement: Placement
+    size: tuple[Any, Any]
+    operations: Rows | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageKey:
+    """`count` is the length of its axis of views; None if it has no such axis."""
+
+    name: str
+    count: int | None
+    cropping: Cropping
+    augment: tuple[Augmentation, ...]
+    fixed: tuple[FixedView, ...]  # none, where the crops are drawn
+
+    def shape(self, channels: int) -> tuple[int, ...]:
+        """Of one row."""
+        return *([self.count] if self.count else []), *self.cropping.size, channels
+
+    def draw(
+        self, height: NDArray[Any], width: NDArray[Any], *, epoch: int, positions: Integers
+    ) -> Iterator[Drawn]:
+        """Each view in turn, of images of these sizes at these positions of an epoch."""
+        seed, size = self.cropping.seed, self.cropping.size
+        for number in range(self.count or 1):
+            # The first of the loader's own is the crop that it would make without views.
+            own = (
+                hashing.stream(seed, self.name, number) if number or self.name != "image" else seed
+            )
+            if self.fixed:
+                placement = self.cropping.place_fixed(self.fixed[number], height, width)
+            else:
+                cropping = dataclasses.replace(self.cropping, seed=own)
+                placement = cropping.place(height, width, epoch=epoch, positions=positions)
+            draws = Draws(hashing.stream(own, "augment", epoch), positions, size)
+            yield Drawn(
+                placement, size, draw_operations(self.augment, draws) if self.augment else None
+            )
+
+
+def whole_images(height: NDArray[Any], width: NDArray[Any]) -> Drawn:
+    """All of each, at its own size."""
+    zero = np.zeros(len(height), np.int64)
+    box = Boxes(zero, zero, zero + height, zero + width)
+    return Drawn(Placement(box, box, zero.astype(np.bool_)), (height, width))
+
+
+def image_keys(options: Options, default_crop: Crop | None, channels: int) -> tuple[ImageKey, ...]:
+    """There are none with a `record_transform`."""
+    if options.record_transform:
+        return ()
+    views = (
+        options.views if isinstance(options.views, dict) else {"image": View(options.views or 1)}
+    )
+    keys = []
+    for name, view in views.items():
+        changes: dict[str, Any] = view._changes()
+        own = dataclasses.replace(options, **changes)
+        cropping = Cropping.of(own, default_crop)
+        is_fixed = bool(options.views) and not options.training and cropping.kind != "random"
+        fixed = cropping.fixed_views(mirrors=own.flip is not False) if is_fixed else []
+        if is_fixed and view.count > len(fixed):
+            how = f"crop={cropping.kind!r}" + " with flip=False" * (own.flip is False)
+            raise UsageError(
+                f"In evaluation, {how} has {len(fixed)} views, and "
+                f'{name!r} asks for {view.count}. Ask for fewer, or give crop="random".'
+            )
+        check_channels(own.augment or (), channels)
+        count = view.count if options.views else None
+        keys.append(
+            ImageKey(
+                name=name,
+                count=count,
+                cropping=cropping,
+                augment=own.augment or (),
+                fixed=tuple(fixed),
+            )
+        )
+    return tuple(keys)

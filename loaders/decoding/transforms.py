@@ -1,0 +1,100 @@
+"""Calling users' functions on images and on records, and checking what they return."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.errors import UsageError
+from shardkit.images.stored import Pixels
+from shardkit.split import Record
+from shardkit.support import hashing
+
+from ..options import RecordTransform, Transform
+from ..values import require_array
+
+_OWN_FIELDS = ("image", "label", "id", "index", "encoded")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LoadedRecord(Record):
+    """What a `record_transform` is given. `record[name]` is a field or a kept column.
+
+    Attributes:
+        index: Its position in the loader's split.
+    """
+
+    index: int
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in (*_OWN_FIELDS, *self.meta):
+            raise KeyError(f"A record has {', '.join([*_OWN_FIELDS, *self.meta])}, but no {name}.")
+        return getattr(self, name) if name in _OWN_FIELDS else self.meta[name]
+
+
+def generator_at(seed: int, epoch: int, position: int) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64(hashing.stream(seed, "transform", epoch, position)))
+
+
+def transform_image(transform: Transform, image: Pixels, generator: np.random.Generator) -> None:
+    """In place."""
+    returned = _call("transform", transform, image, generator)
+    result = np.asarray(returned)
+    # OpenCV drops the channel axis of a grey image.
+    if result.dtype != np.uint8 or np.atleast_3d(result).shape != image.shape:
+        found = f"{result.dtype} {result.shape}" if result.ndim else type(returned).__name__
+        raise UsageError(
+            f"transform returned {found}; it must return the image as uint8 {image.shape}. Set the "
+            "size with image_size, and normalise on the device."
+        )
+    image[:] = np.atleast_3d(result)
+
+
+def transform_record(
+    transform: RecordTransform, record: LoadedRecord, generator: np.random.Generator
+) -> dict[str, NDArray[Any]]:
+    try:
+        returned = _call("record_transform", transform, record, generator)
+    except Exception as error:  # as `add_note` does, which Python 3.10 lacks
+        vars(error).setdefault("__notes__", []).append(f"For the record {record.id!r}.")
+        raise
+    if not (
+        isinstance(returned, Mapping) and returned and all(isinstance(k, str) for k in returned)
+    ):
+        raise UsageError(
+            f"record_transform returned {repr(returned)[:40]} for {record.id!r}; it must "
+            'return a dict of arrays, such as {"image": pixels}.'
+        )
+    return {
+        key: require_array(f"record_transform's {key!r} for {record.id!r}", v)
+        for key, v in returned.items()
+    }
+
+
+def store_row(
+    values: Mapping[str, NDArray[Any]], batch: Mapping[str, NDArray[Any]], row: int, record_id: str
+) -> None:
+    """What `transform_record` gave, which must be like every other row: never cast or broadcast."""
+    found = {key: (array.dtype, array.shape) for key, array in values.items()}
+    wanted = {key: (array.dtype, array.shape[1:]) for key, array in batch.items()}
+    if found != wanted:
+        raise UsageError(
+            f"record_transform returned {_described(found)} for {record_id!r}, but "
+            f"{_described(wanted)} at first. Every record needs the same keys, types and shapes: "
+            "resize or pad."
+        )
+    for key, array in values.items():
+        batch[key][row] = array
+
+
+def _described(arrays: Mapping[str, tuple[Any, Any]]) -> str:
+    return ", ".join(f"{key} as {dtype} {shape}" for key, (dtype, shape) in arrays.items())
+
+
+def _call(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except StopIteration as error:  # passed on, it would look like the end of the data
+        raise RuntimeError(f"{name} raised StopIteration.") from error

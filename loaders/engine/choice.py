@@ -1,0 +1,187 @@
+"""What a loader reads from: its parts as one catalog, and which of their records it uses."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.dataset import Dataset, open_dataset
+from shardkit.errors import UsageError
+from shardkit.format.index import index_schema
+from shardkit.settings import Crop
+from shardkit.support.arrays import Integers
+
+from ..mixture import Part
+from ..options import Options
+from ..order.selection import Mask, mask_of, require_one_per_record, weights_of
+from ..reading.catalog import Catalog, join_catalogs, open_catalog
+
+_SELDOM = 0.1  # of the share that a part's size would give it
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Choice:
+    """
+    Attributes:
+        parts: As they were given, but with each `select` as a mask of its own.
+        catalogs: Of each part.
+        catalog: Of them all.
+        select: The loader's own, as a mask over `catalog`.
+        selected: That and the parts' together; None if they leave nothing out.
+        selection: The positions that are also in `folds`; None for all.
+    """
+
+    parts: tuple[Part, ...]
+    catalogs: tuple[Catalog, ...]
+    catalog: Catalog
+    select: Mask | None
+    selected: Mask | None
+    selection: NDArray[np.int32] | None
+    sample_weights: NDArray[np.float64] | None
+
+    @property
+    def starts(self) -> Integers:
+        """The position of each part's first record, and then the number of records."""
+        return np.cumsum([0, *(len(catalog.split) for catalog in self.catalogs)])
+
+    @property
+    def versions(self) -> list[int]:
+        return [catalog.dataset.version for catalog in self.catalogs]
+
+    @property
+    def sizes(self) -> list[int]:
+        """How many of each part's records are used."""
+        ends = (
+            self.starts if self.selection is None else np.searchsorted(self.selection, self.starts)
+        )
+        return list(map(int, np.diff(ends)))
+
+    @property
+    def shares(self) -> list[float] | None:
+        """Each part's share of the training rows; None if they are shuffled as one."""
+        if len(self.parts) == 1 or all(part.weight is None for part in self.parts):
+            return None
+        weights = [
+            n if p.weight is None else p.weight for p, n in zip(self.parts, self.sizes, strict=True)
+        ]
+        if not any(weights):
+            raise UsageError("Every part has a weight of 0; raise one.")
+        return [round(weight / sum(weights), 12) for weight in weights]
+
+    @property
+    def default_crop(self) -> Crop | None:
+        """The first that a part's build named."""
+        return next(filter(None, (c.dataset.manifest.default_crop for c in self.catalogs)), None)
+
+    def pinned(self, versions: Sequence[int] | None = None) -> tuple[Part, ...]:
+        """The parts, at the versions that are being read or at these."""
+        rows = zip(self.parts, self.catalogs, versions or self.versions, strict=True)
+        # By the full path, since the working folder may change.
+        return tuple(dataclasses.replace(p, uri=own.dataset.uri, version=v) for p, own, v in rows)
+
+    def check_shares(self) -> None:
+        """For training."""
+        if not (shares := self.shares):
+            return
+        sizes = self.sizes
+        for number, (part, share, size) in enumerate(zip(self.parts, shares, sizes, strict=True)):
+            if share and not size:
+                raise UsageError(
+                    f"Part {number} has a weight, but none of its records is selected."
+                )
+            is_beside_sizes = part.weight and any(other.weight is None for other in self.parts)
+            if is_beside_sizes and share < _SELDOM * size / sum(sizes):
+                warnings.warn(
+                    f"Part {number} will give only {share:.2%} of the rows, since a part with no "
+                    "weight weighs as much as it has records. Give every part a weight.",
+                    stacklevel=2,
+                )
+
+
+def choose(parts: Sequence[Part], options: Options) -> Choice:
+    """Open the parts' indexes, and check the options that have a value for each record."""
+    datasets: dict[tuple[Any, Any], Dataset] = {}  # so that two splits of one are of one version
+    for part in parts:
+        if (part.uri, part.version) not in datasets:
+            datasets[part.uri, part.version] = open_dataset(part.uri, version=part.version)
+    catalogs = tuple(open_catalog(datasets[part.uri, part.version], part.split) for part in parts)
+    catalog = join_catalogs(catalogs)
+    records, has_grown = len(catalog.split), _has_grown(catalog)
+    parts = [
+        dataclasses.replace(part, select=_mask(f"Part {number}'s select", part.select, own))
+        for number, (part, own) in enumerate(zip(parts, catalogs, strict=True))
+    ]
+    selected = select = _mask("select", options.select, catalog)
+    if any(part.select is not None for part in parts):
+        masks = [
+            np.ones(len(own.split), np.bool_) if part.select is None else part.select
+            for part, own in zip(parts, catalogs, strict=True)
+        ]
+        selected = np.concatenate(masks) & (True if select is None else select)
+    selection: Any = catalog.in_folds(options.folds) if options.folds else None
+    if selected is not None and selected.all():
+        selected = None
+    elif selected is not None:
+        selection = (
+            np.flatnonzero(selected) if selection is None else selection[selected[selection]]
+        )
+        if not len(selection):
+            raise UsageError(f"select leaves none of the {records:,} records to load.")
+    for key, array in (options.arrays or {}).items():
+        require_one_per_record(f"arrays[{key!r}]", array, records, has_grown=has_grown)
+    weights = options.sample_weights
+    return Choice(
+        parts=tuple(parts),
+        catalogs=catalogs,
+        catalog=catalog,
+        select=select,
+        selected=selected,
+        selection=None if selection is None else selection.astype(np.int32),
+        sample_weights=None
+        if weights is None
+        else weights_of(weights, records, has_grown=has_grown),
+    )
+
+
+def as_of(choice: Choice, options: Options, versions: Sequence[int]) -> tuple[list[Part], Options]:
+    """The same request of earlier versions, whose records are the first of each part's."""
+    parts, kept = [], []
+    for part, start in zip(choice.pinned(versions), choice.starts, strict=False):
+        size = len(open_dataset(part.uri, version=part.version).splits[part.split])
+        parts.append(
+            dataclasses.replace(part, select=None if part.select is None else part.select[:size])
+        )
+        kept.append(slice(start, start + size))
+
+    def cut(array: Any) -> Any:
+        if array is None or len(kept) == 1:
+            return None if array is None else array[kept[0]]
+        return np.concatenate([array[span] for span in kept])
+
+    return parts, dataclasses.replace(
+        options,
+        select=cut(choice.select),
+        sample_weights=cut(options.sample_weights),
+        arrays={key: cut(array) for key, array in (options.arrays or {}).items()},
+    )
+
+
+def _has_grown(catalog: Catalog) -> bool:
+    return any(dataset.version > 1 for dataset in catalog.datasets)
+
+
+def _mask(name: str, select: Any, catalog: Catalog) -> Mask | None:
+    if select is None:
+        return None
+    return mask_of(
+        name,
+        select,
+        records=len(catalog.split),
+        has_grown=_has_grown(catalog),
+        columns=index_schema(catalog.kinds).names,
+        read=catalog.split.table,
+    )

@@ -1,0 +1,86 @@
+"""Checks on the values that users give, with errors that name them. Pure."""
+
+import math
+import numbers
+from collections.abc import Callable, Iterable
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.errors import UsageError
+from shardkit.settings import Crop
+
+Check = Callable[[str, Any], object]  # from a name and a value to the plain form of the value
+
+
+def require_int(name: str, value: object, low: int = 0, high: int = 2**63 - 1) -> int:
+    """`value` as an int. NumPy's integers pass; True and 3.0 do not."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise UsageError(f"{name} is {value!r}; it must be a whole number.")
+    if not low <= value <= high:
+        bound = f"at least {low:,}" if value < low else f"at most {high:,}"
+        raise UsageError(f"{name} is {value}; it must be {bound}.")
+    return int(value)
+
+
+def require_real(name: str, value: object, high: float = math.inf, *, zero: bool = False) -> float:
+    number = float(value) if isinstance(value, numbers.Real) else math.nan
+    if not (math.isfinite(number) and 0 <= number <= high and (zero or number > 0)):
+        limits = ("at least 0" if zero else "above 0") + f" and at most {high}" * (high < math.inf)
+        raise UsageError(f"{name} is {value!r}; it must be a number, {limits}.")
+    return number
+
+
+def require_items(
+    name: str, value: object, example: str, count: int | None = None
+) -> tuple[Any, ...]:
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        items = tuple(value)
+        if count in (None, len(items)):
+            return items
+    raise UsageError(f"{name} is {value!r}; write it like {example}.")
+
+
+def require_size(name: str, value: object) -> tuple[int, ...]:
+    sides = (value, value) if isinstance(value, numbers.Real) else value
+    return tuple(
+        require_int(name, side, 1, 2**15) for side in require_items(name, sides, "(224, 320)", 2)
+    )
+
+
+def require_interval(name: str, value: object, most: float = math.inf) -> tuple[float, float]:
+    low, high = (
+        require_real(name, end, most) for end in require_items(name, value, "(0.5, 1.0)", 2)
+    )
+    if low > high:
+        raise UsageError(f"{name} is {value!r}; give the smaller number first.")
+    return low, high
+
+
+def require_flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise UsageError(f"{name} is {value!r}; it must be True or False.")
+    return bool(value)
+
+
+def require_crop(name: str, value: object) -> object:
+    if value not in get_args(Crop):
+        raise UsageError(f"{name} is {value!r}; choose one of {', '.join(get_args(Crop))}.")
+    return value
+
+
+def require_array(name: str, value: Any) -> NDArray[Any]:
+    """Numbers or booleans, not copied if they are an array already."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(f"{name} cannot be made a NumPy array: {error}") from None
+    if array.dtype.kind not in "biuf":
+        kind = (
+            "None"
+            if array.dtype == object and any(one is None for one in array.flat)
+            else array.dtype
+        )
+        raise UsageError(f"{name} holds {kind}; it must hold numbers or booleans.")
+    return array

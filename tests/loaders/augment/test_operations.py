@@ -1,0 +1,167 @@
+"""Each operation against torchvision's on tensors, with the same parameters."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from shardkit.kernel.binding import OPERATION, Drawing, Kind, Status, address_of
+from shardkit.loaders.augment import Affine, RandAugment, TrivialAugment, operations
+from shardkit.loaders.augment.base import Draws
+from shardkit.loaders.augment.policies import CHOICES
+from tests.support.kernel import code_path, rows_for, scene
+from tests.support.torch_processes import isolated
+
+SIZES = [(61, 90), (3, 3), (1, 7), (40, 2)]
+
+
+def images(sizes=SIZES):
+    for number, size in enumerate(sizes):
+        yield (pixels := scene(*size, seed=number))
+        yield np.ascontiguousarray(pixels[..., 1:2] // 2 + 30)
+
+
+def applied(pixels, *steps):
+    """The same on both code paths; or the status, if there are no pixels."""
+    steps, results = np.array([np.asarray(step).reshape(()) for step in steps], OPERATION), []
+    for path in ("portable", "avx2"):
+        image, crop, output = rows_for(pixels, channels=pixels.shape[2])
+        crop["operations"], crop["operation_count"] = address_of(steps), len(steps)
+        with code_path(path):
+            Drawing(image, crop, channels=pixels.shape[2]).render()
+        results.append(Status(image["status"][0]) if image["status"][0] else output)
+    np.testing.assert_array_equal(*results)
+    return results[0]
+
+
+def errors(pixels, step, function, *arguments, **keywords):
+    import torch
+
+    torch.set_num_threads(1)
+    theirs = function(torch.from_numpy(pixels).permute(2, 0, 1), *arguments, **keywords)
+    return np.abs(applied(pixels, step).astype(int) - theirs.permute(1, 2, 0).numpy())
+
+
+@isolated()
+def test_colour_and_focus_are_within_one_level_of_torchvisions():
+    from torchvision.transforms import functional
+
+    for pixels in images():
+        for kind, factor in itertools.product(list(Kind)[1:5], (0, 0.31, 1, 1.73, 30)):
+            theirs = getattr(functional, f"adjust_{kind.name.lower()}")
+            found = errors(pixels, operations.blend(kind, factor), theirs, factor)
+            # The grey that saturation starts from is a level off, for a pixel in some hundreds.
+            assert np.quantile(found, 0.98) <= 1, (kind, factor)
+            assert found.max() <= max(1, round(factor)), (kind, factor)
+        for turns in (-0.5, -0.07, 0, 0.2, 1 / 3, 0.5):
+            assert errors(pixels, operations.hue(turns), functional.adjust_hue, turns).max() <= 1
+    for pixels in images(SIZES[:1]):
+        for sigma, size in itertools.product((0.1, 0.45, 1, 2, 9), ([3, 3], [23, 23], [1, 45])):
+            step = operations.blur(sigma, size)
+            assert errors(pixels, step, functional.gaussian_blur, size, sigma).max() <= 1
+
+
+@isolated()
+def test_every_choice_of_both_policies_is_torchvisions_at_every_strength():
+    from torchvision.transforms import InterpolationMode, autoaugment
+
+    for pixels in images([(66, 94)]):
+        size, fill = pixels.shape[:2], (124, 116, 104) if pixels.shape[2] == 3 else (124,) * 3
+        pairs = [
+            (RandAugment(fill=fill), autoaugment.RandAugment()._augmentation_space(31, size)),
+            (TrivialAugment(fill=fill), autoaugment.TrivialAugmentWide()._augmentation_space(31)),
+        ]
+        for ours, space in pairs:
+            assert tuple(space) == CHOICES
+            for (choice, name), sign, level in itertools.product(
+                enumerate(CHOICES), (0, 1), range(31)
+            ):
+                levels, is_signed = space[name]
+                magnitude = (
+                    round(float(levels[level]), 4) if levels.ndim else 0
+                )  # less float32's error
+                magnitude *= -1 if sign and is_signed else 1
+                step = ours._table(size)[choice, sign, level]
+                arguments = (
+                    name,
+                    magnitude,
+                    InterpolationMode.NEAREST,
+                    list(fill[: pixels.shape[2]]),
+                )
+                found = errors(pixels, step, autoaugment._apply_op, *arguments)
+                if name.startswith(("Shear", "Rotate")):
+                    # A place half way between two pixels may go to either.
+                    for nudged in (magnitude * 0.99999, magnitude * 1.00001) * bool(found.any()):
+                        other = errors(
+                            pixels, step, autoaugment._apply_op, name, nudged, *arguments[2:]
+                        )
+                        found = found * other.any(2, keepdims=True)
+                    assert found.any(2).mean() <= 0.002, (name, magnitude)
+                else:
+                    exact = name.startswith(("Id", "Translate", "Posterize", "Solarize", "Equal"))
+                    assert found.max() <= (0 if exact else 1), (name, magnitude)
+
+
+@isolated()
+def test_warps_are_torchvisions():
+    from torchvision.transforms import InterpolationMode, functional
+
+    random = np.random.default_rng(0)
+    for pixels, mode, _ in itertools.product(images(SIZES[:1]), ("nearest", "bilinear"), range(20)):
+        degrees, scale = random.uniform(-180, 180), random.uniform(0.5, 2)
+        shift, shear = random.integers(-20, 20, 2).tolist(), random.uniform(-30, 30, 2).tolist()
+        middle = operations.middle(pixels.shape[:2])
+        step = operations.warp(
+            middle, mode, (0, 0, 0), degrees=degrees, shift=shift, scale=scale, shear=shear
+        )
+        found = errors(
+            pixels, step, functional.affine, degrees, shift, scale, shear, InterpolationMode(mode)
+        )
+        assert found.any(2).mean() < 0.002 if mode == "nearest" else found.max() <= 1
+
+
+def test_operations_in_one_list_give_what_they_give_one_by_one():
+    """Changes of level are folded into one table, which must not show."""
+    random = np.random.default_rng(0)
+    for pixels in images():
+        size = pixels.shape[:2]
+        pool = [
+            *TrivialAugment(fill=9)._table(size)[:, :, ::6].ravel(),
+            *Affine(90, scale=(0.1, 9), interpolation="bilinear")._operations(
+                Draws(0, np.arange(9), size)
+            ),
+            *operations.hue(np.linspace(-0.5, 0.5, 9)),
+            *operations.blur(np.linspace(0.1, 30, 9), (255, 9)),
+        ]
+        for _ in range(60):
+            steps, expected = [pool[n] for n in random.integers(len(pool), size=5)], pixels
+            for step in steps:
+                expected = applied(expected, step)
+            np.testing.assert_array_equal(applied(pixels, *steps), expected)
+
+
+def test_erasing_paints_just_its_box_in_a_colour_or_in_normal_noise():
+    pixels = scene(120, 150)
+    expected = pixels.copy()
+    expected[5:105, 40:150] = 1, 2, 3
+    box = Kind.ERASE, 5, 40, 100, 110, operations.packed((1, 2, 3))
+    np.testing.assert_array_equal(applied(pixels, operations.plain(*box)), expected)
+    noisy = applied(pixels, operations.plain(*box, 77))
+    noise = (noisy[5:105, 40:] / 255 - 0.449) / 0.226
+    assert (noise.mean(), noise.std()) == pytest.approx((0, 1), abs=0.03)
+    noisy[5:105, 40:] = 1, 2, 3
+    np.testing.assert_array_equal(noisy, expected)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (99, 0),
+        (Kind.ERASE, 1, 0, 8, 1),
+        (Kind.BLUR, 1, 128),
+        (Kind.POSTERIZE, 9),
+        (Kind.WARP_NEAREST, 2**62),
+    ],
+)
+def test_the_kernel_refuses_an_impossible_operation(arguments):
+    assert applied(scene(8, 8), operations.plain(*arguments)) == Status.BAD_CROP
