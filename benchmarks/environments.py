@@ -47,6 +47,7 @@ class Package:
 
 
 SHARDKIT = Package("shardkit")
+ALBUMENTATIONS = Package("albumentations")
 BEAM = Package("apache-beam")
 PILLOW = Package("pillow")
 TENSORFLOW = Package("tensorflow-cpu")

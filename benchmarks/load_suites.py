@@ -1,4 +1,4 @@
-"""Loaders side by side: on 256 px JPEGs, on untouched ones, and on raw pixels."""
+"""Loaders side by side: on 256 px JPEGs, untouched ones and raw pixels, and with augmentation."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -21,20 +21,33 @@ TF_NATIVE = "TFLoader, native"
 XLA = "XLALoader"
 TF_DATA = "tf.data"
 FFCV = "FFCV"
+TORCHVISION = "torchvision"
+
+_RECIPES = {
+    None: "",
+    "randaugment": ", `RandAugment()` and `RandomErasing(p=0.25)`",
+    "simclr": ", twice for each photo, with SimCLR's colour jitter, grey and blur",
+}
 
 _START_UP_LIMIT_SECONDS = 300
 _FAR_BEHIND = 0.6  # of the fastest peer's rate
 
 
-def run(suite: str, plan: Plan, *, kind: str, mixed: bool = False) -> Result:
+def run(
+    suite: str, plan: Plan, *, kind: str, mixed: bool = False, recipe: str | None = None
+) -> Result:
     """`kind` is "jpeg256", "jpeg800" (the photos untouched, of whatever size) or "raw"."""
     source = mixed_photos(plan.load_photos) if mixed else photos(plan.load_photos, plan.own_photos)
     result = Result.begin(suite)
     result.work = (
-        f"{describe_photos(source)}; random resized crop to {SIDE} and flip, "
+        f"{describe_photos(source)}; random resized crop to {SIDE} and flip{_RECIPES[recipe]}, "
         f"batches of {BATCH}, windows of {plan.seconds:g} s."
     )
-    result.entries = race(_Field(source, plan.seconds).contenders(kind), plan, finalists=finalists)
+    field = _Field(source, plan.seconds)
+    if recipe:  # whose targets name a peer that is far behind, so all run every round
+        result.entries = race(field.augmenting(kind, recipe), plan)
+    else:
+        result.entries = race(field.contenders(kind), plan, finalists=finalists)
     return result
 
 
@@ -82,7 +95,29 @@ class _Field:
             self._peer(
                 "WebDataset", packages.WEBDATASET, "load_webdataset", kind, processes, prepare={}
             ),
-            self._peer("torchvision", packages.TORCHVISION, "load_torchvision", kind, processes),
+            self._peer(TORCHVISION, packages.TORCHVISION, "load_torchvision", kind, processes),
+        ]
+
+    def augmenting(self, kind: str, recipe: str) -> list[Contender]:
+        counts, fixed = (usable_cpus(), 2 * usable_cpus()), {"recipe": recipe}
+        either = [{"processes": counts[0], "pillow": pillow} for pillow in (False, True)]
+        contenders = [
+            self._ours(NUMPY, kind, recipe=recipe),
+            self._peer(
+                TORCHVISION, packages.TORCHVISION, "augment_torchvision", kind, either, fixed=fixed
+            ),
+        ]
+        if recipe == "simclr":
+            return contenders
+        spdl, dali = ([{name: count} for count in counts] for name in ("batch_threads", "threads"))
+        processes = [{"processes": counts[0]}, {"processes": counts[0] + 1}]
+        return [
+            *contenders,
+            self._peer("SPDL with OpenCV", packages.SPDL, "load_spdl", kind, spdl, fixed=fixed),
+            self._peer("DALI", packages.DALI, "load_dali", kind, dali, fixed=fixed),
+            self._peer(
+                "Albumentations", packages.ALBUMENTATIONS, "augment_albumentations", kind, processes
+            ),
         ]
 
     def _ours(self, name: str, kind: str, **fixed: object) -> Contender:
@@ -99,6 +134,7 @@ class _Field:
         settings: Sequence[Settings],
         *,
         prepare: Settings | None = None,
+        fixed: Settings | None = None,
     ) -> Contender:
         """`prepare` has the keywords for writing its own format; None if it reads plain files."""
 
@@ -112,7 +148,7 @@ class _Field:
                 lambda folder: process.run(write(photos=files, folder=folder, **prepare)),
             )
 
-        attempt = functools.partial(self._window, package, module, folder, {})
+        attempt = functools.partial(self._window, package, module, folder, fixed or {})
         return Contender(name, package, attempt, settings, ready=folder)
 
     def _window(

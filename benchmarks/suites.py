@@ -42,6 +42,12 @@ _ON_COLLAGES = {
 }
 SUITES = {
     **_ON_COLLAGES,
+    "randaugment": Suite(
+        "RandAugment and erasing", partial(load_suites.run, kind="jpeg256", recipe="randaugment")
+    ),
+    "simclr": Suite(
+        "SimCLR's two views", partial(load_suites.run, kind="jpeg256", recipe="simclr")
+    ),
     "mixed_jpeg256": _on_mixed_photos("Mixed photos: loading 256 px JPEGs", "jpeg256"),
     "mixed_untouched": _on_mixed_photos("Mixed photos: loading untouched JPEGs", "jpeg800"),
     "mixed_raw": _on_mixed_photos("Mixed photos: loading 256 px raw pixels", "raw"),

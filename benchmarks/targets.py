@@ -40,10 +40,15 @@ _ON_COLLAGES = (
     Target("Build", "build", build.SHARDKIT, 1.8),
 )
 _MIXED_SUITES = {suite.twin: name for name, suite in SUITES.items() if suite.twin}
-TARGETS = tuple(
-    target._replace(suite=suite)
-    for target in _ON_COLLAGES
-    for suite in (target.suite, _MIXED_SUITES[target.suite])
+TARGETS = (
+    *(
+        target._replace(suite=suite)
+        for target in _ON_COLLAGES
+        for suite in (target.suite, _MIXED_SUITES[target.suite])
+    ),
+    Target("RandAugment and erasing", "randaugment", load.NUMPY, 5, load.TORCHVISION),
+    Target("RandAugment and erasing", "randaugment", load.NUMPY, 2.5),
+    Target("SimCLR's two views", "simclr", load.NUMPY, 5, load.TORCHVISION),
 )
 
 

@@ -3,28 +3,43 @@
 from collections.abc import Iterator
 from typing import Any
 
-from nvidia.dali import Pipeline, fn, types
+from nvidia.dali import fn, pipeline_def, types
+from nvidia.dali.auto_aug.rand_augment import rand_augment
 
-from benchmarks.contenders.work import BATCH, CROP_TRIES, RATIO, SCALE, SIDE
+from benchmarks.contenders.work import BATCH, CROP_TRIES, ERASING, RATIO, SCALE, SIDE
 
 
-def batches(folder: str, *, threads: int) -> Iterator[Any]:
-    pipeline = Pipeline(batch_size=BATCH, num_threads=threads, device_id=None)
-    with pipeline:
-        data, labels = fn.readers.file(file_root=folder, random_shuffle=True)
-        crops = fn.decoders.image_random_crop(
-            data,
-            device="cpu",
-            output_type=types.RGB,
-            random_area=SCALE,
-            random_aspect_ratio=RATIO,
-            num_attempts=CROP_TRIES,
-            use_fast_idct=True,
-        )
-        # A negative size mirrors while resizing, which saves a pass over the pixels.
-        width = fn.random.uniform(values=[-SIDE, SIDE])
-        images = fn.resize(crops, resize_x=width, resize_y=SIDE, interp_type=types.INTERP_LINEAR)
-        pipeline.set_outputs(images, labels)
+def batches(folder: str, *, threads: int, recipe: str | None = None) -> Iterator[Any]:
+    define = pipeline_def(enable_conditionals=bool(recipe))(_augmented if recipe else _cropped)
+    pipeline = define(folder, batch_size=BATCH, num_threads=threads, device_id=None)
     pipeline.build()
     while True:
         yield pipeline.run()[0].as_tensor()
+
+
+def _cropped(folder: str) -> tuple[Any, Any]:
+    data, labels = fn.readers.file(file_root=folder, random_shuffle=True)
+    crops = fn.decoders.image_random_crop(
+        data,
+        device="cpu",
+        output_type=types.RGB,
+        random_area=SCALE,
+        random_aspect_ratio=RATIO,
+        num_attempts=CROP_TRIES,
+        use_fast_idct=True,
+    )
+    # A negative size mirrors while resizing, which saves a pass over the pixels.
+    width = fn.random.uniform(values=[-SIDE, SIDE])
+    return fn.resize(crops, resize_x=width, resize_y=SIDE, interp_type=types.INTERP_LINEAR), labels
+
+
+def _augmented(folder: str) -> tuple[Any, Any]:
+    """DALI's own RandAugment, and a box of about the size that `RandomErasing` paints."""
+    images, labels = _cropped(folder)
+    images = rand_augment(
+        images, 2, 9, shape=(SIDE, SIDE), fill_value=0, interp_type=types.INTERP_NN
+    )
+    if fn.random.coin_flip(probability=ERASING, dtype=types.BOOL):
+        corner, sides = (fn.random.uniform(range=span, shape=2) for span in ((0, 0.4), (0.2, 0.6)))
+        images = fn.erase(images, anchor=corner, shape=sides, normalized=True, axis_names="HW")
+    return images, labels

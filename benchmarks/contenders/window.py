@@ -16,7 +16,7 @@ def measure(module: str, folder: str, settings: dict[str, Any], seconds: float) 
     """Images, seconds and CPU seconds of a window that follows start-up and warm-up."""
     loader = importlib.import_module(f"benchmarks.contenders.{module}")
     batches = loader.batches(folder, **settings)
-    check_batch(next(batches))
+    check_batch(next(batches), views=2 if settings.get("recipe") == "simclr" else None)
     # Workers that make a batch each deliver in bursts, so a window holds only whole bursts.
     burst = settings.get("processes") or settings.get("batch_threads") or 1
     take(batches, seconds=seconds / 2, burst=burst)
@@ -41,10 +41,13 @@ def take(batches: Iterator[Any], *, seconds: float, burst: int) -> int:
     return taken
 
 
-def check_batch(batch: Any) -> None:
+def check_batch(batch: Any, views: int | None = None) -> None:
     """Refuse a contender whose batch shows that it did other work than the rest."""
     pixels = np.asarray(batch.cpu() if hasattr(batch, "cpu") else batch)
-    if pixels.shape != (BATCH, SIDE, SIDE, 3) or pixels.dtype != np.uint8:
+    if (
+        pixels.shape != (BATCH, *([views] if views else []), SIDE, SIDE, 3)
+        or pixels.dtype != np.uint8
+    ):
         raise ValueError(f"A batch is {pixels.dtype} {pixels.shape}, unlike the others'.")
     if len({image.tobytes() for image in pixels}) < BATCH / 2:
         raise ValueError("Most images of a batch are the same.")

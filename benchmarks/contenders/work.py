@@ -8,6 +8,12 @@ SCALE = (0.08, 1.0)
 RATIO = (3 / 4, 4 / 3)
 CROP_TRIES = 10
 
+# The recipes "randaugment" and "simclr". The first is RandAugment's defaults, and then erasing.
+ERASING = 0.25
+JITTER, JITTER_CHANCE = (0.8, 0.8, 0.8, 0.2), 0.8
+GREY_CHANCE = 0.2
+BLUR_SIDE, BLUR_CHANCE = 23, 0.5
+
 SHORT_SIDE = 256
 QUALITY = 90
 SHARDS = 8
