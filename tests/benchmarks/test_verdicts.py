@@ -55,7 +55,11 @@ def test_every_target_holds_for_collages_and_for_mixed_photos():
     twins |= {"raw": "mixed_raw", "build": "mixed_build"}
     collages = [target for target in TARGETS if target.suite in twins]
     assert [target.ratio for target in collages] == [3, 2.2, 2.5, 0.85, 0.85, 0.95, 1.8]
-    assert set(TARGETS) - set(collages) == {t._replace(suite=twins[t.suite]) for t in collages}
+    recipes = [target for target in TARGETS if target.suite in ("randaugment", "simclr")]
+    assert [target.ratio for target in recipes] == [5, 2.5, 5]
+    assert set(TARGETS) - {*collages, *recipes} == {
+        t._replace(suite=twins[t.suite]) for t in collages
+    }
 
 
 @pytest.mark.parametrize(

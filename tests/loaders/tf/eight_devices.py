@@ -16,8 +16,10 @@ import tensorflow as tf
 from examples.train_keras import find_strategy, make_model
 from shardkit import UsageError
 from shardkit.loaders import StatsLogger, StepCounter, TFLoader, gather_predictions
+from tests.support.tf_tuning import stop_tuning_device_iterators
 
 uri, damaged, folder, dispatcher, server = sys.argv[1:]
+stop_tuning_device_iterators()
 strategy = find_strategy()
 sizes = {"global_batch_size": 64, "image_size": 32}
 train = TFLoader(uri, "train", **sizes, training=True, scale=(0.5, 1.0))

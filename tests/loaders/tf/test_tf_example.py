@@ -9,13 +9,15 @@ from pathlib import Path
 import h5py
 
 from examples.train_keras import make_model
+from tests.support import tf_tuning
 from tests.support.namespaces import run_sealed
 
 EXAMPLE = Path(__file__).parents[3] / "examples/train_keras.py"
 
 
 def test_sigterm_saves_to_a_bucket_from_which_the_run_goes_on_to_its_end(built, bucket, tmp_path):
-    command = [sys.executable, "-u", EXAMPLE, built, "--batch-size=16", "--image-size=16"]
+    command = [sys.executable, "-Iu", tf_tuning.__file__, EXAMPLE, built]
+    command += ["--batch-size=16", "--image-size=16"]
     command += ["--epochs=2", "--resume", f"--checkpoint={bucket.uri}/run", "--save-every=5"]
     options = {"stdout": subprocess.PIPE, "text": True, "cwd": tmp_path, "start_new_session": True}
     with subprocess.Popen([*command, "--augment", "--processes=2"], **options) as stopped:

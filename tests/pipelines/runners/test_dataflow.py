@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import json
+import re
 import shutil
 import sys
 import zipfile
@@ -391,7 +392,10 @@ def test_workers_get_the_launchers_pylibjpeg_only_to_resume_converter_1(
 
 
 def test_the_dockerfile_starts_from_the_locked_beam():
-    (locked,) = [x for x in (ROOT / "requirements.lock").read_text().split() if "beam==" in x]
+    (locked,) = re.findall(
+        r"(apache-beam==\S+) ; python_full_version >= '3.11'",
+        (ROOT / "requirements.lock").read_text(),
+    )
     assert f"ARG BEAM_VERSION={locked.partition('==')[2]}\n" in (ROOT / "Dockerfile").read_text()
 
 
