@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import re
 import subprocess
 
 import pytest
@@ -79,7 +78,8 @@ def test_an_editable_install_never_runs_a_stale_library(editable):
     printed, error = editable.start_probe(compiler=False).communicate()
     (line,) = error.splitlines()
     assert not printed
-    assert re.search("needs a working C compiler: .*pip install .*'ziglang", line)
+    command = f"uv pip install --python {editable.python} 'ziglang"
+    assert f"needs a working C compiler: {command}" in line
     assert editable.probe(compiler=True) == f"{editable.package} 2\n"
     assert editable.probe(compiler=False) == f"{editable.package} 2\n"
     assert len(editable.made()) == 1

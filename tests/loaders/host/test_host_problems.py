@@ -1,6 +1,7 @@
 """What is said of a host, from its description alone."""
 
 import math
+from importlib import metadata
 
 import pytest
 
@@ -77,7 +78,7 @@ def test_one_framework_that_can_drive_the_tpu_is_enough():
 
 def test_versions_and_the_libtpu_that_each_wants_come_from_package_metadata():
     found = survey()
-    assert found.versions["torch-xla"].startswith("2.")
+    assert found.versions["torch-xla"] == metadata.version("torch_xla")
     assert {name: pin[:4] for name, pin in found.libtpu_wanted.items()} == dict.fromkeys(
         WANTED, "0.0."
     )
