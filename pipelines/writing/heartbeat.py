@@ -1,6 +1,7 @@
 """How tasks on this machine and their launcher talk: through small files in a scratch folder."""
 
 import contextlib
+import tempfile
 import time
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from shardkit.support.newer_typing import Self
 from .failures import describe, recover
 
 _STOP = "stop"
+_CAUSE = "cause"
 _INTERVAL_SECONDS = 0.2
 
 
@@ -58,15 +60,18 @@ def rows_done(scratch: str) -> int:
 
 def stop(scratch: str, cause: BaseException) -> None:
     """Tell every task to end. Only the first cause is kept."""
-    with contextlib.suppress(OSError), Path(scratch, _STOP).open("x") as file:
-        if isinstance(cause, ShardkitError):
-            file.write(describe(cause))
-        else:
-            file.write(describe(ShardkitError(f"A shard task failed with {cause!r}.")))
+    if not isinstance(cause, ShardkitError):
+        cause = ShardkitError(f"A shard task failed with {cause!r}.")
+    with contextlib.suppress(OSError):
+        # A task that sees the folder must find the cause in it. Renaming is atomic, and fails
+        # where a full folder has the name.
+        draft = Path(tempfile.mkdtemp(dir=scratch))
+        (draft / _CAUSE).write_text(describe(cause), errors="backslashreplace")
+        draft.rename(Path(scratch, _STOP))
 
 
 def first_failure(scratch: str) -> ShardkitError | None:
     """Why the tasks were told to end."""
     with contextlib.suppress(OSError):
-        return recover(Path(scratch, _STOP).read_text())
+        return recover(Path(scratch, _STOP, _CAUSE).read_text())
     return None

@@ -1,0 +1,23 @@
+"""A task that is told to stop raises the error that stopped the build."""
+
+import pytest
+
+from shardkit import SourceError, StorageError
+from shardkit.pipelines.writing import heartbeat
+
+
+def test_a_task_goes_on_until_the_cause_of_a_stop_can_be_read(tmp_path, monkeypatch):
+    describe, looked = heartbeat.describe, []
+
+    def look_in_between(error):
+        with heartbeat.Heartbeat(str(tmp_path), "other"):
+            looked.append(error)
+        return describe(error)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(heartbeat, "describe", look_in_between)
+        heartbeat.stop(str(tmp_path), StorageError("The disk is full."))
+    assert looked
+    heartbeat.stop(str(tmp_path), SourceError("A later failure."))
+    with pytest.raises(StorageError, match="The disk is full"):
+        heartbeat.Heartbeat(str(tmp_path), "other").__enter__()
