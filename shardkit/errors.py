@@ -48,3 +48,8 @@ class CorruptShardError(CorruptDatasetError):
 
 class UnsupportedFormatError(ShardkitError):
     """The data was stored by a newer shardkit."""
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """`error.add_note`, which Python 3.10 lacks."""
+    vars(error).setdefault("__notes__", []).append(note)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import UsageError
+from shardkit.errors import UsageError, add_note
 from shardkit.images.stored import Pixels
 from shardkit.split import Record
 from shardkit.support import hashing
@@ -57,8 +57,8 @@ def transform_record(
 ) -> dict[str, NDArray[Any]]:
     try:
         returned = _call("record_transform", transform, record, generator)
-    except Exception as error:  # as `add_note` does, which Python 3.10 lacks
-        vars(error).setdefault("__notes__", []).append(f"For the record {record.id!r}.")
+    except Exception as error:
+        add_note(error, f"For the record {record.id!r}.")
         raise
     if not (
         isinstance(returned, Mapping) and returned and all(isinstance(k, str) for k in returned)

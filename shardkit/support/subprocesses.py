@@ -5,7 +5,7 @@ import pickle
 import sys
 import traceback
 
-from shardkit.errors import ShardkitError
+from shardkit.errors import ShardkitError, add_note
 
 
 def child_environment() -> dict[str, str]:
@@ -21,6 +21,6 @@ def sendable(error: Exception) -> Exception:
         error = pickle.loads(pickle.dumps(error))
     except Exception:
         error = RuntimeError(repr(error))
-    if not isinstance(error, ShardkitError):  # as `add_note` does, which Python 3.10 lacks
-        vars(error).setdefault("__notes__", []).append(f"In a worker process:\n{story}")
+    if not isinstance(error, ShardkitError):
+        add_note(error, f"In a worker process:\n{story}")
     return error

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 from shardkit import loaders
-from tests.support.loading import assert_same
+from tests.support.loading import assert_same, take
 
 _PRELOADED = ["tests.conftest", "torch_xla", "shardkit.loaders.xla.loader", __name__]
 _PATIENCE_SECONDS = 400
@@ -123,3 +123,14 @@ def assert_like_numpy(batches, expected):
         {k: array.astype(wide.get(k, array.dtype)) for k, array in b.items()} for b in expected
     ]
     assert_same(batches, widened)
+
+
+def assert_requests_are_like_numpy(kind, requests):
+    """Two batches of each request from a loader of this kind, and one more after `replace`."""
+    for arguments, options in requests:
+        expected, batches = loaders.NumpyLoader(*arguments, **options), kind(*arguments, **options)
+        assert_like_numpy(arrays(take(batches, 2)), take(expected, 2))
+        assert_like_numpy(
+            arrays(take(batches.replace(image_size=12), 1)),
+            take(expected.replace(image_size=12), 1),
+        )

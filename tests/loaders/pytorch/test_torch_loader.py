@@ -16,6 +16,7 @@ from tests.support.recipes import requests
 from tests.support.torch_processes import (
     arrays,
     assert_like_numpy,
+    assert_requests_are_like_numpy,
     distributed,
     isolated,
     torch_loader,
@@ -140,12 +141,4 @@ def test_damage_raises_in_the_loop_names_the_shard_and_loses_no_step(built, tmp_
 
 @isolated()
 def test_views_mixtures_and_replace_give_what_numpy_gives(built, other):
-    for arguments, options in requests(built, other):
-        expected, batches = (
-            kind(*arguments, **options) for kind in (loaders.NumpyLoader, loaders.TorchLoader)
-        )
-        assert_like_numpy(arrays(take(batches, 2)), take(expected, 2))
-        assert_like_numpy(
-            arrays(take(batches.replace(image_size=12), 1)),
-            take(expected.replace(image_size=12), 1),
-        )
+    assert_requests_are_like_numpy(loaders.TorchLoader, requests(built, other))

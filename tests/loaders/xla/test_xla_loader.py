@@ -23,7 +23,14 @@ from tests.support.datasets import encoded, picture
 from tests.support.loading import build_files, column, loader, side_by_side, take
 from tests.support.memory_source import InMemory
 from tests.support.recipes import requests
-from tests.support.torch_processes import arrays, assert_like_numpy, isolated, launched, xla_loader
+from tests.support.torch_processes import (
+    arrays,
+    assert_like_numpy,
+    assert_requests_are_like_numpy,
+    isolated,
+    launched,
+    xla_loader,
+)
 
 STEPS = 203 // 16
 
@@ -381,28 +388,16 @@ def test_only_the_thread_that_transfers_has_torchs_threads_limited(built):
     assert (limits[-1], others) == (1, [4, 4])
 
 
-def assert_new_options_are_like_numpy(built, other):
-    for arguments, options in requests(built, other):
-        expected, batches = (
-            kind(*arguments, **options) for kind in (loaders.NumpyLoader, loaders.XLALoader)
-        )
-        assert_like_numpy(arrays(take(batches, 2)), take(expected, 2))
-        assert_like_numpy(
-            arrays(take(batches.replace(image_size=12), 1)),
-            take(expected.replace(image_size=12), 1),
-        )
-
-
 @isolated()
 def test_views_mixtures_and_replace_give_what_numpy_gives(built, other):
-    assert_new_options_are_like_numpy(built, other)
+    assert_requests_are_like_numpy(loaders.XLALoader, requests(built, other))
 
 
 @isolated(devices=8, spmd=True)
 def test_views_and_arrays_of_any_rank_are_sharded_by_rows(built, other):
     import torch_xla
 
-    assert_new_options_are_like_numpy(built, other)
+    assert_requests_are_like_numpy(loaders.XLALoader, requests(built, other))
     arguments, options = requests(built, other)[0]
     for rows in take(loaders.XLALoader(*arguments, **options), 1)[0].values():
         assert torch_xla._XLAC._get_xla_sharding_spec(rows).startswith("{devices=[8")
