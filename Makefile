@@ -25,14 +25,15 @@ flag = $(if $(value $2),$1=$(call quoted,$2))
 # Exporting a variable would expand it.
 unexport DATASET SRC OUT SIZE RUNNER PROJECT REGION PHOTOS ARGS
 
-.PHONY: help shards train test test-hosts lint format bench fuzz lock
+.PHONY: help shards train test test-compiler test-hosts lint format bench fuzz lock
 .PRECIOUS: $(VENV)/.installed-%
 
 help:
 	@echo 'make shards DATASET=landmarks [SRC=…] [OUT=…] [SIZE=512] [ARGS="…"]   build a dataset'
 	@echo '     … RUNNER=dataflow PROJECT=… REGION=…                             on Dataflow'
 	@echo 'make train    train on the sample, on a TPU or on 8 CPU devices'
-	@echo 'make test   make test-hosts   make lint   make format   make bench [PHOTOS=dir]   make fuzz   make lock'
+	@echo 'make test   make test-compiler   make test-hosts'
+	@echo 'make lint   make format   make bench [PHOTOS=dir]   make fuzz   make lock'
 
 shards: $(VENV)/.installed-base $(BUILD_EXTRAS:%=$(VENV)/.installed-%)
 	@$(BIN)/shardkit build $(call quoted,DATASET) --or-sample $(call flag,--source,SRC) \
@@ -44,8 +45,12 @@ train: $(VENV)/.installed-xla $(if $(findstring --compile-for,$(value ARGS)),$(C
 	@test -f shards/landmarks-sample/manifest.json || $(BIN)/shardkit demo
 	$(BIN)/python examples/train_xla.py shards/landmarks-sample $(value ARGS)
 
-test: $(VENV)/.installed-all $(COMPILER)
-	$(BIN)/pytest -n 2 --dist loadfile $(value ARGS)
+test: $(VENV)/.installed-all
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not tpu_compiler' $(value ARGS)
+
+# Apart from `test`, because not every package index serves libtpu.
+test-compiler: $(VENV)/.installed-all $(COMPILER)
+	$(BIN)/pytest -m tpu_compiler tests/loaders/host $(value ARGS)
 
 test-hosts: $(VENV)/.installed-all
 	$(BIN)/python -m tests.hosts $(value ARGS)

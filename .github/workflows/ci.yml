@@ -22,6 +22,7 @@ jobs:
       - name: Let tests make namespaces with no network
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
+      - run: make test-compiler
 
   base-install:
     runs-on: ubuntu-latest

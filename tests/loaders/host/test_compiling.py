@@ -34,6 +34,7 @@ def needed_bytes(line):
     return float(number.replace(",", "")) * {"M": 2**20, "G": 2**30}[unit]
 
 
+@pytest.mark.tpu_compiler
 @pytest.mark.parametrize("example", ["jax", "xla"])
 def test_the_examples_compile_and_too_large_a_batch_does_not_fit(example, built, tmp_path):
     runs = [("v3-8", 1024, 64), ("v5e-8", 1024, 16), ("v5e-8", 2**16, 512)]
@@ -60,6 +61,7 @@ def test_the_examples_compile_and_too_large_a_batch_does_not_fit(example, built,
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.tpu_compiler
 @pytest.mark.parametrize("framework", ["jax", "torch"])
 def test_the_docs_compile_a_model_of_ones_own(framework):
     (code,) = [
@@ -75,6 +77,7 @@ def test_the_docs_compile_a_model_of_ones_own(framework):
     assert 1 < copies < 3 if framework == "jax" else 3 < copies < 6, copies
 
 
+@pytest.mark.tpu_compiler
 def test_a_torch_step_may_sync_but_not_ask_for_values_and_a_jax_step_must_return():
     code = """
 import jax, torch, torch_xla
@@ -108,6 +111,7 @@ print(refusal(jax.jit(lambda name, batch: batch[name], static_argnums=0), "x", b
     )
 
 
+@pytest.mark.tpu_compiler
 def test_every_generation_compiles_for_as_many_devices_as_its_name_says():
     code = """
 import jax
