@@ -93,6 +93,7 @@ EXTRAS = {
         "crc32c>=2.8",
         "gcp-storage-emulator>=2026.7",
         "hypothesis>=6.100",
+        "pycocotools>=2.0.8",
         "lightning>=2.5",
         "mypy>=2.0",
         "pytest>=9",

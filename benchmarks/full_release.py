@@ -16,7 +16,7 @@ from shardkit import storage
 from shardkit.format import example, tfrecord
 from shardkit.format.manifest import Shard
 from shardkit.pipelines import Entry, Listing, Source
-from shardkit.pipelines.state.receipts import OUTCOME_TYPES, encode_receipt
+from shardkit.pipelines.state.receipts import encode_receipt, outcome_types
 from shardkit.pipelines.state.shard_plan import read_shard_plan
 
 SIDE = 256
@@ -95,7 +95,7 @@ def stand_in_for_workers(output: str) -> None:
         outcomes["offset"] = np.arange(task.rows) * len(frame)
         outcomes["digest"] = np.frombuffer(random.bytes(16 * task.rows), "V16")
         rows = pq.read_table(plan.rows_uri(output, task)).drop_columns("handle")
-        for name, kind in OUTCOME_TYPES.items():
+        for name, kind in outcome_types(plan.schema()).items():
             known = name in outcomes
             column = pa.array(outcomes[name].tolist(), kind) if known else pa.nulls(task.rows, kind)
             rows = rows.append_column(name, column)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .numpy_loader import NumpyLoader
     from .options import LoaderOptions
     from .pytorch.loader import TorchLoader
+    from .source_boxes import coco_results, to_source_boxes
     from .tf.keras_callbacks import StatsLogger, StepCounter
     from .tf.loader import TFLoader
     from .views import View
@@ -38,9 +39,11 @@ __all__ = [
     "XLALoader",
     "check_devices",
     "check_host",
+    "coco_results",
     "compile_for",
     "gather_predictions",
     "normalize",
+    "to_source_boxes",
 ]
 __getattr__ = lazy_exports(
     __name__,
@@ -63,6 +66,8 @@ __getattr__ = lazy_exports(
         "XLALoader": "xla.loader",
         "Predictions": "gather",
         "gather_predictions": "gather",
+        "coco_results": "source_boxes",
+        "to_source_boxes": "source_boxes",
         "normalize": "normalization",
     },
 )

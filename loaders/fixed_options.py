@@ -13,7 +13,7 @@ _PLACE = frozenset({"rank", "world_size"})
 # Subclasses had these names to themselves before they were options.
 _LATER = frozenset(
     ["augment", "augment_seed", "views", "record_transform", "select", "sample_weights", "arrays"]
-)
+) | {"tokenize", "max_boxes"}
 
 
 class FixedOptions:

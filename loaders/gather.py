@@ -30,13 +30,13 @@ class Predictions:
     Attributes:
         ids: The records' ids.
         index: Their positions in the split.
-        labels: Their class numbers; -1 if unlabelled.
+        labels: Their class numbers; -1 if unlabelled. Multi-hot, if they can have several.
         values: What was predicted: a NumPy array, or a dict of them. bfloat16 becomes float32.
     """
 
     ids: list[str] = field(repr=False)
     index: NDArray[np.int64]
-    labels: NDArray[np.int32]
+    labels: NDArray[Any]
     values: Any
 
     def __len__(self) -> int:
@@ -95,7 +95,7 @@ def gather_predictions(
     return Predictions(
         ids=plan.split.ids(index),
         index=index,
-        labels=plan.split.labels[index],
+        labels=plan.split._labels_at(index),
         values=values.get(None, values),
     )
 

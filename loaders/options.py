@@ -29,6 +29,7 @@ from .views import CROP_CHECKS, View, require_views
 
 RecordTransform = Callable[[Any, np.random.Generator], Mapping[str, Any]]
 Transform = Callable[[Pixels, np.random.Generator], Pixels]
+Tokenizer = Callable[[str], Any]
 
 MEMORY = "memory"  # the `cache` that is not a folder
 
@@ -47,7 +48,7 @@ class LoaderOptions(TypedDict, total=False):
         start_epoch: Begin training at the start of this epoch instead.
         version: Of the dataset. Default: the newest, or the one that a loaded state names.
         crop: "random", "center", "letterbox" or "stretch". Default: the dataset's own, or else
-            "random" for training and "center" for evaluation.
+            "random" for training and "center" for evaluation; with boxes or masks, "letterbox".
         scale: The least and most of an image's area that a random crop covers.
         ratio: The least and most width over height of a random crop, relative to `image_size`.
         center_fraction: The side of a centre crop, relative to the largest that would fit.
@@ -62,7 +63,10 @@ class LoaderOptions(TypedDict, total=False):
         select: The records to use: a mask or positions over the index, or a pyarrow expression.
         sample_weights: Each record's relative chance of being drawn.
         arrays: By batch key, an array with a row for each record.
-        columns: Kept numeric columns to add to each batch, under their own names.
+        columns: Kept columns of numbers or vectors to add to each batch, under their own names.
+        tokenize: By kept column, a function from its text to an array whose shape and type never
+            change, or to a dict of such. It is called from several threads at once.
+        max_boxes: How many boxes each image is padded or cut to.
         missing_int: Stands for a missing value in an integer column. In a float one, NaN does.
         folds: Use only the records of these folds.
         class_power: Draw a class in proportion to its size to this power: 1 is natural, 0 uniform.
@@ -95,6 +99,8 @@ class LoaderOptions(TypedDict, total=False):
     sample_weights: ArrayLike | None
     arrays: Mapping[str, ArrayLike] | None
     columns: Sequence[str]
+    tokenize: Mapping[str, Tokenizer] | None
+    max_boxes: int
     missing_int: int
     folds: Sequence[int] | None
     class_power: float
@@ -130,6 +136,8 @@ class Options:
     sample_weights: NDArray[Any] | None = None
     arrays: dict[str, NDArray[Any]] | None = None
     columns: tuple[str, ...] = ()
+    tokenize: dict[str, Tokenizer] | None = None
+    max_boxes: int = 100
     missing_int: int = -1
     folds: tuple[int, ...] | None = None
     class_power: float = 1.0
@@ -222,6 +230,12 @@ def _arrays(name: str, value: object) -> dict[str, NDArray[Any]]:
     return {key: require_array(f"{name}[{key!r}]", values) for key, values in value.items()}
 
 
+def _tokenizers(name: str, value: object) -> dict[str, Tokenizer]:
+    if not (isinstance(value, Mapping) and all(map(callable, value.values()))):
+        raise UsageError(f'{name} is {value!r}; write it like {{"caption": function}}.')
+    return {str(column): function for column, function in value.items()}
+
+
 def _columns(name: str, value: object) -> tuple[str, ...]:
     return (
         ()
@@ -271,6 +285,8 @@ _CHECKS: dict[str, Check] = {
     "sample_weights": require_array,
     "arrays": _arrays,
     "columns": _columns,
+    "tokenize": _tokenizers,
+    "max_boxes": lambda name, value: require_int(name, value, 1, 2**16),
     "missing_int": lambda name, value: require_int(name, value, -(2**31), 2**31 - 1),
     "folds": _folds,
     "class_power": lambda name, value: require_real(name, value, 1, zero=True),

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .runners.following import wait
     from .runners.local import LocalRunner
     from .sources.base import Entry, Listing, Source
+    from .sources.coco import COCO
     from .sources.folder import Folder
     from .sources.landmarks import Landmarks
     from .sources.rsna import RSNA
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 from shardkit.settings import Settings
 
 __all__ = [
+    "COCO",
     "RSNA",
     "BuildResult",
     "DaskRunner",
@@ -50,6 +52,7 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "BuildResult": "publishing.result",
+        "COCO": "sources.coco",
         "DaskRunner": "runners.dask_cluster",
         "DataflowJob": "runners.dataflow.job",
         "DataflowRunner": "runners.dataflow.runner",

@@ -13,6 +13,7 @@ from shardkit.images.faults import BadImage
 from shardkit.settings import Settings
 from shardkit.support.threads import for_each, map_in_order
 
+from .checking.sampling import FILE_COLUMNS
 from .planning.history import positions_in
 from .planning.rows import Rows
 from .sources.base import Source
@@ -22,7 +23,7 @@ from .state.receipts import readable_receipt
 from .state.shard_plan import ShardPlan, Task
 from .state.states import Attempt
 from .state.tasks import read_task_rows
-from .writing.records import Row, content_digest, read_row, reject_reason
+from .writing.records import Row, read_row, reject_reason
 
 _READERS = 16
 _OTHER_LISTING = "ids, labels, columns or file sizes have changed"
@@ -108,10 +109,8 @@ def _as_listed(rows: Rows, outcomes: pa.Table) -> pa.Table:
     """Those of these rows that the source still lists, beside what became of them then."""
     at = positions_in(outcomes, rows.table)
     then = outcomes.filter(at >= 0)
-    now = rows.table.select(["id", "split", "location", "size", "stamp", "handle"]).take(
-        at[at >= 0]
-    )
-    for name in ("digest", "reason", "stamp"):
+    now = rows.table.select([*FILE_COLUMNS, *rows.annotation_columns]).take(at[at >= 0])
+    for name in {"digest", "mask_digest", "reason", "stamp"}.intersection(then.column_names):
         now = now.append_column(f"old_{name}", then[name])
     return now.rename_columns({"split": "origin"})
 
@@ -129,10 +128,11 @@ def _first_rewritten(source: Source, rows: Rows, outcomes: pa.Table) -> str | No
 
     def location_if_changed(row: Row) -> str | None:
         try:
-            digest = content_digest(read_row(source, row))
+            digests = read_row(source, row).digests()
         except BadImage:
-            digest = None
-        return None if digest == row["old_digest"] else str(row["location"])
+            digests = {}
+        changed = (p for p in ("", "mask_") if digests.get(f"{p}digest") != row[f"old_{p}digest"])
+        return next((row[f"{prefix}location"] or row["location"] for prefix in changed), None)
 
     now = _as_listed(rows, outcomes)
     suspects = _each(now.filter(pc.not_equal(now["stamp"], now["old_stamp"])))

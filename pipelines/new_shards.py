@@ -3,22 +3,20 @@
 from collections.abc import Sequence
 
 import msgspec
-import pyarrow as pa
 import xxhash
 
 from shardkit import storage
-from shardkit.errors import ConflictError, SourceError
+from shardkit.errors import ConflictError
 from shardkit.format import layout
-from shardkit.format.manifest import ColumnKind
 from shardkit.format.parquet import encode_table
 from shardkit.images.convert import codec_versions
-from shardkit.settings import FOLD_COLUMN, MAX_SHARDS
+from shardkit.settings import MAX_SHARDS
 from shardkit.support.arrays import Integers
 from shardkit.support.hashing import stream
 from shardkit.support.threads import for_each
-from shardkit.wording import option
 
 from .planning.deal import deal, shard_count
+from .planning.fields import schema_for
 from .planning.selection import Selection
 from .preflight import estimate_bytes
 from .sources.base import Source
@@ -36,7 +34,7 @@ def store_new_plan(
         storage.write(plan.rows_uri(root, task), encode_table(rows))
 
     for_each(store_task, range(len(plan.tasks)), workers=storage.workers_for(root))
-    classes = pa.table({"name": pa.array(selection.classes, pa.string())})
+    classes = selection.class_table()
     storage.write(plan.working_file(root, layout.CLASSES_TABLE), encode_table(classes))
     storage.write(plan.working_file(root, layout.REJECTS_TABLE), encode_table(selection.rejects))
     claim(root, plan)
@@ -70,7 +68,8 @@ def plan_shards(
     version = len(earlier) + 1
     settings, rows = selection.settings, selection.rows
     sizes = rows.table["size"].to_numpy()
-    estimates = estimate_bytes(source, selection, converter)
+    schema = schema_for(rows, settings, earlier[0].schema() if earlier else None)
+    estimates = estimate_bytes(source, selection, schema, converter)
     input_digest = rows.digest
     fingerprint = xxhash.xxh3_64(msgspec.json.encode([settings.fixed(), input_digest, converter]))
     fingerprint.update((appends_to or "").encode())
@@ -94,6 +93,7 @@ def plan_shards(
             )
             fingerprint.update(tasks[-1].shard.encode() + rows_of_task[-1].tobytes())
     plan = ShardPlan(
+        format_version=schema.format_version,
         version=version,
         fingerprint=fingerprint.hexdigest(),
         appends_to=appends_to,
@@ -104,7 +104,8 @@ def plan_shards(
         converter=converter,
         listing_rules=rows.findings.rules,
         index_has_crcs=True,
-        columns=_columns(selection, earlier),
+        fields=schema.names,
+        columns={name: column.kind for name, column in schema.columns.items()},
         class_count=len(selection.classes),
         rows_in=selection.rows_in,
         left_out=selection.left_out,
@@ -128,16 +129,3 @@ def _count_shards(
         first = min(selection.splits, key=layout.split_order)
         records_per_shard = len(selection.splits[first]) / settings.shards
     return max(1, min(records, MAX_SHARDS, round(records / records_per_shard)))
-
-
-def _columns(selection: Selection, earlier: Sequence[ShardPlan]) -> dict[str, ColumnKind]:
-    columns = {name: selection.rows.kinds[name] for name in selection.settings.keep}
-    if selection.settings.folds:
-        columns[FOLD_COLUMN] = "int"
-    for name, kind in (earlier[0].columns if earlier else {}).items():
-        if columns[name] != kind:
-            raise SourceError(
-                f"The column {name!r} holds {columns[name]} values, but in the dataset it is "
-                f"{kind}. Correct the new rows, or build again with {option('overwrite', True)}."
-            )
-    return columns

@@ -17,6 +17,7 @@ from shardkit.settings import Settings
 from shardkit.support.units import format_bytes, plural
 from shardkit.wording import either, option, option_name
 
+from .checking.annotations import mask_warnings
 from .checking.layout import Verdict
 from .checking.pixels import outdated_pixels, sample_pixels
 from .checking.understood import understood
@@ -27,6 +28,7 @@ from .planning.rows import Rows
 from .planning.selection import Selection, select
 from .preflight import check_disk, check_enough_rows, has_room
 from .sources.base import Source
+from .sources.coco_files import category_warnings
 from .state.decide import Action, Mode, Request, Step
 from .state.history import read_history
 from .state.output import Output
@@ -183,6 +185,8 @@ class PlanMaker:
         root = attempt.root(self._output.uri)
         self._writes.append(partial(store_new_plan, root, plan, selection, rows_of_task))
         self._notes += _notes_on(selection, is_first=not earlier)
+        self._warnings += mask_warnings(self._source, self._rows, self._settings)
+        self._warnings += category_warnings(self._rows.findings.class_order, history.category_ids)
         if self._mode is Mode.APPEND and not earlier:
             self._notes.append(
                 f"{self._output.uri} has no dataset to append to, so this begins one."

@@ -18,6 +18,7 @@ from .checking.layout import check_layout
 from .comparison import Wanted
 from .plan_maker import PlanMaker
 from .planned import Plan
+from .planning.fields import check_settings
 from .planning.rows import list_rows
 from .planning.spellings import match_classes
 from .preflight import check_disk
@@ -112,6 +113,7 @@ def make_plan(
     columns = list(dict.fromkeys([*settings.keep, *filter(None, [settings.group_by])]))
     own = None if overwrite else _own_plan(output.state)
     rows = list_rows(source, columns, own.listing_rules if own else None)
+    check_settings(rows, settings)
     known = _known_classes(output) if own else ()
     if settings.match_classes:
         rows = match_classes(rows, known)

@@ -7,6 +7,7 @@ import numpy as np
 
 from shardkit import storage
 from shardkit.errors import StorageError, TooManyRejectsError
+from shardkit.format.schema import Schema
 from shardkit.support.units import format_bytes, plural
 from shardkit.wording import option, option_name
 
@@ -17,6 +18,7 @@ from .writing.converting import convert_rows
 _TRIED_PER_SPLIT = 32
 _HOPELESS = 0.5  # with fewer bad rows than this, converting the rest is still worth doing
 _DISK_MARGIN = 1.02
+_SAY_WHAT_TO_DO = ("unsupported", "bit_depth", "colour_mask", "lossy_mask")
 
 
 def check_enough_rows(selection: Selection, cause_of_rejects: str) -> None:
@@ -37,7 +39,9 @@ def check_enough_rows(selection: Selection, cause_of_rejects: str) -> None:
         )
 
 
-def estimate_bytes(source: Source, selection: Selection, converter: int) -> dict[str, float]:
+def estimate_bytes(
+    source: Source, selection: Selection, schema: Schema, converter: int
+) -> dict[str, float]:
     """Convert a few evenly spaced rows of each split, and from them guess each split's size."""
     settings = selection.settings
     sizes = selection.rows.table["size"].to_numpy()
@@ -46,10 +50,10 @@ def estimate_bytes(source: Source, selection: Selection, converter: int) -> dict
     for split, positions in selection.splits.items():
         spaced = np.linspace(0, len(positions) - 1, min(len(positions), _TRIED_PER_SPLIT))
         rows = selection.task_rows(split, positions[spaced.astype(np.int64)])
-        outcomes = convert_rows(rows, source, settings, converter=converter)
+        outcomes = convert_rows(rows, source, settings, schema, converter=converter)
         tried = list(zip(rows.to_pylist(), outcomes, strict=True))
         failures += [f"{row['location']}: {out.detail}" for row, out in tried if out.reason]
-        has_remedy |= any(out.reason in ("unsupported", "bit_depth") for _, out in tried[:1])
+        has_remedy |= any(out.reason in _SAY_WHAT_TO_DO for _, out in tried[:1])
         if not (good := [(row["size"], len(out.frame)) for row, out in tried if not out.reason]):
             continue
         read, written = np.sum(good, axis=0)

@@ -5,13 +5,16 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import pyarrow as pa
+
 from shardkit import storage
 from shardkit.dataset import Dataset, open_dataset
 from shardkit.errors import CorruptDatasetError, NotFoundError
 from shardkit.format import example, tfrecord
-from shardkit.format.index import COLUMN_TYPES, META
+from shardkit.format.fields.base import META
 from shardkit.format.manifest import Manifest, SplitManifest, fingerprint_of
 from shardkit.format.parquet import read_listed_table
+from shardkit.format.schema import NAMED_FIELDS
 
 
 def disagreements(dataset: Dataset) -> Iterator[str]:
@@ -45,12 +48,13 @@ def _claims(dataset: Dataset) -> Iterator[tuple[str, object, object]]:
 def _claims_on_records(
     root: str, manifest: Manifest, name: str, split: SplitManifest
 ) -> Iterator[tuple[str, object, object]]:
-    kinds = {arrow_type: kind for kind, arrow_type in COLUMN_TYPES.items()}
+    schema = manifest.schema()
+    yield "format_version", manifest.format_version, schema.format_version
     for file in split.indexes:
         index = read_listed_table(root, file)
-        kept = [field for field in index.schema if field.name.startswith(META)]
-        columns = {field.name.removeprefix(META): kinds.get(field.type) for field in kept}
-        yield "columns", manifest.columns, columns
+        yield "columns", _kept_types(schema.index), _kept_types(index.schema)
+        found = [f.name for f in NAMED_FIELDS if set(f.index_columns()) <= {*index.column_names}]
+        yield "fields", list(schema.names), found
         for entry in index.select(["shard", "offset", "length"]).slice(0, 1).to_pylist():
             uri, offset = storage.join(root, split.shards[entry["shard"]].path), entry["offset"]
             payload = tfrecord.unframe(storage.read(uri, offset, entry["length"]), uri, offset)
@@ -59,3 +63,7 @@ def _claims_on_records(
             yield "channels", manifest.channels, features[example.CHANNELS][0]
     if split.shards:
         yield "a split's name", name, split.shards[0].path.rpartition("/")[2].partition("-")[0]
+
+
+def _kept_types(index: pa.Schema) -> dict[str, str]:
+    return {f.name.removeprefix(META): str(f.type) for f in index if f.name.startswith(META)}

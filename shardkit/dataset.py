@@ -72,6 +72,12 @@ class Dataset:
         return classes
 
     @cached_property
+    def category_ids(self) -> list[int] | None:
+        """The COCO category of each class number; None if the dataset has no boxes."""
+        table = read_listed_table(self.uri, self.manifest.classes_file)
+        return table["category_id"].to_pylist() if "category_id" in table.column_names else None
+
+    @cached_property
     def rejects(self) -> list[Reject]:
         """The rows that were not written, as in `rejects.csv`."""
         table = read_listed_table(self.uri, self.manifest.rejects_file, Reject._fields)

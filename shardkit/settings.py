@@ -12,6 +12,7 @@ Crop = Literal["random", "center", "letterbox", "stretch"]
 
 FOLD_COLUMN = "fold"
 MAX_SHARDS = 99_999  # five digits in a shard's name
+_LATER = ("source_bits", "match_classes", "binary_masks", "upright_annotations")
 # Giving a setting on the left drops a preset's value on the right, which it would contradict.
 _REPLACES = {
     "short_side": "long_side",
@@ -40,11 +41,14 @@ class Settings:
         validation: The fraction of the train split to hold out, by class.
         folds: Number the train split's records into this many folds instead.
         group_by: A column whose rows stay together in hold-out and folds.
-        keep: Columns to carry into the records and the index.
+        keep: Columns to carry into the records: numbers, text, or lists of one length.
         min_class_size: Leave out the classes that have fewer training images.
         classes: The labels in the order to number them. Default: sorted.
         match_classes: Take a label for the known class that it differs from only by case,
             punctuation or a plural.
+        binary_masks: Store 1 wherever a mask is not black, and 0 elsewhere.
+        upright_annotations: Masks and boxes were drawn after EXIF rotation. It matters only where
+            their size does not tell.
         seed: Of the shuffle, the hold-out and the folds.
         max_rejects: The fraction of rows that may be rejected before the build fails.
     """
@@ -68,6 +72,8 @@ class Settings:
     max_rejects: float = 0.01
     source_bits: int | None = None
     match_classes: bool = False
+    binary_masks: bool = False
+    upright_annotations: bool = False
 
     def __post_init__(self) -> None:
         for name in ("keep", "classes"):
@@ -121,7 +127,7 @@ class Settings:
         """The settings that shape the output, as JSON values."""
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         del values["max_rejects"]
-        for name in ("source_bits", "match_classes"):  # or a repair would change older manifests
+        for name in _LATER:  # or a repair would change older manifests
             if not values[name]:
                 del values[name]
         return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}

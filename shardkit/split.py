@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, SupportsIndex
 
@@ -13,34 +12,24 @@ from numpy.typing import ArrayLike, NDArray
 from shardkit import storage
 from shardkit.errors import CorruptDatasetError, UsageError
 from shardkit.format import example, tfrecord
-from shardkit.format.index import META, index_schema
+from shardkit.format.class_lists import multi_hot, rarest_classes, records_per_class
+from shardkit.format.fields.base import Features, one_string
+from shardkit.format.fields.columns import FLOAT, INT, LongText
 from shardkit.format.manifest import Manifest
 from shardkit.format.parquet import read_listed_table
+from shardkit.format.record import Record
 from shardkit.format.records import Identities, read_identities, read_records
-from shardkit.images.stored import Pixels, decode_stored
+from shardkit.images.stored import decode_stored
+from shardkit.support.ragged import Ragged
+from shardkit.support.threads import map_in_order
 
+__all__ = ["Record", "Split"]
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Record:
-    """One stored image.
-
-    Attributes:
-        id: Its name in the source.
-        label: Its class number, or -1.
-        image: uint8 pixels, [height, width, channels].
-        encoded: The image as it is stored.
-        meta: The kept columns; None where a value is missing.
-    """
-
-    id: str
-    label: int
-    image: Pixels = field(repr=False)
-    encoded: bytes = field(repr=False)
-    meta: dict[str, int | float | str | None]
+_READERS = 16
 
 
 class Split:
-    """A sequence of `Record`s. Everything else here comes from the index, and reads no shard."""
+    """A sequence of `Record`s, and what the index says of them."""
 
     def __init__(self, root: str, manifest: Manifest, name: str) -> None:
         self.name = name
@@ -48,7 +37,7 @@ class Split:
         self._manifest = manifest
         self._files = manifest.splits[name]
         self._records = self._files.records
-        self._schema = index_schema(manifest.columns)
+        self._schema = manifest.schema()
         self._arrays: dict[str, NDArray[Any]] = {}
 
     def __len__(self) -> int:
@@ -58,24 +47,16 @@ class Split:
         position = operator.index(index)
         if not -len(self) <= position < len(self):
             raise IndexError(f"Split {self.name!r} has {len(self):,} records; {position} is none.")
-        shard, offset, length, height, width = (
-            int(self.array(name)[position])
-            for name in ("shard", "offset", "length", "height", "width")
-        )
-        uri = self.shard_uris[shard]
-        where = f"The record at byte {offset:,} of {uri}"
-        identity = self._identities.of(np.array([position % len(self)]))
-        frame = read_records(uri, offset, length, np.array([offset]), np.array([length]), identity)
-        payload = memoryview(frame)[tfrecord.HEADER_BYTES : -tfrecord.FOOTER_BYTES]
-        features: dict[str, Any] = example.decode_example(payload, where)
-        encoded = features[example.ENCODED][0]
+        position %= len(self)
+        features, where = self._features(position)
+        encoded = one_string(features, example.ENCODED)
+        height, width = (int(self.array(name)[position]) for name in ("height", "width"))
         shape = (height, width, self._manifest.channels)
         return Record(
-            id=features[example.ID][0].decode(),
-            label=features[example.LABEL][0],
+            id=one_string(features, example.ID).decode(),
             image=decode_stored(encoded, self._manifest.encoding, shape, where),
             encoded=encoded,
-            meta=self._meta_of(position),
+            **self._attributes(position, features, where),
         )
 
     def __iter__(self) -> Iterator[Record]:
@@ -90,13 +71,18 @@ class Split:
         return tuple(storage.join(self._root, shard.path) for shard in self._files.shards)
 
     @property
-    def labels(self) -> NDArray[np.int32]:
-        """Each record's class number; -1 if it is unlabelled."""
-        return self.array("label")
+    def labels(self) -> NDArray[Any]:
+        """Each record's class number; -1 if it is unlabelled.
+
+        Where records have several classes, or boxes, it is multi-hot: uint8 [record, class].
+        """
+        return self._labels_at(slice(None))
 
     @cached_property
     def class_counts(self) -> NDArray[np.int64]:
         """Records of each class, by class number."""
+        if self._class_lists:
+            return records_per_class(self._class_lists, self._manifest.class_count)
         return np.bincount(self.labels[self.labels >= 0], minlength=self._manifest.class_count)
 
     def ids(self, indices: ArrayLike) -> list[str]:
@@ -112,15 +98,38 @@ class Split:
         return list(self._ids.take(positions.astype(np.int64)).to_pylist())
 
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
-        """The index, or some of its columns, as an Arrow table with a row for each record."""
-        names = list(self._schema.names if columns is None else columns)
-        if unknown := [name for name in names if name not in self._schema.names]:
+        """The index, or some of its columns, as an Arrow table with a row for each record.
+
+        A kept column of long text or of vectors is only in the records, so it takes reading them
+        all. Vectors come only if they are named.
+        """
+        indexed, others = self._schema.index.names, self._schema.unindexed
+        texts = [key for key, column in others.items() if isinstance(column, LongText)]
+        names = list([*indexed, *texts] if columns is None else columns)
+        if unknown := [name for name in names if name not in (*indexed, *others)]:
             raise UsageError(
-                f"The index has no column {unknown[0]!r}; it has {', '.join(self._schema.names)}."
+                f"The index has no column {unknown[0]!r}; it has {', '.join([*indexed, *others])}."
             )
         return self._read_table(names)
 
     def _read_table(self, names: list[str]) -> pa.Table:
+        others = [column for key, column in self._schema.unindexed.items() if key in names]
+        table = self._read_index([name for name in names if name not in self._schema.unindexed])
+        if not others:
+            return table
+
+        def read(position: int) -> list[Any]:
+            features = self._features(position)[0]
+            return [column.value(features) for column in others]
+
+        rows = list(map_in_order(read, range(len(self)), workers=_READERS))
+        found = {
+            column.key: pa.array([row[number] for row in rows], column.arrow_type)
+            for number, column in enumerate(others)
+        }
+        return pa.table([found[name] if name in found else table[name] for name in names], names)
+
+    def _read_index(self, names: list[str]) -> pa.Table:
         parts = [read_listed_table(self._root, index, names) for index in self._files.indexes]
         if (rows := sum(part.num_rows for part in parts)) != len(self):
             uris = [storage.join(self._root, index.path) for index in self._files.indexes]
@@ -138,8 +147,50 @@ class Split:
             self._arrays[column] = values
         return self._arrays[column]
 
-    def _meta_of(self, position: int) -> dict[str, Any]:
-        return {name: self._meta[META + name][position].as_py() for name in self._manifest.columns}
+    def _features(self, position: int) -> tuple[Features, str]:
+        """A record's, and what an error calls it."""
+        shard, offset, length = (
+            int(self.array(name)[position]) for name in ("shard", "offset", "length")
+        )
+        uri = self.shard_uris[shard]
+        where = f"The record at byte {offset:,} of {uri}"
+        identity = self._identities.of(np.array([position]))
+        frame = read_records(uri, offset, length, np.array([offset]), np.array([length]), identity)
+        payload = memoryview(frame)[tfrecord.HEADER_BYTES : -tfrecord.FOOTER_BYTES]
+        return example.parse_example(payload, where), where
+
+    def _attributes(self, position: int, features: Features, where: str) -> dict[str, Any]:
+        """Those of a `Record` but its id and image. In format 1, `features` may be empty."""
+        meta = {
+            name: column.value(features)
+            if features and column.kind not in (INT, FLOAT)  # a record has only float32
+            else self._kept(column.key)[position].as_py()
+            for name, column in self._schema.columns.items()
+        }
+        label = -1 if self._schema.classes.class_column else int(self.array("label")[position])
+        attributes: dict[str, Any] = {"label": label, "meta": meta}
+        for field in self._schema.fields:
+            attributes |= field.read(features, where)
+        return attributes
+
+    def _labels_at(self, positions: Any) -> NDArray[Any]:
+        if not self._class_lists:
+            return np.asarray(self.array("label")[positions])
+        rows = np.arange(len(self))[positions] if isinstance(positions, slice) else positions
+        return multi_hot(self._class_lists, rows, self._manifest.class_count)
+
+    @cached_property
+    def _class_lists(self) -> Ragged | None:
+        """Where records have several classes, or boxes."""
+        column = self._schema.classes.class_column
+        return Ragged.of(self.table([column])[0]) if column else None
+
+    @cached_property
+    def _strata(self) -> NDArray[np.int32]:
+        """Each record's class, or the rarest of its classes; -1 if it has none."""
+        if self._class_lists:
+            return rarest_classes(self._class_lists, self._manifest.class_count)
+        return self.array("label")
 
     @cached_property
     def _ids(self) -> pa.Array:
@@ -149,6 +200,11 @@ class Split:
     def _identities(self) -> Identities:
         return read_identities(self._root, self._files)
 
+    def _kept(self, key: str) -> pa.ChunkedArray:
+        if key not in self._kept_columns:
+            self._kept_columns[key] = self.table([key])[0]
+        return self._kept_columns[key]
+
     @cached_property
-    def _meta(self) -> pa.Table:
-        return self.table([META + name for name in self._manifest.columns])
+    def _kept_columns(self) -> dict[str, pa.ChunkedArray]:
+        return {}

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +13,10 @@ from shardkit.consistency import disagreements
 from shardkit.dataset import Dataset
 from shardkit.errors import CorruptDatasetError, CorruptShardError, NotFoundError
 from shardkit.format import example, layout, tfrecord
+from shardkit.format.fields.base import META, one_string
 from shardkit.format.manifest import Shard, StoredFile
 from shardkit.format.records import read_identities, with_one_reread
+from shardkit.format.schema import Schema
 from shardkit.kernel.binding import BY_ID
 from shardkit.kernel.checksums import crc32c
 from shardkit.storage.reader import RangeReader
@@ -23,7 +25,6 @@ from shardkit.support.threads import map_in_order
 
 _READ_BYTES = 16 * 2**20
 _MOST_WORKERS = 16
-_COMPARED = ("id", "label", "height", "width", "image_bytes", "offset", "length")
 
 
 class Damage(NamedTuple):
@@ -58,7 +59,7 @@ def verify(dataset: Dataset, on_checked: Callable[[int], None] = lambda _: None)
                 )
 
     def check(item: tuple[Shard, pa.Table | None]) -> tuple[Shard, str | None]:
-        return item[0], _shard_problem(dataset.uri, *item)
+        return item[0], _shard_problem(dataset.uri, manifest.schema(), *item)
 
     workers = min(2 * usable_cpus(), _MOST_WORKERS)
     for shard, problem in map_in_order(check, shards(), workers=workers):
@@ -71,7 +72,8 @@ def verify(dataset: Dataset, on_checked: Callable[[int], None] = lambda _: None)
 
 
 def _entries(dataset: Dataset, split: str) -> pa.Table:
-    table = dataset.splits[split].table([*_COMPARED, "shard"])
+    names = [name for name in dataset.manifest.schema().index.names if not name.startswith(META)]
+    table = dataset.splits[split].table(names)
     identities = read_identities(dataset.uri, dataset.manifest.splits[split])
     return table.append_column("identity", pa.array(identities.of(np.arange(table.num_rows))))
 
@@ -93,18 +95,18 @@ def _file_problem(root: str, file: StoredFile) -> str | None:
     return problem
 
 
-def _shard_problem(root: str, shard: Shard, index: pa.Table | None) -> str | None:
+def _shard_problem(root: str, schema: Schema, shard: Shard, index: pa.Table | None) -> str | None:
     uri = storage.join(root, shard.path)
     if problem := _size_problem(uri, shard):
         return problem
     try:
-        with_one_reread(lambda: _scan(uri, shard, index))
+        with_one_reread(lambda: _scan(uri, schema, shard, index))
     except (CorruptDatasetError, NotFoundError) as error:
         return str(error).replace(uri, "It")
     return None
 
 
-def _scan(uri: str, shard: Shard, index: pa.Table | None) -> None:
+def _scan(uri: str, schema: Schema, shard: Shard, index: pa.Table | None) -> None:
     """Read a shard through, and raise at the first thing in it that is not as recorded."""
     file = io.BufferedReader(RangeReader(uri), _READ_BYTES)
     crc = records = 0
@@ -115,15 +117,11 @@ def _scan(uri: str, shard: Shard, index: pa.Table | None) -> None:
         crc = crc32c(data, crc)
         return data
 
-    entries = None if index is None else index.select(_COMPARED).to_pylist()
-    identities = [] if index is None else index["identity"].to_pylist()
+    entries = None if index is None else index.to_pylist()
     for offset, payload in tfrecord.read_frames(read, uri):
-        described = _describe(offset, payload)
+        described = _describe(schema, offset, payload)
         if entries is not None and not (
-            entries[records : records + 1] == [described]
-            and (
-                identities[records] >= BY_ID or identities[records] == tfrecord.masked_crc(payload)
-            )
+            records < len(entries) and _agree(entries[records], described, payload)
         ):
             raise CorruptShardError(f"The record at byte {offset:,} is not the one in the index.")
         records += 1
@@ -137,15 +135,22 @@ def _scan(uri: str, shard: Shard, index: pa.Table | None) -> None:
         raise CorruptShardError("Its CRC32C is not the one in the manifest.")
 
 
-def _describe(offset: int, payload: memoryview) -> dict[str, object]:
+def _describe(schema: Schema, offset: int, payload: memoryview) -> dict[str, Any]:
     """The index entry that a record should have."""
-    features = example.decode_example(payload, f"The record at byte {offset:,}")
-    keys = (example.ID, example.LABEL, example.HEIGHT, example.WIDTH, example.ENCODED)
-    name, label, height, width, image = ((features.get(key) or [None])[0] for key in keys)
-    if not (
-        isinstance(name, bytes) and isinstance(image, bytes) and bytes(payload).endswith(image)
-    ):
-        raise CorruptShardError(f"The record at byte {offset:,} lacks its id or its image.")
+    where = f"The record at byte {offset:,}"
+    features = example.parse_example(payload, where)
+    try:
+        entry = schema.index_entry(features)
+        for field in schema.fields:
+            field.read(features, where)
+    except (LookupError, ValueError):
+        raise CorruptShardError(f"{where} lacks its id, its image or another field.") from None
+    if not bytes(payload).endswith(one_string(features, example.ENCODED)):
+        raise CorruptShardError(f"{where} does not end with its image.")
     length = tfrecord.HEADER_BYTES + len(payload) + tfrecord.FOOTER_BYTES
-    values = (name.decode(errors="replace"), label, height, width, len(image), offset, length)
-    return dict(zip(_COMPARED, values, strict=True))
+    return entry | {"offset": offset, "length": length}
+
+
+def _agree(entry: dict[str, Any], described: dict[str, Any], payload: memoryview) -> bool:
+    is_same = entry["identity"] >= BY_ID or entry["identity"] == tfrecord.masked_crc(payload)
+    return bool(is_same and all(entry[name] == value for name, value in described.items()))

@@ -32,6 +32,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 pytest_plugins = [
+    "tests.support.annotated",
     "tests.support.datasets",
     "tests.support.gcs",
     "tests.support.recipes",

@@ -64,8 +64,11 @@ class Cropping:
     seed: int
 
     @classmethod
-    def of(cls, options: Options, dataset_default: Crop | None) -> Self:
-        usual: Crop = "random" if options.training else "center"
+    def of(
+        cls, options: Options, dataset_default: Crop | None, *, has_geometry: bool = False
+    ) -> Self:
+        """Boxes and masks are scored on all of an image."""
+        usual: Crop = "random" if options.training else "letterbox" if has_geometry else "center"
         default = usual if dataset_default in (None, "random") else dataset_default
         assert options.image_size
         return cls(

@@ -43,22 +43,16 @@ class Painter:
     def describe(self, indices: Integers, views: Sequence[Drawn]) -> Drawing:
         """The kernel's rows, lacking only where each image and each output lies."""
         catalog = self._catalog
-        images, crops = np.zeros(len(indices), IMAGE), np.zeros((len(indices), len(views)), CROP)
+        images = np.zeros(len(indices), IMAGE)
         for name in ("image_bytes", "offset", "length", "height", "width"):
             images[name] = getattr(catalog, name)[indices]
         images["encoding"] = encodings = self._encoding_of_shard[catalog.shard[indices]]
-        shrinks = [
-            np.where(encodings == Encoding.JPEG, shrink_factors(source[2:], target[2:]), 1)
-            for (source, target, _), *_ in views
-        ]
-        # An eighth is each block's plain mean, in which fine stripes alias; and it saves little.
-        images["shrink"] = decoded_at = np.minimum(np.min(shrinks, axis=0), 4)
+        crops, images["shrink"] = crop_rows(
+            views, images["height"], images["width"], is_jpeg=encodings == Encoding.JPEG
+        )
         if pictures := self._reader.pictures:  # raw pixels are kept as they are stored
             slots = pictures.slots(indices, images["shrink"])
             images["slot"] = slots * (encodings != Encoding.PIXELS)
-        edges = [-(-images[side] // decoded_at) * decoded_at for side in ("height", "width")]
-        for number, view in enumerate(views):
-            _describe_crops(crops[:, number], view, shrinks[number], *edges)
         operations = [view.operations for view in views if view.operations is not None]
         return Drawing(
             images, crops, channels=self._channels, cache=pictures, operations=operations
@@ -89,6 +83,23 @@ class Painter:
             drawing.render(row, row + 1, output_base)
         if image["status"] != Status.OK:
             raise undecodable(where, encoding, shape)
+
+
+def crop_rows(
+    views: Sequence[Drawn], height: Integers, width: Integers, *, is_jpeg: NDArray[np.bool_]
+) -> tuple[Rows, Integers]:
+    """The crops as they are drawn, [image, view]; and by how much each image's decoder shrinks."""
+    crops = np.zeros((len(height), len(views)), CROP)
+    shrinks = [
+        np.where(is_jpeg, shrink_factors(source[2:], target[2:]), 1)
+        for (source, target, _), *_ in views
+    ]
+    # An eighth is each block's plain mean, in which fine stripes alias; and it saves little.
+    decoded_at = np.minimum(np.min(shrinks, axis=0), 4)
+    edges = [-(-side // decoded_at) * decoded_at for side in (height, width)]
+    for number, view in enumerate(views):
+        _describe_crops(crops[:, number], view, shrinks[number], *edges)
+    return crops, decoded_at
 
 
 def _describe_crops(

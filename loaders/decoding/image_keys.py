@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.errors import UsageError
+from shardkit.format.schema import Schema
 from shardkit.kernel.binding import Rows
 from shardkit.settings import Crop
 from shardkit.support import hashing
@@ -38,9 +39,18 @@ class ImageKey:
     augment: tuple[Augmentation, ...]
     fixed: tuple[FixedView, ...]  # none, where the crops are drawn
 
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """That of its views, if it has one."""
+        return (self.count,) if self.count else ()
+
     def shape(self, channels: int) -> tuple[int, ...]:
         """Of one row."""
-        return *([self.count] if self.count else []), *self.cropping.size, channels
+        return *self.axes, *self.cropping.size, channels
+
+    def beside(self, field: str) -> str:
+        """The batch key of its boxes or its mask."""
+        return field if self.name == "image" else f"{self.name}/{field}"
 
     def draw(
         self, height: NDArray[Any], width: NDArray[Any], *, epoch: int, positions: Integers
@@ -70,7 +80,7 @@ def whole_images(height: NDArray[Any], width: NDArray[Any]) -> Drawn:
     return Drawn(Placement(box, box, zero.astype(np.bool_)), (height, width))
 
 
-def image_keys(options: Options, default_crop: Crop | None, channels: int) -> tuple[ImageKey, ...]:
+def image_keys(options: Options, default_crop: Crop | None, schema: Schema) -> tuple[ImageKey, ...]:
     """There are none with a `record_transform`."""
     if options.record_transform:
         return ()
@@ -81,7 +91,7 @@ def image_keys(options: Options, default_crop: Crop | None, channels: int) -> tu
     for name, view in views.items():
         changes: dict[str, Any] = view._changes()
         own = dataclasses.replace(options, **changes)
-        cropping = Cropping.of(own, default_crop)
+        cropping = Cropping.of(own, default_crop, has_geometry=schema.has_geometry)
         is_fixed = bool(options.views) and not options.training and cropping.kind != "random"
         fixed = cropping.fixed_views(mirrors=own.flip is not False) if is_fixed else []
         if is_fixed and view.count > len(fixed):
@@ -90,7 +100,7 @@ def image_keys(options: Options, default_crop: Crop | None, channels: int) -> tu
                 f"In evaluation, {how} has {len(fixed)} views, and "
                 f'{name!r} asks for {view.count}. Ask for fewer, or give crop="random".'
             )
-        check_channels(own.augment or (), channels)
+        check_channels(own.augment or (), schema.image.channels)
         count = view.count if options.views else None
         keys.append(
             ImageKey(

@@ -16,6 +16,7 @@ from ..options import RecordTransform, Transform
 from ..values import require_array
 
 _OWN_FIELDS = ("image", "label", "id", "index", "encoded")
+_OF_SOME = ("labels", "boxes", "box_labels", "box_is_crowd", "segmentation")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -29,9 +30,10 @@ class LoadedRecord(Record):
     index: int
 
     def __getitem__(self, name: str) -> Any:
-        if name not in (*_OWN_FIELDS, *self.meta):
-            raise KeyError(f"A record has {', '.join([*_OWN_FIELDS, *self.meta])}, but no {name}.")
-        return getattr(self, name) if name in _OWN_FIELDS else self.meta[name]
+        own = [*_OWN_FIELDS, *(one for one in _OF_SOME if getattr(self, one) is not None)]
+        if name not in (*own, *self.meta):
+            raise KeyError(f"A record has {', '.join([*own, *self.meta])}, but no {name}.")
+        return getattr(self, name) if name in own else self.meta[name]
 
 
 def generator_at(seed: int, epoch: int, position: int) -> np.random.Generator:
@@ -40,7 +42,7 @@ def generator_at(seed: int, epoch: int, position: int) -> np.random.Generator:
 
 def transform_image(transform: Transform, image: Pixels, generator: np.random.Generator) -> None:
     """In place."""
-    returned = _call("transform", transform, image, generator)
+    returned = call_user("transform", transform, image, generator)
     result = np.asarray(returned)
     # OpenCV drops the channel axis of a grey image.
     if result.dtype != np.uint8 or np.atleast_3d(result).shape != image.shape:
@@ -56,7 +58,7 @@ def transform_record(
     transform: RecordTransform, record: LoadedRecord, generator: np.random.Generator
 ) -> dict[str, NDArray[Any]]:
     try:
-        returned = _call("record_transform", transform, record, generator)
+        returned = call_user("record_transform", transform, record, generator)
     except Exception as error:
         add_note(error, f"For the record {record.id!r}.")
         raise
@@ -74,14 +76,18 @@ def transform_record(
 
 
 def store_row(
-    values: Mapping[str, NDArray[Any]], batch: Mapping[str, NDArray[Any]], row: int, record_id: str
+    values: Mapping[str, NDArray[Any]],
+    batch: Mapping[str, NDArray[Any]],
+    row: int,
+    record_id: str,
+    function: str = "record_transform",
 ) -> None:
-    """What `transform_record` gave, which must be like every other row: never cast or broadcast."""
+    """What a user's `function` gave, which must be like every other row. Nothing is cast."""
     found = {key: (array.dtype, array.shape) for key, array in values.items()}
     wanted = {key: (array.dtype, array.shape[1:]) for key, array in batch.items()}
     if found != wanted:
         raise UsageError(
-            f"record_transform returned {_described(found)} for {record_id!r}, but "
+            f"{function} returned {_described(found)} for {record_id!r}, but "
             f"{_described(wanted)} at first. Every record needs the same keys, types and shapes: "
             "resize or pad."
         )
@@ -93,7 +99,7 @@ def _described(arrays: Mapping[str, tuple[Any, Any]]) -> str:
     return ", ".join(f"{key} as {dtype} {shape}" for key, (dtype, shape) in arrays.items())
 
 
-def _call(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+def call_user(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except StopIteration as error:  # passed on, it would look like the end of the data

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from shardkit import storage
 from shardkit.format import layout, tfrecord
-from shardkit.format.index import CRC
 from shardkit.format.manifest import Shard, SplitManifest, StoredFile, encode_manifest
 from shardkit.format.parquet import encode_table
+from shardkit.format.schema import CRC
 from shardkit.images.entry_points import add_entry_points
 from shardkit.images.stored import Pixels, Shape, decode_stored
 from shardkit.kernel.checksums import crc32c
@@ -93,6 +94,8 @@ class Miniature:
             described = replace(
                 manifest,
                 encoding=stored_as,
+                fields=UNSET,
+                columns={},
                 splits={self._catalog.split.name: split},
                 accounting=replace(manifest.accounting, records=split.records),
             )
@@ -120,7 +123,7 @@ def _write_split(folder: str, images: Sequence[StoredImage], *, copies: int) -> 
         lengths, crcs = np.array([(file.write(one), tfrecord.stored_crc(one)) for one in frames]).T
     columns = {
         CRC: crcs.astype(np.uint32),
-        "label": np.zeros_like(lengths),
+        "label": np.full_like(lengths, -1),
         "offset": np.cumsum(lengths) - lengths,
         "length": lengths,
         "image_bytes": [len(image.data) for image in images],

@@ -1,7 +1,9 @@
 """From a round of the schedule to its batches: what to read, and what to do for each row."""
 
 import ctypes
+import functools
 import time
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,11 +21,12 @@ from ..decoding.transforms import (
     transform_image,
     transform_record,
 )
+from ..fields.base import Crops, Task, features_at
 from ..order.schedule import Round
 from ..reading.ranges import LONGEST_GAP_BYTES, ByteRange, Ranges, merge_ranges
 from ..reading.reader import RecordReader
 from ..stats.monitor import Monitor
-from .buffers import Batch, aligned_steps, rows_at
+from .buffers import Batch, aligned, aligned_steps, rows_at
 from .read_plan import ReadPlan
 
 _RECORDS_READ_THROUGH = 1.5
@@ -64,7 +67,12 @@ class Assembly:
         ]
         self._drawing = self._painter.describe(indices, views or [whole_images(*size)])
         if views:
-            self._drawing.crops["output"].reshape(self.steps, self._rows, -1)[:] = _outputs(plan)
+            self._drawing.crops["output"].reshape(self.steps, self._rows, -1)[:] = _places(
+                plan, list(plan.keys.pictures)
+            )
+        self._crops = Crops(indices, self._drawing.crops, [view.operations for view in views])
+        places = functools.partial(_places, plan)
+        self._fillers = [field.begin(self._crops, places) for field in plan.keys.from_records]
         self._others = self._other_keys()
         # Each task's result is the memory that its records' addresses point into.
         self._reads: list[Pending[bytes]] = []
@@ -89,11 +97,11 @@ class Assembly:
             "label": plan.catalog.label[indices],
             "index": np.where(real, indices, -1),
             "mask": real,
-            **{name: column[indices] for name, column in plan.columns.items()},
+            **{name: column[indices] for name, column in plan.keys.columns.items()},
         }
         if plan.is_mixed:
             values["part"] = np.searchsorted(plan.choice.starts, indices, side="right") - 1
-        values = {name: values[name] for name in plan.spec if name in values}
+        values = {name: values[name] for name in (*plan.keys.usual, *plan.keys.columns)}
         keys = {name: aligned_steps(plan.spec[name], self.steps) for name in values}
         for name, value in values.items():
             keys[name][:] = value
@@ -142,28 +150,51 @@ class Assembly:
 
     def describe(self, step: int) -> Batch:
         """Every key of a batch that workers do not make."""
-        arrays = self._plan.options.arrays or {}
-        return {name: values[step] for name, values in self._others.items()} | {
-            name: rows_at(array, self._indices[step]) for name, array in arrays.items()
-        }
+        plan = self._plan
+        batch: Batch = {}
+        for field in plan.keys.indexed:
+            batch |= {name: aligned(plan.spec[name]) for name in field.row}
+            field.fill(self._crops.part(slice(step * self._rows, (step + 1) * self._rows)), batch)
+        batch |= {name: values[step] for name, values in self._others.items()}
+        arrays = plan.options.arrays or {}
+        return batch | {name: rows_at(array, self._indices[step]) for name, array in arrays.items()}
 
     def fill(self, step: int, rows: range, block: NDArray[np.uint8]) -> None:
         """Make some rows of a step, straight into the `block` that the plan's layout describes."""
         plan = self._plan
+        address = ctypes.addressof(ctypes.c_char.from_buffer(block.data))  # the quickest way
+        if plan.needs_whole_records:
+            self._fill_from_records(step, rows, block, address)
         if not plan.images:
             for start in range(0, len(rows), LANES):
-                self._transform_records(step, rows[start : start + LANES], plan.layout.carve(block))
+                self._transform_records(step, rows[start : start + LANES], self._pictures(block))
             return
-        address = ctypes.addressof(ctypes.c_char.from_buffer(block.data))  # the quickest way
-        self._draw(step, rows, address)
+        self._draw(step, rows, address, is_read=plan.needs_whole_records)
         if transform := plan.options.transform:
-            began, batch = time.perf_counter(), plan.layout.carve(block)
+            began, batch = time.perf_counter(), self._pictures(block)
             for row in rows:
                 generator = self._generator(step, row)
                 for values in batch.values():
                     for image in values[row].reshape(-1, *values.shape[-3:]):
                         transform_image(transform, image, generator)
             self._monitor.add(transform=time.perf_counter() - began)
+
+    def _pictures(self, block: NDArray[np.uint8]) -> Batch:
+        batch = self._plan.layout.carve(block)
+        return {name: batch[name] for name in self._plan.keys.pictures}
+
+    def _fill_from_records(
+        self, step: int, rows: range, block: NDArray[np.uint8], address: int
+    ) -> None:
+        start, began = step * self._rows + rows.start, time.perf_counter()
+        self._await_reads(start, start + len(rows))
+        stalled = time.perf_counter() - began
+        images = self._drawing.images["data"][start : start + len(rows)].tolist()
+        task = Task(start, rows, images, address, functools.partial(self._plan.layout.carve, block))
+        for fill in self._fillers:
+            fill(task)
+        stage = "transform" if self._plan.options.tokenize else "decode"
+        self._monitor.add(stalled=stalled, **{stage: time.perf_counter() - began - stalled})
 
     def _draw(self, step: int, rows: range, address: int, *, is_read: bool = False) -> None:
         first, began = step * self._rows, time.perf_counter()
@@ -185,7 +216,7 @@ class Assembly:
         catalog, transform = plan.catalog, plan.options.record_transform
         assert transform
         indices = self._indices[step, rows.start : rows.stop]
-        channels, images, stored = plan.dataset.manifest.channels, [], []
+        channels, images, stored, features = plan.dataset.manifest.channels, [], [], []
         self._await_reads(first + rows.start, first + rows.stop)
         self._monitor.add(stalled=time.perf_counter() - began)
         for row, index in zip(rows, indices, strict=True):
@@ -194,16 +225,18 @@ class Assembly:
             )
             self._drawing.crops["output"][first + row] = address_of(images[-1])
             stored.append(self._painter.image_bytes(self._drawing, first + row))
+            address = int(self._drawing.images["data"][first + row])
+            features.append(
+                features_at(catalog, index, address) if plan.needs_whole_records else {}
+            )
         self._draw(step, rows, 0, is_read=True)
         began = time.perf_counter()
         ids = plan.split.ids(indices)
-        for row, index, id, image, encoded in zip(
-            rows, indices.tolist(), ids, images, stored, strict=True
+        for row, index, id, image, encoded, own in zip(
+            rows, indices.tolist(), ids, images, stored, features, strict=True
         ):
-            label, meta = int(catalog.label[index]), plan.split._meta_of(index)
-            record = LoadedRecord(
-                id=id, index=index, label=label, image=image, encoded=encoded, meta=meta
-            )
+            others = plan.split._attributes(index, own, catalog.where(index))
+            record = LoadedRecord(id=id, index=index, image=image, encoded=encoded, **others)
             store_row(
                 transform_record(transform, record, self._generator(step, row)), batch, row, id
             )
@@ -214,12 +247,10 @@ class Assembly:
         return generator_at(self._plan.options.pixel_seed, self.epoch, position)
 
 
-def _outputs(plan: ReadPlan) -> Integers:
-    """Where in a batch's block each crop goes, as [row, crop]."""
+def _places(plan: ReadPlan, names: Sequence[str]) -> Integers:
+    """Where in a batch's block each crop goes, as [row, crop], given a key for each of `images`."""
     rows, places = plan.local_batch_size, []
-    for key in plan.images:
+    for name, key in zip(names, plan.images, strict=True):
         crops = np.arange(rows * (key.count or 1)).reshape(rows, -1)
-        places.append(
-            plan.layout.offsets[key.name] + crops * (plan.spec[key.name].nbytes // crops.size)
-        )
+        places.append(plan.layout.offsets[name] + crops * (plan.spec[name].nbytes // crops.size))
     return np.concatenate(places, axis=1)

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from shardkit.dataset import Dataset, open_dataset
 from shardkit.errors import UsageError
-from shardkit.format.index import index_schema
 from shardkit.settings import Crop
 from shardkit.support.arrays import Integers
 
@@ -182,6 +181,6 @@ def _mask(name: str, select: Any, catalog: Catalog) -> Mask | None:
         select,
         records=len(catalog.split),
         has_grown=_has_grown(catalog),
-        columns=index_schema(catalog.kinds).names,
+        columns=[*catalog.schema.index.names, *catalog.schema.unindexed],
         read=catalog.split.table,
     )

@@ -27,8 +27,10 @@ def _serve(share: Share, link: Connection, descriptor: int) -> None:
             raise CorruptDatasetError(
                 f"{dataset.uri} was replaced while in use. Open a new loader."
             )
-    if list(plan.made.items()) != list(share.made.items()):
-        raise UsageError("record_transform gives other keys, types or shapes in another process.")
+    if list(plan.keys.made.items()) != list(share.made.items()):
+        raise UsageError(
+            "record_transform or tokenize gives other keys, types or shapes in another process."
+        )
     shared = functools.cache(
         lambda at: layout.carve(map_block(descriptor, at, layout.block.nbytes))
     )

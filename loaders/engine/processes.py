@@ -143,7 +143,7 @@ def _pickled_shares(plan: ReadPlan, step: int, workers: int, local_replicas: int
             parts=plan.choice.pinned(),
             is_mixed=plan.is_mixed,
             fingerprints=[dataset.manifest.fingerprint for dataset in plan.catalog.datasets],
-            made=plan.made,
+            made=plan.keys.made,
             options=options,
             step=step,
             number=number,
@@ -154,7 +154,7 @@ def _pickled_shares(plan: ReadPlan, step: int, workers: int, local_replicas: int
         )
         for number in range(count)
     ]
-    if not (options.transform or options.record_transform):
+    if not (options.transform or options.record_transform or options.tokenize):
         return [pickle.dumps(share) for share in shares]
     try:
         import cloudpickle  # unlike pickle, it carries lambdas and a script's own functions
@@ -162,10 +162,10 @@ def _pickled_shares(plan: ReadPlan, step: int, workers: int, local_replicas: int
         return [cloudpickle.dumps(share) for share in shares]
     except ImportError:
         raise MissingDependencyError(
-            f"processes with a transform need cloudpickle: {pip_install('cloudpickle')}"
+            f"processes with a transform or tokenize need cloudpickle: {pip_install('cloudpickle')}"
         ) from None
     except (pickle.PicklingError, TypeError) as error:
         raise UsageError(
-            f"The transform cannot be sent to other processes ({error}). Define it in a module "
+            f"The function cannot be sent to other processes ({error}). Define it in a module "
             "that they can import, or leave processes out."
         ) from error

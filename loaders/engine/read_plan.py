@@ -17,8 +17,7 @@ from shardkit.errors import UsageError
 from shardkit.split import Split
 from shardkit.support.arrays import Integers
 
-from ..decoding.image_keys import ImageKey, image_keys
-from ..decoding.transforms import LoadedRecord, generator_at, transform_record
+from ..decoding.image_keys import ImageKey
 from ..mixture import Location, Part, Splits, is_mixed, parts_of
 from ..options import Options
 from ..order.balance import weight_of_each_class
@@ -36,6 +35,7 @@ from ..reading.catalog import Catalog
 from ..values import require_int
 from .buffers import ArraySpec, Layout
 from .choice import Choice, as_of, choose
+from .keys import Keys, choose_keys
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -46,9 +46,6 @@ class ReadPlan:
 
     Attributes:
         is_mixed: Whether it was asked for as a mixture or a list, even of one part.
-        images: The keys that the kernel draws.
-        made: One row of each key that workers make: `images`, or what `record_transform` gives.
-        columns: The kept columns that batches hold, with a value for each record of the split.
         class_weights: One for each class.
         asked: The plan that the loader was made with, if a state has led to earlier versions.
     """
@@ -58,9 +55,7 @@ class ReadPlan:
     world_size: int
     choice: Choice
     is_mixed: bool
-    images: tuple[ImageKey, ...]
-    made: Mapping[str, ArraySpec]
-    columns: Mapping[str, NDArray[Any]]
+    keys: Keys
     class_weights: NDArray[np.float64]
     schedule: Schedule
     asked: "ReadPlan | None" = None
@@ -68,6 +63,16 @@ class ReadPlan:
     @property
     def catalog(self) -> Catalog:
         return self.choice.catalog
+
+    @property
+    def images(self) -> tuple[ImageKey, ...]:
+        return self.keys.images
+
+    @property
+    def needs_whole_records(self) -> bool:
+        """Whether workers read more of a record than its image."""
+        is_given_more = self.options.record_transform and self.catalog.schema.format_version > 1
+        return bool(self.keys.from_records or is_given_more)
 
     @property
     def selection(self) -> NDArray[np.int32] | None:
@@ -104,13 +109,12 @@ class ReadPlan:
     @cached_property
     def layout(self) -> Layout:
         """Of the keys of a local batch that workers make."""
-        return Layout({name: self.spec[name] for name in self.made})
+        return Layout({name: self.spec[name] for name in self.keys.made})
 
     @cached_property
     def spec(self) -> dict[str, ArraySpec]:
         """The shape and type of each key of a local batch."""
-        kinds = _usual_keys(self.is_mixed) | {name: one.dtype for name, one in self.columns.items()}
-        row = {**self.made, **{name: ArraySpec((), np.dtype(kind)) for name, kind in kinds.items()}}
+        row = self.keys.row
         for name, array in (self.options.arrays or {}).items():
             row[name] = ArraySpec(array.shape[1:], array.dtype.newbyteorder("="))
         rows = self.local_batch_size
@@ -216,50 +220,20 @@ def plan_reading(
 def plan_parts(parts: Sequence[Part], options: Options, *, is_mixed: bool) -> ReadPlan:
     """The same for one replica that reads all rows. `options.version` plays no part."""
     choice = choose(parts, options)
-    catalog, manifest = choice.catalog, choice.catalog.dataset.manifest
-    images = image_keys(options, choice.default_crop, manifest.channels)
-    made = {key.name: ArraySpec(key.shape(manifest.channels), np.dtype(np.uint8)) for key in images}
-    made = made or _try_record_transform(choice, options)
-    taken = dict.fromkeys(_usual_keys(is_mixed), "every batch")
-    _claim(taken, made, "views" if images else "record_transform")
-    columns = {name: catalog.column(name, options.missing_int, taken) for name in options.columns}
-    _claim(taken, columns, "columns")
-    _claim(taken, options.arrays or {}, "arrays")
-    weights = weight_of_each_class(options.class_weights, manifest.class_count)
+    keys = choose_keys(choice, options, is_mixed=is_mixed)
+    weights = weight_of_each_class(
+        options.class_weights, choice.catalog.dataset.manifest.class_count
+    )
     return ReadPlan(
         options=options,
         rank=0,
         world_size=1,
         choice=choice,
         is_mixed=is_mixed,
-        images=images,
-        made=made,
-        columns=columns,
+        keys=keys,
         class_weights=weights,
         schedule=_schedule(options, choice, weights),
     )
-
-
-def _usual_keys(is_mixed: bool) -> dict[str, Any]:
-    keys: dict[str, Any] = {"label": np.int32, "index": np.int32, "mask": np.bool_}
-    return keys | {"part": np.int32} if is_mixed else keys
-
-
-def _claim(taken: dict[str, str], keys: Mapping[str, object], owner: str) -> None:
-    for key in keys:
-        if key in taken:
-            other = "the loader" if key == "image" and taken[key] == "views" else taken[key]
-            raise UsageError(f"{owner} gives the batch key {key!r}, which {other} has. Rename it.")
-        taken[key] = owner
-
-
-def _try_record_transform(choice: Choice, options: Options) -> dict[str, ArraySpec]:
-    """Its keys, types and shapes, from the first record."""
-    assert options.record_transform
-    index = 0 if choice.selection is None else int(choice.selection[0])
-    record = LoadedRecord(**vars(choice.catalog.split[index]), index=index)
-    row = transform_record(options.record_transform, record, generator_at(options.pixel_seed, 0, 0))
-    return {name: ArraySpec(array.shape, array.dtype) for name, array in row.items()}
 
 
 def _schedule(options: Options, choice: Choice, class_weights: NDArray[np.float64]) -> Schedule:
@@ -273,9 +247,13 @@ def _schedule(options: Options, choice: Choice, class_weights: NDArray[np.float6
             f"records to train on. Lower it to {records:,} or less."
         )
     choice.check_shares()
+    labels = catalog.label[chosen]
+    if catalog.schema.classes.class_column and labels.max() >= 0:  # to have none is a class too
+        labels = np.where(labels < 0, len(class_weights), labels)
+        class_weights = np.append(class_weights, 1.0)
     sampler = choose_sampler(
         options,
-        labels=catalog.label[chosen],
+        labels=labels,
         lengths=catalog.length[chosen],
         class_weights=class_weights,
         sample_weights=None if choice.sample_weights is None else choice.sample_weights[chosen],

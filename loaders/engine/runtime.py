@@ -13,6 +13,7 @@ from shardkit.support.cpus import usable_cpus
 from shardkit.wording import option
 
 from ..decoding.drawing import Painter
+from ..fields.boxes import Boxes
 from ..order.balance import ClassBalance
 from ..reading.reader import RecordReader
 from ..stats.advice import Setup
@@ -49,10 +50,17 @@ class Runtime:
         cpus = min(_MOST_WORKERS * processes, -(-usable_cpus() // local_replicas))
         self.workers = options.workers or cpus
         self.monitor = monitor or Monitor(_setup(plan, self.workers, cpus))
+        for field in plan.keys.indexed if monitor is None and plan.rank == 0 else ():
+            if isinstance(field, Boxes) and (overflow := field.overflow(plan.selection)):
+                warnings.warn(overflow, stacklevel=_callers_level())
         sampler = plan.schedule.sampler
         repeats = sampler.repeats if isinstance(sampler, ClassBalance) else None
         self._reader = RecordReader(
-            plan.catalog, options, repeats=repeats, local_replicas=local_replicas
+            plan.catalog,
+            options,
+            repeats=repeats,
+            local_replicas=local_replicas,
+            whole_records=plan.needs_whole_records,
         )
         self.painter = Painter(plan.catalog, self._reader)
 

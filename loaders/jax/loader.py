@@ -98,7 +98,10 @@ class JAXLoader(Loader[JaxBatch]):
 
 def _check_columns(plan: ReadPlan) -> None:
     """JAX narrows int64 without a word."""
-    for name, values in {**plan.columns, **(plan.options.arrays or {})}.items():
+    # A vector is stored as int64 only if some of its values need that.
+    wide = [name for name in plan.options.columns if plan.catalog.kinds[name].startswith("int64")]
+    arrays = dict.fromkeys(wide, np.array([2**31])) | dict(plan.keys.columns)
+    for name, values in (arrays | (plan.options.arrays or {})).items():
         narrow = jax.dtypes.canonicalize_dtype(values.dtype)
         is_narrowed = values.dtype.kind in "iu" and narrow != values.dtype
         if is_narrowed and not np.array_equal(values, values.astype(narrow)):

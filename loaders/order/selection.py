@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardkit.errors import UsageError
-from shardkit.format.index import META
+from shardkit.format.fields.base import META
 
 from ..values import require_array
 
@@ -97,7 +97,7 @@ def _evaluate(
 
     known = {column.removeprefix(META): column for column in columns} | {c: c for c in columns}
     used = {alias: column for alias, column in known.items() if alias in str(expression)}
-    table = read(list(dict.fromkeys(used.values())) or ["label"])
+    table = read(list(dict.fromkeys(used.values())) or ["shard"])
     table = pa.table({alias: table[column] for alias, column in used.items()}) if used else table
     try:
         (found,) = dataset(table).to_table(columns={"chosen": expression}).columns

@@ -1,6 +1,7 @@
 """The index of a split as arrays, loaded once for all the replicas in a process."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,21 @@ from numpy.typing import NDArray
 from shardkit.dataset import Dataset
 from shardkit.errors import CorruptShardError, UsageError
 from shardkit.format import tfrecord
-from shardkit.format.index import META
+from shardkit.format.fields.base import META
+from shardkit.format.fields.columns import FLOAT
 from shardkit.format.records import Identities, read_identities
+from shardkit.format.schema import Schema
 from shardkit.kernel import library
 from shardkit.settings import FOLD_COLUMN
 from shardkit.support.arrays import Integers
+from shardkit.support.ragged import Ragged
 from shardkit.support.threads import map_in_order
 from shardkit.wording import option
 
 from .joined import JoinedDataset, JoinedSplit
 from .sharing import shared
 
-_COLUMNS = ("shard", "offset", "length", "image_bytes", "height", "width", "label")
+_COLUMNS = ("shard", "offset", "length", "image_bytes", "height", "width")
 _CHECKED_AT_ONCE = 2**18
 
 
@@ -33,6 +37,7 @@ class Catalog:
         datasets: That of each part; one, unless this is a `JoinedCatalog`.
         encodings: Of each shard.
         kinds: Of each kept column.
+        label: Each record's class, or the rarest of its classes; -1 if it has none.
     """
 
     def __init__(self, dataset: Dataset, split: str) -> None:
@@ -47,8 +52,15 @@ class Catalog:
             raise UsageError(f"Split {split!r} of {dataset.uri} has no records; use another.")
         self.mean_record_bytes = sum(shard.bytes for shard in self.shards) // len(self.split)
         columns = list(map_in_order(self.split.array, _COLUMNS, workers=4))
-        self.shard, self.offset, self.length, self.image_bytes, *rest = columns
-        self.height, self.width, self.label = rest
+        self.shard, self.offset, self.length, self.image_bytes, self.height, self.width = columns
+        lists = self.split._class_lists
+        if (
+            lists
+            and (unknown := lists.values.astype(np.uint32) >= dataset.manifest.class_count).any()
+        ):
+            raise self.damaged(int(lists.rows[unknown.argmax()]))
+        self.label = self.split._strata
+        columns.append(self.label)
         self.identities = read_identities(dataset.uri, dataset.manifest.splits[split])
         pa.default_memory_pool().release_unused()
         for start in range(0, len(self.split), _CHECKED_AT_ONCE):
@@ -69,11 +81,41 @@ class Catalog:
         step = np.diff(shard)
         possible[1:] &= (step >= 0) & (offset[1:] == np.where(step, 0, offset[:-1] + length[:-1]))
         if not possible.all():
-            raise CorruptShardError(
-                f"The index of {self.split.name!r} in {self.dataset.uri} is damaged: its entry for "
-                f"record {start + possible.argmin():,} cannot be right. Run the build again to "
-                "restore it."
+            raise self.damaged(start + int(possible.argmin()))
+
+    def damaged(self, index: int) -> CorruptShardError:
+        return CorruptShardError(
+            f"The index of {self.split.name!r} in {self.dataset.uri} is damaged: its entry for "
+            f"record {index:,} cannot be right. Run the build again to restore it."
+        )
+
+    @property
+    def schema(self) -> Schema:
+        return self.split._schema
+
+    @cached_property
+    def boxes(self) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        """Each box, as fractions of its image, and whether it is a crowd; in the records' order."""
+        corners, is_crowd = map(Ragged.of, self.split.table(["boxes", "box_is_crowd"]).columns)
+        lists = self.split._class_lists
+        assert lists
+        is_wrong = (corners.lengths != 4 * lists.lengths) | (is_crowd.lengths != lists.lengths)
+        if is_wrong.any():
+            raise self.damaged(int(is_wrong.argmax()))
+        return corners.values.reshape(-1, 4), is_crowd.values
+
+    def head_bytes(self, indices: Any) -> Integers:
+        """Of these records' payloads, before their images."""
+        return np.asarray(self.length[indices] - tfrecord.FRAMING_BYTES - self.image_bytes[indices])
+
+    def kind_of(self, column: str) -> str:
+        if column not in self.kinds:
+            kept = f"it keeps {', '.join(self.kinds)}" if self.kinds else "it keeps none"
+            raise UsageError(
+                f"The dataset has no column {column!r}; {kept}. A build adds columns with "
+                f"{option('keep')}."
             )
+        return self.kinds[column]
 
     def entries(self, indices: Integers) -> tuple[Integers, Integers, Integers]:
         """The offsets, lengths and identities by which these records are checked."""
@@ -101,23 +143,10 @@ class Catalog:
             raise UsageError(f"Split {self.split.name!r} has no fold {absent[0]}; {has}.")
         return np.flatnonzero(np.isin(numbers, folds)).astype(np.int32)
 
-    def column(self, name: str, missing_int: int, taken: Collection[str]) -> NDArray[Any]:
-        """A kept column as batches hold it: float32, int32, or int64 if any split needs that."""
-        kinds = self.kinds
-        if name not in kinds:
-            kept = f"it keeps {', '.join(kinds)}" if kinds else "it keeps none"
-            raise UsageError(
-                f"The dataset has no column {name!r}; {kept}. A build adds columns with "
-                f"{option('keep')}."
-            )
-        if name in taken or kinds[name] == "text":
-            fault = "has the name of a batch key" if name in taken else "is not numeric"
-            raise UsageError(
-                f"Column {name!r} {fault}, so batches cannot hold it. Look it up in "
-                f'split.table() by batch["index"] instead.'
-            )
+    def column(self, name: str, missing_int: int) -> NDArray[Any]:
+        """Kept numbers as batches hold them: float32, int32, or int64 if any split needs that."""
         stored = self.split.table([META + name])[0]
-        if kinds[name] == "float":
+        if self.kinds[name] == FLOAT:
             return np.asarray(stored.to_numpy(), np.float32)
         values: NDArray[np.int64] = stored.fill_null(missing_int).to_numpy()
         if 0 < stored.null_count < np.count_nonzero(values == missing_int):
@@ -147,8 +176,8 @@ class JoinedCatalog(Catalog):
         self.encodings = tuple(encoding for part in parts for encoding in part.encodings)
         self.kinds = split.columns
         self.mean_record_bytes = sum(shard.bytes for shard in self.shards) // len(split)
-        self.shard, self.label = split.array("shard"), split.labels
-        for name in set(_COLUMNS) - {"shard", "label"}:
+        self.shard, self.label = split.array("shard"), split._strata
+        for name in set(_COLUMNS) - {"shard"}:
             setattr(self, name, np.concatenate([getattr(part, name) for part in parts]))
         self.identities = Identities(
             np.concatenate([part.identities.values for part in parts]),

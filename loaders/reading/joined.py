@@ -1,20 +1,23 @@
 """Several splits as one, with their classes matched by name."""
 
-import dataclasses
 import operator
 from collections.abc import Sequence
 from functools import cached_property
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from shardkit.dataset import Dataset
 from shardkit.errors import UsageError
-from shardkit.format.index import index_schema
+from shardkit.format.fields.base import Features
+from shardkit.format.fields.boxes import Boxes
+from shardkit.format.fields.columns import FLOAT, INT, LONG_TEXT, TEXT
 from shardkit.format.manifest import ColumnKind
 from shardkit.split import Record, Split
+from shardkit.support.ragged import with_values
 
 
 class JoinedDataset(Dataset):
@@ -28,9 +31,21 @@ class JoinedDataset(Dataset):
                     f"{first.uri} and {other.uri} cannot be mixed: one is grey and the other has "
                     "colour. Build them with the same number of channels."
                 )
+            if other.manifest.schema().names != first.manifest.schema().names:
+                kinds = (", ".join(one.manifest.fields or ["one label"]) for one in (first, other))
+                raise UsageError(
+                    f"{first.uri} and {other.uri} cannot be mixed: one has {next(kinds)}, and the "
+                    f"other {next(kinds)}."
+                )
         classes = list(dict.fromkeys(name for one in datasets for name in one.classes))
         super().__init__(first.uri, replace(first.manifest, class_count=len(classes)))
         vars(self)["classes"] = classes
+        if first.manifest.schema().has(Boxes):
+            pairs = (
+                zip(one.classes, one.category_ids or (), strict=True) for one in datasets[::-1]
+            )
+            known = {name: id for own in pairs for name, id in own if id is not None}
+            vars(self)["category_ids"] = list(map(known.get, classes))
 
 
 class JoinedSplit(Split):
@@ -47,7 +62,7 @@ class JoinedSplit(Split):
         self.columns = _joined_columns([one for one, _ in parts])
         self._parts = parts
         self._manifest = replace(dataset.manifest, columns=self.columns)
-        self._records, self._schema = int(self.starts[-1]), index_schema(self.columns)
+        self._records, self._schema = int(self.starts[-1]), self._manifest.schema()
         self._arrays = {}
         numbers = {name: number for number, name in enumerate(dataset.classes)}
         # The last is where -1, for no label, lands.
@@ -59,14 +74,29 @@ class JoinedSplit(Split):
         position = operator.index(index)
         if not -len(self) <= position < len(self):
             raise IndexError(f"Split {self.name!r} has {len(self):,} records; {position} is none.")
-        position %= len(self)
+        part, split, own = self._locate(position % len(self))
+        return Record(**self._as_joined(part, vars(split[own])))
+
+    def _features(self, position: int) -> tuple[Features, str]:
+        split, own = self._locate(position)[1:]
+        return split._features(own)
+
+    def _locate(self, position: int) -> tuple[int, Split, int]:
+        """A record's part, and its position in that."""
         part = int(np.searchsorted(self.starts, position, side="right")) - 1
-        record = self._parts[part][1][position - self.starts[part]]
-        label, meta = (
-            int(self._labels[part][record.label]),
-            dict.fromkeys(self.columns) | record.meta,
-        )
-        return dataclasses.replace(record, label=label, meta=meta)
+        return part, self._parts[part][1], position - int(self.starts[part])
+
+    def _attributes(self, position: int, features: Features, where: str) -> dict[str, Any]:
+        part, split, own = self._locate(position)
+        return self._as_joined(part, split._attributes(own, features, where))
+
+    def _as_joined(self, part: int, attributes: dict[str, Any]) -> dict[str, Any]:
+        """With the class numbers and the columns of all the parts."""
+        numbers, meta = self._labels[part], dict.fromkeys(self.columns) | attributes["meta"]
+        changes = {"label": int(numbers[attributes["label"]]), "meta": meta}
+        if column := self._schema.classes.class_column:
+            changes[column] = numbers[attributes[column]]
+        return attributes | changes
 
     def __repr__(self) -> str:
         return f"<Split {self.name}: {len(self):,} records in {len(self.shard_uris):,} shards>"
@@ -78,24 +108,33 @@ class JoinedSplit(Split):
 
     def _read_table(self, names: list[str]) -> pa.Table:
         tables, first_shard = [], 0
-        for (dataset, split), labels in zip(self._parts, self._labels, strict=True):
-            has = index_schema(dataset.manifest.columns).names
-            own = split.table([name for name in names if name in has] or ["label"])
+        types = {field.name: field.type for field in self._schema.index}
+        types |= {key: column.arrow_type for key, column in self._schema.unindexed.items()}
+        for (_, split), labels in zip(self._parts, self._labels, strict=True):
+            has = *split._schema.index.names, *split._schema.unindexed
+            own = split.table([name for name in names if name in has] or ["shard"])
             columns = {n: own[n] if n in has else pa.nulls(len(split)) for n in names}
             if "label" in columns:
                 columns["label"] = labels[split.labels]
+            if (listed := self._schema.classes.class_column) in columns:
+                numbers = pc.take(labels, pc.list_flatten(own[listed]))
+                columns[listed] = with_values(own[listed], numbers)
             if "shard" in columns:
                 columns["shard"] = own["shard"].to_numpy() + first_shard
-            tables.append(pa.table(columns).cast(pa.schema(map(self._schema.field, names))))
+            tables.append(pa.table(columns).cast(pa.schema({name: types[name] for name in names})))
             first_shard += len(split.shard_uris)
         return pa.concat_tables(tables)
 
 
 def _joined_columns(datasets: Sequence[Dataset]) -> dict[str, ColumnKind]:
-    """Integers give way to floats, and numbers to text."""
-    order: list[ColumnKind] = ["int", "float", "text"]
-    kinds: dict[str, ColumnKind] = {}
+    """Integers give way to floats, and numbers to text. Vectors that differ are left out."""
+    order = [INT, FLOAT, TEXT, LONG_TEXT]
+    kinds: dict[str, set[ColumnKind]] = {}
     for dataset in datasets:
         for name, kind in dataset.manifest.columns.items():
-            kinds[name] = max(kinds.get(name, kind), kind, key=order.index)
-    return kinds
+            kinds.setdefault(name, set()).add(kind)
+    return {
+        name: max(own, key=order.index) if len(own) > 1 else min(own)
+        for name, own in kinds.items()
+        if len(own) == 1 or own.issubset(order)
+    }

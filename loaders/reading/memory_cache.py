@@ -42,10 +42,16 @@ class MemoryCache:
         self._images: list[bytes] = []
         self._lock = threading.Lock()
 
-    def keep(self, indices: Integers, addresses: Integers, sizes: Integers) -> None:
-        """Copy those of these records' images that are new, while there is room."""
+    def keep(
+        self, indices: Integers, addresses: Integers, sizes: Integers, heads: Integers
+    ) -> None:
+        """Copy those of these records' images that are new, while there is room.
+
+        So many bytes before each as `heads` says are kept with it.
+        """
+        rows = np.stack([indices, addresses - heads, sizes + heads, heads], axis=1).tolist()
         with self._lock:
-            for index, address, size in np.stack([indices, addresses, sizes], axis=1).tolist():
+            for index, address, size, head in rows:
                 if not self.addresses[index] and self._allowance.reserve(size + _OVERHEAD_BYTES):
                     self._images.append(ctypes.string_at(address, size))
-                    self.addresses[index] = address_of(self._images[-1])
+                    self.addresses[index] = address_of(self._images[-1]) + head

@@ -29,7 +29,8 @@ LARGE_RECORD_BYTES = 4 * 2**10
 class RecordReader:
     """Reads the images of one split. Safe to call from many threads.
 
-    `repeats` is how often an epoch draws a record of each class, under class balancing.
+    `repeats` is how often an epoch draws a record of each class, under class balancing. With
+    `whole_records`, the rest of a record's payload lies in memory before its image.
 
     Attributes:
         kernel_reads: Whether the kernel reads each record from its file as it decodes it.
@@ -42,8 +43,9 @@ class RecordReader:
         *,
         repeats: NDArray[np.float64] | None,
         local_replicas: int,
+        whole_records: bool,
     ) -> None:
-        self._catalog = catalog
+        self._catalog, self._whole_records = catalog, whole_records
         self._files = [
             ShardFile(uri, shard.bytes)
             for uri, shard in zip(catalog.split.shard_uris, catalog.shards, strict=True)
@@ -52,6 +54,7 @@ class RecordReader:
         # the CPU's cache by its turn. So the page cache holds them, and no Python touches them.
         self.kernel_reads = (
             not options.cache
+            and not whole_records
             and not options.record_transform  # which is given the stored bytes too
             and "png" not in catalog.encodings
             and catalog.mean_record_bytes >= LARGE_RECORD_BYTES
@@ -64,13 +67,13 @@ class RecordReader:
         self._classes_to_keep: NDArray[np.bool_] | None = None
         if options.cache == MEMORY:
             cap = options.cache_size or usable_memory_bytes() // 4 // local_replicas
-            self._memory = _memory_cache(catalog, cap, decoded=set(catalog.encodings) != {"raw"})
+            self._memory = self._memory_cache(cap, decoded=set(catalog.encodings) != {"raw"})
             return
         if options.cache:
             self._disk = DiskCache(options.cache, options.cache_size, catalog)
         if repeats is not None and not self.kernel_reads:
             self._classes_to_keep = _most_repeated(catalog, repeats)
-            self._memory = _memory_cache(catalog, REPEATS_CACHE_BYTES, decoded=False)
+            self._memory = self._memory_cache(REPEATS_CACHE_BYTES, decoded=False)
 
     @property
     def pictures(self) -> PictureCache | None:
@@ -91,7 +94,9 @@ class RecordReader:
         if self._memory:
             wanted = self._classes_to_keep
             kept = slice(None) if wanted is None else wanted[catalog.label[indices]]
-            self._memory.keep(indices[kept], addresses[kept], catalog.image_bytes[indices[kept]])
+            own = indices[kept]
+            heads = catalog.head_bytes(own) * self._whole_records
+            self._memory.keep(own, addresses[kept], catalog.image_bytes[own], heads)
         monitor.add(read=time.perf_counter() - began, records_read=len(indices))
         return data, addresses
 
@@ -130,11 +135,10 @@ class RecordReader:
             self._disk.write(request, data)
         return data
 
-
-def _memory_cache(catalog: Catalog, cap_bytes: int, *, decoded: bool) -> MemoryCache:
-    records = len(catalog.split)
-    key = (catalog, cap_bytes, decoded)
-    return shared(key, lambda: MemoryCache(records, cap_bytes, decoded=decoded))
+    def _memory_cache(self, cap_bytes: int, *, decoded: bool) -> MemoryCache:
+        records = len(self._catalog.split)
+        key = (self._catalog, cap_bytes, decoded, self._whole_records)
+        return shared(key, lambda: MemoryCache(records, cap_bytes, decoded=decoded))
 
 
 def _most_repeated(catalog: Catalog, repeats: NDArray[np.float64]) -> NDArray[np.bool_]:

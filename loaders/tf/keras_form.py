@@ -6,12 +6,15 @@ from typing import Any
 import tensorflow as tf
 
 from shardkit.errors import UsageError
+from shardkit.format.fields.boxes import Boxes
+from shardkit.format.fields.multi_label import MultiLabel
+from shardkit.format.fields.segmentation import Segmentation
 
-from ..order.schedule import Schedule
+from ..engine.read_plan import ReadPlan
 from .feed import Map
 
 
-def keras_form(schedule: Schedule, map: Map | None) -> Map:
+def keras_form(plan: ReadPlan, map: Map | None) -> Map:
     """A function that gives (inputs, targets), and in evaluation also a weight for each row.
 
     Keras divides the weighted losses by the number of rows, padding included. So padding weighs
@@ -19,11 +22,12 @@ def keras_form(schedule: Schedule, map: Map | None) -> Map:
     """
     if map is not None and not callable(map):
         raise UsageError(f"map is {map!r}; give a function of a batch.")
+    schedule, to_parts = plan.schedule, map or _usual_map(plan)
     scale = schedule.steps_per_epoch * schedule.global_batch_size / schedule.records
 
     def form(batch: dict[str, Any]) -> tuple[Any, ...]:
         weights = tf.cast(batch["mask"], tf.float32) * scale
-        parts = map(batch) if map else (batch["image"], batch["label"])
+        parts = to_parts(batch)
         if not isinstance(parts, tuple | list) or len(parts) not in (2, 3):
             raise UsageError(
                 f"map returned a {type(parts).__name__}; for Keras it must return "
@@ -33,9 +37,27 @@ def keras_form(schedule: Schedule, map: Map | None) -> Map:
             return tuple(parts)
         if len(parts) == 3:
             weights = tf.nest.map_structure(lambda own: _by_row(own, weights), parts[2])
+        elif not map and parts[1].shape.rank == 3:  # the loss has a value for each pixel
+            weights = tf.broadcast_to(weights[:, None, None], parts[1].shape)
         return parts[0], parts[1], weights
 
     return form
+
+
+def _usual_map(plan: ReadPlan) -> Map:
+    advice = "Give map=, a function from a batch to (inputs, targets)."
+    if "image" not in plan.keys.pictures:
+        raise UsageError(
+            f"Batches have {', '.join(plan.keys.pictures)} in place of image. {advice}"
+        )
+    schema = plan.catalog.schema
+    if schema.has(Segmentation) and "segmentation" in plan.spec:
+        return lambda batch: (batch["image"], batch["segmentation"])
+    if schema.has(Boxes):
+        raise UsageError(f"Each detector takes boxes in a form of its own. {advice}")
+    if schema.has(MultiLabel):
+        return lambda batch: (batch["image"], tf.cast(batch["labels"], tf.float32))
+    return lambda batch: (batch["image"], batch["label"])
 
 
 def keras_takes_distributed_datasets() -> bool:

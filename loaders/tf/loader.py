@@ -127,19 +127,15 @@ class TFLoader(FixedOptions):
         """Tuples for `fit`, `evaluate` and `predict`: (image, label), and in evaluation weights.
 
         The weights make the loss and `weighted_metrics` exact despite padding. Keras counts the
-        padding in plain `metrics`, so do not use those.
+        padding in plain `metrics`, so do not use those. A dataset's `segmentation` or `labels` take
+        the place of `label`.
 
         Args:
             strategy: The model's, if it has one.
             map: Takes a batch and gives (inputs, targets) or (inputs, targets, weights).
             start_step: Where training begins, in place of the loader's own.
         """
-        if map is None and "image" not in self._plan.made:
-            raise UsageError(
-                f"Batches have {', '.join(self._plan.made)} in place of image. Give map=, a "
-                "function from a batch to (inputs, targets)."
-            )
-        form = keras_form(self._plan.schedule, map)
+        form = keras_form(self._plan, map)
         if strategy is not None and not keras_takes_distributed_datasets():
             self._check(strategy)
             strategy = None  # Keras then deals out the global batches itself

@@ -1,17 +1,18 @@
 """The pure-graph mode: batches made by TensorFlow alone, so that any host can run the graph."""
 
-import math
 from typing import Any
 
 import tensorflow as tf
 
 from shardkit.errors import UsageError
 from shardkit.format import example
-from shardkit.format.index import META
+from shardkit.format.fields.segmentation import Segmentation
 
 from ..engine.read_plan import ReadPlan
+from ..fields.segmentation import KEY as MASK_KEY
 from ..options import Options
 from .feed import Map
+from .fields import draw_mask, features_of, of_rows
 from .images import Decoder, PlacedImage, place_crops
 from .records import Records
 
@@ -29,6 +30,7 @@ def check_options(options: Options, *, is_mixed: bool) -> None:
         "class_power or class_weights": (options.balanced, "Weigh the loss by class"),
         "augment": (options.augment, "Use map= with TensorFlow operations"),
         "record_transform": (options.record_transform, "Use map= with TensorFlow operations"),
+        "tokenize": (options.tokenize, "Keep the tokens as a vector"),
         "augment_seed": (options.augment_seed is not None, "Change seed"),
         "views": (options.views, "Leave it out"),
         "select": (options.select is not None, "Use folds"),
@@ -46,13 +48,19 @@ def check_options(options: Options, *, is_mixed: bool) -> None:
 def native_dataset(plan: ReadPlan, *, step: int, replicas: int, map: Map | None) -> tf.data.Dataset:
     """Batches from `step` on, for each of a host's `replicas` in turn."""
     records, decode = Records(plan), Decoder(plan)
+    features_of(plan)  # so that a refusal is not wrapped by AutoGraph
+
+    def draw(placed: PlacedImage, rest: dict[str, Any]) -> dict[str, Any]:
+        row = {"image": decode(placed), **rest}
+        if plan.catalog.schema.has(Segmentation):
+            row[MASK_KEY] = draw_mask(row[MASK_KEY], placed, plan.images[0].cropping.size)
+        return row
+
     rows = _training(plan, records, step) if plan.options.training else _scored(plan, records)
     # AUTOTUNE takes many seconds to find that decoding wants every CPU. Two steps' rows at once
     # keep a pool of any size busy, and the host that runs the graph sizes the pool.
     at_once = 2 * plan.local_batch_size
-    rows = rows.map(
-        lambda placed, rest: {"image": decode(placed), **rest}, at_once, deterministic=True
-    )
+    rows = rows.map(draw, at_once, deterministic=True)
     batches = rows.batch(plan.local_batch_size // replicas, drop_remainder=True)
     if map:
         batches = batches.map(map, tf.data.AUTOTUNE, deterministic=True)
@@ -99,19 +107,10 @@ def _scored(plan: ReadPlan, records: Records) -> tf.data.Dataset:
 
 def _parse(plan: ReadPlan, index: tf.Tensor, serialised: tf.Tensor, seed: tf.Tensor) -> Rows:
     integer = tf.io.FixedLenFeature((), tf.int64)
-    features = dict.fromkeys((example.HEIGHT, example.WIDTH, example.LABEL), integer)
+    features = dict.fromkeys((example.HEIGHT, example.WIDTH), integer) | features_of(plan)
     features[example.ENCODED] = tf.io.FixedLenFeature((), tf.string)
-    for name, values in plan.columns.items():
-        features[META + name] = (
-            tf.io.FixedLenFeature((), tf.float32, math.nan)
-            if values.dtype.kind == "f"
-            else tf.io.FixedLenFeature((), tf.int64, plan.options.missing_int)
-        )
     found = tf.io.parse_example(serialised, features)
     size = tf.stack([found[example.HEIGHT], found[example.WIDTH]], 1)
-    rest = {"label": found[example.LABEL], "index": index, "mask": index >= 0}
-    rest |= {name: found[META + name] for name in plan.columns}
-    return (
-        place_crops(plan.images[0].cropping, found[example.ENCODED], size, seed),
-        {name: tf.cast(value, plan.spec[name].dtype) for name, value in rest.items()},
-    )
+    placed = place_crops(plan.images[0].cropping, found[example.ENCODED], size, seed)
+    usual = {"index": tf.cast(index, tf.int32), "mask": index >= 0}
+    return placed, of_rows(plan, found, placed) | usual

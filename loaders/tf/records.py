@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from shardkit.format import example
-from shardkit.format.index import META
+from shardkit.format.fields.base import META
 from shardkit.settings import FOLD_COLUMN
 from shardkit.support import hashing
 
@@ -87,13 +87,18 @@ class Records:
         self, shard: tf.Tensor, first: tf.Tensor, index: tf.Tensor, record: tf.Tensor
     ) -> tf.Tensor:
         """The graph has room to know a shard only by the id and label of its first record."""
+        has_label = "label" in self._plan.keys.usual
 
         def compare() -> tf.Tensor:
-            kinds = {example.ID: tf.string, example.LABEL: tf.int64}
+            kinds = {example.ID: tf.string} | ({example.LABEL: tf.int64} if has_label else {})
             features = {key: tf.io.FixedLenFeature((), kind) for key, kind in kinds.items()}
             found = tf.io.parse_single_example(record, features)
             same_id = found[example.ID] == self._first_ids[shard]
-            return same_id & (found[example.LABEL] == self._first_labels[shard])
+            return (
+                same_id & (found[example.LABEL] == self._first_labels[shard])
+                if has_label
+                else same_id
+            )
 
         return tf.cond(index == first, compare, lambda: tf.constant(True))
 

@@ -9,17 +9,20 @@ from shardkit.format.layout import TEST, TRAIN
 from shardkit.support.units import plural
 from shardkit.wording import option
 
+from ..planning.rows import Rows
 from ..planning.spellings import classes_by_split, twins
 from ..sources import names
 from ..sources.findings import Findings, Sign
+from .labels import label_signs
 from .sampling import spaced
 
 _NEARLY_ALL = 0.9
 _TELLING_ROWS = 10  # fewer may well have a class each
 
 
-def class_signs(table: pa.Table, findings: Findings, known: Collection[str]) -> Iterator[Sign]:
+def class_signs(rows: Rows, known: Collection[str]) -> Iterator[Sign]:
     """`known` are the classes of the dataset that is appended to."""
+    table, findings = rows.by_class(), rows.findings
     splits = classes_by_split(table)
     classes = set(known).difference(*splits.values())
     for split, own in splits.items():
@@ -46,11 +49,15 @@ def class_signs(table: pa.Table, findings: Findings, known: Collection[str]) -> 
                 evidence=f"The {split} split has no labels, though the dataset has classes. If "
                 f"they are in a file, give it as {option('labels', {split: 'FILE'})}."
             )
+    if rows.class_column:
+        return
     first = TRAIN if TRAIN in splits else next(iter(splits), "")
     labelled = table.select(["id", "label"]).filter(
         pc.and_(pc.equal(table["split"], first), table["label"].is_valid())
     )
     new = splits.get(first, set()).difference(known)
+    if first not in findings.folder_splits:
+        yield from label_signs(labelled["label"], findings)
     if len(labelled) >= _TELLING_ROWS and len(new) > _NEARLY_ALL * len(labelled):
         yield _class_for_each_row(labelled, len(new), findings)
 

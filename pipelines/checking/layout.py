@@ -62,7 +62,7 @@ def check_layout(
 def _signs(source: Source, rows: Rows, known: Collection[str]) -> list[Sign]:
     findings = rows.findings
     table = rows.table.select(["id", "split", "label", "location", "size", "stamp", "handle"])
-    signs = [*findings.signs, *class_signs(table, findings, known)]
+    signs = [*findings.signs, *class_signs(rows, known)]
     if rows.table["reason"].null_count < len(table):
         table = table.filter(rows.table["reason"].is_null())
     are_files = bool(findings.folder_splits)
@@ -87,7 +87,7 @@ def _with_label_files(strong: list[Sign], signs: Sequence[Sign]) -> list[Sign]:
 
 
 def _refusal(rows: Rows, signs: list[Sign]) -> ShardkitError:
-    classes = sorted(pc.unique(rows.table["label"]).drop_null().to_pylist())
+    classes = sorted(pc.unique(rows.by_class()["label"]).drop_null().to_pylist())
     reading = f"{plural(len(classes), 'class')} ({listed(classes, 4)})" if classes else "no classes"
     message = (
         f"The source seems to be misread. {' '.join(sign.evidence for sign in signs)} As it is "

@@ -8,7 +8,7 @@ import pyarrow as pa
 from shardkit.support.threads import map_in_order
 
 from ..sources.base import Source
-from ..writing.records import Row, fetch
+from ..writing.records import Files, Row, fetch
 
 _READERS = 8
 _RUNS, _RUN_ROWS = 20, 1_000
@@ -30,6 +30,6 @@ def runs_of_neighbours(table: pa.Table) -> pa.Table:
 def contents(source: Source, table: pa.Table) -> Iterator[tuple[Row, bytes]]:
     """Those of the files that are there."""
     rows = (row | {"origin": row["split"]} for row in table.select(FILE_COLUMNS).to_pylist())
-    for row, data in map_in_order(lambda row: fetch(source, row), rows, workers=_READERS):
-        if isinstance(data, bytes):
-            yield row, data
+    for row, files in map_in_order(lambda row: fetch(source, row), rows, workers=_READERS):
+        if isinstance(files, Files):
+            yield row, files.image

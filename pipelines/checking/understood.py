@@ -16,7 +16,8 @@ _LONGEST_TEXT = 300
 def understood(rows: Rows) -> dict[str, Any]:
     """As JSON values: the largest and the smallest classes, an example of each split, and more."""
     table, is_usable = rows.table, rows.table["reason"].is_null()
-    found = pc.value_counts(table["label"].filter(is_usable).drop_null())
+    by_class = rows.by_class()
+    found = pc.value_counts(by_class["label"].filter(by_class["reason"].is_null()).drop_null())
     counts = sorted(
         zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True),
         key=lambda item: (-item[1], item[0]),
@@ -26,6 +27,7 @@ def understood(rows: Rows) -> dict[str, Any]:
         at = pc.index(pc.and_(is_usable, pc.equal(table["split"], split)), True).as_py()
         if at >= 0:
             columns = {"file": "location", "id": "id", "label": "label"}
+            columns |= {"mask": "mask_location"} if "mask_location" in table.column_names else {}
             examples[split] = {key: table[name][at].as_py() for key, name in columns.items()}
     return {
         "class_count": len(counts),
@@ -44,6 +46,7 @@ def describe(reading: dict[str, Any]) -> list[str]:
     lines = [f"Found {found if classes else 'no classes'}."]
     for split, example in reading["examples"].items():
         label = "no label" if example["label"] is None else f"label {_cut(example['label'])}"
+        label += f" → mask {_cut(example['mask'])}" if example.get("mask") else ""
         lines.append(f"  {split}: {_cut(example['file'])} → id {_cut(example['id'])} → {label}")
     return [*lines, f"Files that no row uses: {reading['unused_files']:,}."]
 

@@ -9,9 +9,15 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,100}")
 
 
 def number_classes(
-    labels: Iterable[str], *, earlier: Sequence[str] = (), pinned: Sequence[str] | None = None
+    labels: Iterable[str],
+    *,
+    earlier: Sequence[str] = (),
+    pinned: Sequence[str] | None = None,
+    declared: Iterable[str] = (),
 ) -> list[str]:
     """The label of each class number. `earlier` numbers never change; new ones follow them.
+
+    Unless the classes are `pinned`, those that the source has `declared` are the first new ones.
 
     >>> number_classes(["10", "9"]), number_classes(["10", "9", "x"])
     (['9', '10'], ['10', '9', 'x'])
@@ -30,6 +36,7 @@ def number_classes(
                 "Add them to it."
             )
         return list(pinned)
+    earlier = list(dict.fromkeys([*earlier, *declared]))
     new = sorted(set(labels) - set(earlier))
     if all(_INTEGER.fullmatch(label) for label in new):
         new.sort(key=int)

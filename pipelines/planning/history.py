@@ -1,6 +1,6 @@
 """What the published version did with each row, for an append to build on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -21,11 +21,13 @@ OUTCOME_SCHEMA = pa.schema(
         "id": pa.string(),
         "split": pa.string(),
         "label": pa.int32(),
+        "label_text": pa.string(),
         "group": pa.string(),
         "side": pa.int32(),
         "size": pa.int64(),
         "stamp": pa.int64(),
         "digest": pa.binary(16),
+        "mask_digest": pa.binary(),
         "reason": pa.string(),
     }
 )
@@ -36,6 +38,7 @@ class History:
     """The published version that an append builds on. With no arguments, an empty dataset."""
 
     classes: Sequence[str] = ()
+    category_ids: Mapping[str, int | None] = field(default_factory=dict)
     written: pa.Table = field(default_factory=OUTCOME_SCHEMA.empty_table)
     rejects: pa.Table = field(default_factory=LEDGER_SCHEMA.empty_table)
 
@@ -52,7 +55,6 @@ def relabelled(history: History, listed: pa.Table) -> pa.Table:
     """The `id` of each record that a listing gives another label, with its `old` and `new` one."""
     at = positions_in(listed, history.written)
     known = listed.select(["id", "label"]).filter(at >= 0)
-    numbers = history.written["label"].to_numpy()[at[at >= 0]]
-    old = pa.array(history.classes, pa.string()).take(pa.array(numbers, mask=numbers < 0))
+    old = history.written["label_text"].take(at[at >= 0])
     labels = pa.table({"id": known["id"], "old": old, "new": known["label"]})
     return labels.filter(pc.not_equal(labels["new"], labels["old"].fill_null("")))

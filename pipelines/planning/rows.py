@@ -1,9 +1,7 @@
 """A source's listing, checked and put in the one order that all planning uses."""
 
-import dataclasses
 import itertools
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,20 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from shardkit.errors import SourceError, UsageError
-from shardkit.format.index import COLUMN_TYPES, META
-from shardkit.format.layout import SPLIT_NAME, TRAIN
+from shardkit.errors import SourceError
+from shardkit.format.fields.base import META
 from shardkit.format.manifest import ColumnKind
+from shardkit.format.schema import NAMED_FIELDS
 from shardkit.images.faults import MAX_FILE_BYTES
-from shardkit.support.arrow import narrowed, widened
-from shardkit.wording import option
+from shardkit.support.arrow import take, widened
+from shardkit.support.ragged import is_list
 
-from ..sources.base import LISTING_SCHEMA, CheckedListing, Entry, Listing, Source
+from ..sources.base import FIELD_COLUMNS, CheckedListing, Listing, Source
+from ..sources.class_sets import as_sets
 from ..sources.findings import Findings
 from ..sources.rules import ListingRules, listing_for
-
-MAX_ROWS = 20_000_000
-_ROWS_PER_CHUNK = 100_000
+from .listings import ROWS_PER_CHUNK, check_count, tabulate, typed_columns
 
 
 @dataclass(frozen=True)
@@ -41,27 +38,64 @@ class Rows:
     left_out: dict[str, int]
     findings: Findings
 
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """Those that a manifest would list."""
+        present = set(self.table.column_names)
+        return tuple(name for name, own in FIELD_COLUMNS.items() if present.issuperset(own))
+
+    @property
+    def annotation_columns(self) -> list[str]:
+        return [column for name in self.fields for column in FIELD_COLUMNS[name]]
+
+    @property
+    def class_column(self) -> str | None:
+        """The one that lists each row's classes, where a row can have several."""
+        return next((f.class_column for f in NAMED_FIELDS if f.name in self.fields), None)
+
+    def by_class(self) -> pa.Table:
+        """`id`, `split`, `label` and `reason`, with a row for each class that a row has."""
+        table = self.table.select(["id", "split", "label", "reason"])
+        if not self.class_column:
+            return table
+        sets = as_sets(self.table[self.class_column])
+        bare = table.filter(pc.equal(pc.list_value_length(sets).fill_null(0), 0))
+        return pa.concat_tables(
+            [
+                take(table, pc.list_parent_indices(sets)).set_column(
+                    2, "label", pc.list_flatten(sets)
+                ),
+                bare.set_column(2, "label", pa.nulls(len(bare), pa.string())),
+            ]
+        )
+
     @cached_property
     def digest(self) -> str:
         """Changes with the input, but not with where it is kept or when it was written."""
-        return self._hash(["split", "id", "label", "size", *(META + name for name in self.kinds)])
+        others = [n for n in self.annotation_columns if not n.endswith(("location", "handle"))]
+        names = ["split", "id", "label", "size", *(META + name for name in self.kinds), *others]
+        declared = self.findings.class_order
+        return self._hash(names, repr(declared).encode() if declared else b"")
 
     @cached_property
     def stamps_digest(self) -> str:
         """Changes when any file may have been rewritten."""
         return self._hash(["stamp"])
 
-    def _hash(self, names: Sequence[str]) -> str:
-        digest = xxhash.xxh3_128()
-        for name, start in itertools.product(names, range(0, len(self.table), _ROWS_PER_CHUNK)):
-            values = self.table[name].slice(start, _ROWS_PER_CHUNK).combine_chunks()
+    def _hash(self, names: Sequence[str], start_with: bytes = b"") -> str:
+        digest = xxhash.xxh3_128(start_with)
+        for name, start in itertools.product(names, range(0, len(self.table), ROWS_PER_CHUNK)):
+            values = self.table[name].slice(start, ROWS_PER_CHUNK).combine_chunks()
             digest.update(np.asarray(values.is_null()).tobytes())
             values = values.drop_null()
+            if is_list(values.type):
+                digest.update(values.value_lengths().to_numpy().tobytes())
+                values = values.flatten()
             if values.type in (pa.string(), pa.large_string()):
                 as_list = pa.ListArray.from_arrays([0, len(values)], values)
                 digest.update(pc.binary_join(as_list, pa.scalar("\0", values.type))[0].as_buffer())
             else:
-                digest.update(values.to_numpy().tobytes())
+                digest.update(values.to_numpy(zero_copy_only=False).tobytes())
         return digest.hexdigest()
 
 
@@ -72,13 +106,13 @@ def list_rows(source: Source, columns: Sequence[str], rules: ListingRules | None
     """
     with listing_for(rules):
         found = source.entries(columns)
-        listing = found if isinstance(found, Listing) else Listing(_tabulate(found, columns))
+        listing = found if isinstance(found, Listing) else Listing(tabulate(found, columns))
         findings = listing.findings if isinstance(listing, CheckedListing) else Findings()
-    _check_count(listing.table.num_rows)
+    check_count(listing.table.num_rows)
     if not listing.table.num_rows:
         raise SourceError(f"{source!r} lists no images. Check the path and its layout.")
     notes, left_out = tuple(listing.notes), dict(listing.left_out)
-    arrays, kinds = _typed_columns(listing.table, columns)
+    arrays, kinds = typed_columns(listing.table, columns)
     del found, listing  # so that each column is freed as soon as it has been sorted
     order = _canonical_order(arrays["split"], arrays["id"])
     for name in arrays:
@@ -104,78 +138,6 @@ def _canonical_order(splits: pa.ChunkedArray, ids: pa.ChunkedArray) -> pa.Array:
     names = pa.array(sorted(pc.unique(splits).to_pylist()), pa.string())
     numbers = pc.index_in(splits, names).combine_chunks()
     return by_id.take(pc.sort_indices(numbers.take(by_id)))
-
-
-def _check_count(rows: int) -> None:
-    if rows > MAX_ROWS:
-        raise SourceError(
-            "The source is over the limit of 20 million rows per build. Build it in parts, and "
-            f"join them with {option('append', True)}."
-        )
-
-
-def _tabulate(entries: Iterable[Entry], columns: Sequence[str]) -> pa.Table:
-    names = [field.name for field in dataclasses.fields(Entry) if field.name != "meta"]
-    chunks = [LISTING_SCHEMA.empty_table().select(names)]
-    remaining = iter(entries)
-    try:
-        while batch := list(itertools.islice(remaining, _ROWS_PER_CHUNK)):
-            _check_count(sum(map(len, chunks)) + len(batch))
-            values = {name: [getattr(entry, name) for entry in batch] for name in names}
-            for name in ("id", "label", "location"):
-                values[name] = [None if value is None else str(value) for value in values[name]]
-            chunk = pa.table(values, schema=chunks[0].schema)
-            for name in columns:
-                if any(name in entry.meta for entry in batch):
-                    meta = pa.array([entry.meta.get(name) for entry in batch])
-                    chunk = chunk.append_column(META + name, meta)
-            chunks.append(chunk)
-        return pa.concat_tables(chunks, promote_options="permissive")
-    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError) as error:
-        raise SourceError(f"An Entry holds a value of the wrong type: {error}.") from error
-
-
-def _typed_columns(
-    table: pa.Table, columns: Sequence[str]
-) -> tuple[dict[str, pa.ChunkedArray], dict[str, ColumnKind]]:
-    arrays = {}
-    for field in LISTING_SCHEMA:
-        present = field.name in table.column_names
-        values = table[field.name] if present else pa.chunked_array([pa.nulls(len(table))])
-        arrays[field.name] = _cast(values, field.type)
-    arrays["split"] = arrays["split"].fill_null(TRAIN)
-    arrays["stamp"] = arrays["stamp"].fill_null(0)
-    for name in ("id", "location", "size"):
-        lacking = arrays[name].is_null()
-        if name != "id":
-            lacking = pc.and_(lacking, arrays["reason"].is_null())
-        if pc.any(lacking).as_py():
-            raise SourceError(f"The source lists a row with no {name}; every image needs one.")
-    arrays["size"] = arrays["size"].fill_null(0)
-    for split in pc.unique(arrays["split"]).to_pylist():
-        if not re.fullmatch(SPLIT_NAME, split):
-            raise UsageError(
-                f"{split!r} cannot name a split. Use lower-case letters, digits and underscores, "
-                "beginning with a letter."
-            )
-    kinds: dict[str, ColumnKind] = {}
-    for name in columns:
-        if META + name not in table.column_names:
-            raise UsageError(f"The source has no column {name!r} to keep or group by.")
-        values = table[META + name]
-        kinds[name] = _kind(values.type)
-        arrays[META + name] = _cast(values, COLUMN_TYPES[kinds[name]])
-    return arrays, kinds
-
-
-def _cast(values: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    return (values if kind == pa.large_string() else narrowed(values)).cast(kind)
-
-
-def _kind(arrow_type: pa.DataType) -> ColumnKind:
-    if pa.types.is_integer(arrow_type) or pa.types.is_boolean(arrow_type):
-        return "int"
-    return "float" if pa.types.is_floating(arrow_type) else "text"
 
 
 def _drop_repeats(table: pa.Table) -> pa.Table:

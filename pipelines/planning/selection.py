@@ -2,24 +2,28 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit.errors import UsageError
-from shardkit.format.index import META
+from shardkit.format.fields.base import META
+from shardkit.format.fields.boxes import Boxes
 from shardkit.format.layout import TRAIN, VALIDATION
 from shardkit.settings import FOLD_COLUMN, Settings
 from shardkit.support.arrays import Integers
 from shardkit.support.arrow import narrowed
 from shardkit.support.hashing import stream
+from shardkit.support.ragged import with_values
 from shardkit.wording import option
 
 from .classes import number_classes
 from .history import LEDGER_SCHEMA, History, positions_in
 from .holdout import Mask, assign_folds, hold_out, hold_out_groups
 from .rows import Rows
+from .strata import class_numbers, strata
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +32,9 @@ class Selection:
 
     Attributes:
         splits: The positions of the rows to convert, by the split they are written to.
-        labels: Class numbers; -1 for none.
+        category_ids: The COCO category of each class, if the records have boxes.
+        labels: Class numbers, of a row with several the rarest; -1 for none.
+        class_lists: All of each row's, if it can have several.
         sides: A train row's fold, or 1 if it is held out and 0 if not; -1 for other rows.
         rejects: The version's rejects so far, those carried over from earlier ones included.
         new_rejects: How many of them are new.
@@ -37,8 +43,10 @@ class Selection:
     rows: Rows
     settings: Settings
     classes: list[str]
+    category_ids: list[int | None] | None
     splits: dict[str, Integers]
     labels: Integers
+    class_lists: pa.ChunkedArray | None
     sides: Integers
     rejects: pa.Table
     new_rejects: int
@@ -60,9 +68,27 @@ class Selection:
             "side": sides,
         }
         columns |= {META + name: narrowed(listed[META + name]) for name in self.settings.keep}
+        columns |= {name: listed[name] for name in self.rows.annotation_columns}
+        if "mask_handle" in columns:
+            columns["mask_handle"] = narrowed(columns["mask_handle"])
+        if self.rows.class_column and self.class_lists is not None:
+            lists = columns[self.rows.class_column] = self.class_lists.take(positions)
+            columns["class_names"] = with_values(
+                lists, pc.take(self._names, pc.list_flatten(lists))
+            )
         if self.settings.folds:
             columns[META + FOLD_COLUMN] = sides.cast(pa.int64())
         return pa.table(columns)
+
+    def class_table(self) -> pa.Table:
+        table = pa.table({"name": self._names})
+        if self.category_ids is None:
+            return table
+        return table.append_column("category_id", pa.array(self.category_ids, pa.int64()))
+
+    @cached_property
+    def _names(self) -> pa.Array:
+        return pa.array(self.classes, pa.string())
 
 
 def select(rows: Rows, settings: Settings, history: History, version: int) -> Selection:
@@ -78,15 +104,22 @@ def select(rows: Rows, settings: Settings, history: History, version: int) -> Se
     refused = unwritten & ~small & faulty
     chosen = unwritten & ~small & ~faulty & ~standing
 
-    names = pc.unique(table["label"].filter(chosen | refused)).drop_null().to_pylist()
-    classes = number_classes(names, earlier=history.classes, pinned=settings.classes)
-    numbers = pc.index_in(table["label"], pa.array(classes, pa.string()))
-    labels = numbers.fill_null(-1).to_numpy().astype(np.int64)
-
+    names = table[rows.class_column or "label"].filter(chosen | refused)
+    classes = number_classes(
+        pc.unique(pc.list_flatten(names) if rows.class_column else names).drop_null().to_pylist(),
+        earlier=history.classes,
+        pinned=settings.classes,
+        declared=rows.findings.class_order,
+    )
+    categories = rows.findings.class_order | {
+        k: v for k, v in history.category_ids.items() if v is not None
+    }
     splits = {
         name: np.flatnonzero(chosen & pc.equal(table["split"], name).to_numpy())
         for name in pc.unique(table["split"]).to_pylist()
     }
+    numbers = class_numbers(rows, classes)
+    labels = strata(numbers, splits.values(), len(classes))
     sides = np.full(table.num_rows, -1, np.int64)
     if settings.validation or settings.folds:
         _check_divisible(splits, settings, history)
@@ -107,7 +140,9 @@ def select(rows: Rows, settings: Settings, history: History, version: int) -> Se
         settings=settings,
         classes=classes,
         splits={name: positions for name, positions in splits.items() if len(positions)},
+        category_ids=list(map(categories.get, classes)) if Boxes.name in rows.fields else None,
         labels=labels,
+        class_lists=numbers if rows.class_column else None,
         sides=sides,
         rejects=pa.concat_tables([history.rejects.filter(carried), ledger(table.filter(refused))]),
         new_rejects=int((refused & (rejected_at < 0)).sum()),
@@ -128,7 +163,7 @@ def _unchanged(table: pa.Table, rejects: pa.Table, rejected_at: np.ndarray) -> M
     again = np.flatnonzero(rejected_at >= 0)
     now, before = table.take(again), rejects.take(rejected_at[again])
     same = pc.and_(pc.equal(now["size"], before["size"]), pc.equal(now["stamp"], before["stamp"]))
-    was_read = pc.invert(pc.is_in(before["reason"], pa.array(["missing", "no_label"])))
+    was_read = pc.invert(pc.is_in(before["reason"], pa.array(["missing", "no_label", "no_mask"])))
     result = np.zeros(table.num_rows, bool)
     result[again] = pc.and_(same, was_read).to_numpy()
     return result

@@ -8,8 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit.format.layout import split_order
+from shardkit.support.ragged import Ragged, with_values
 from shardkit.support.units import plural
 
+from ..sources.class_sets import as_texts
 from ..sources.names import class_key
 from .rows import Rows
 
@@ -40,19 +42,29 @@ def classes_by_split(table: pa.Table) -> dict[str, set[str]]:
 
 def match_classes(rows: Rows, known: Collection[str]) -> Rows:
     """With each label spelled as the dataset, or else an earlier split, spells it."""
-    classes, table = set(known), rows.table
+    classes, table, column = set(known), rows.table, rows.class_column
+    labels, splits = table["label"], table["split"]
+    if column:
+        labels, splits = pc.list_flatten(table[column]), splits.take(Ragged.of(table[column]).rows)
     changed: dict[str, str] = {}
-    for split, own in classes_by_split(table).items():
+    for split, own in classes_by_split(pa.table({"split": splits, "label": labels})).items():
         if new := twins(own, classes):
-            at = pc.index_in(table["label"], pa.array(list(new), table["label"].type))
-            matched = pc.take(pa.array(list(new.values()), table["label"].type), at)
-            matched = pc.if_else(pc.equal(table["split"], split), matched, None)
-            labels = pc.coalesce(matched, table["label"])
-            table = table.set_column(table.schema.get_field_index("label"), "label", labels)
+            at = pc.index_in(labels, pa.array(list(new), labels.type))
+            matched = pc.take(pa.array(list(new.values()), labels.type), at)
+            labels = pc.coalesce(pc.if_else(pc.equal(splits, split), matched, None), labels)
         changed |= new
         classes |= own - new.keys()
     if not changed:
         return rows
     label, name = min(changed.items())
     note = f"Matched {plural(len(changed), 'label')} to classes, such as {label!r} to {name!r}."
-    return dataclasses.replace(rows, table=table, notes=(*rows.notes, note))
+    if column:
+        lists = with_values(table[column], labels)
+        table, labels = (
+            table.set_column(table.column_names.index(column), column, lists),
+            as_texts(lists),
+        )
+    table = table.set_column(table.column_names.index("label"), "label", labels)
+    order = {name: own for name, own in rows.findings.class_order.items() if name not in changed}
+    findings = dataclasses.replace(rows.findings, class_order=order)
+    return dataclasses.replace(rows, table=table, notes=(*rows.notes, note), findings=findings)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import UNSET
 
 from shardkit.errors import CorruptDatasetError
 from shardkit.format import layout
-from shardkit.format.duplicates import INDEX_COLUMNS, find_duplicates
-from shardkit.format.index import CRC, index_schema
+from shardkit.format.duplicates import find_duplicates, index_columns
 from shardkit.format.manifest import (
     Accounting,
     Balance,
@@ -20,6 +20,7 @@ from shardkit.format.manifest import (
     fingerprint_of,
 )
 from shardkit.format.parquet import read_listed_table, read_table
+from shardkit.format.schema import CRC
 from shardkit.wording import option
 
 from ..planning.balance import class_spread, deviation
@@ -51,9 +52,10 @@ def assemble(
     def store(name: str, table: pa.Table) -> StoredFile:
         return store_table(layout.versioned(plan.version, name), table)
 
+    schema = plan.schema()
     earlier = previous.splits if previous else {}
     digests = {
-        name: [read_listed_table(output, file, INDEX_COLUMNS) for file in split.indexes]
+        name: [read_listed_table(output, file, index_columns(schema)) for file in split.indexes]
         for name, split in earlier.items()
     }
     splits = dict(earlier)
@@ -61,7 +63,7 @@ def assemble(
         parts = [w for task, w in zip(plan.tasks, written, strict=True) if task.split == name]
         old = splits.get(name, SplitManifest(shards=(), indexes=(), balance=()))
         index = _index(plan, parts, first_shard=len(old.shards))
-        digests.setdefault(name, []).append(index.select(INDEX_COLUMNS))
+        digests.setdefault(name, []).append(index.select(index_columns(schema)))
         splits[name] = SplitManifest(
             shards=(*old.shards, *(shard for shard, _ in parts)),
             indexes=(*old.indexes, store(layout.INDEX_TABLE.format(split=name), index)),
@@ -73,11 +75,13 @@ def assemble(
         classes["name"].to_pylist(),
     )
     return Manifest(
+        format_version=schema.format_version,
         version=plan.version,
         fingerprint=fingerprint_of(splits),
         encoding=plan.settings.encoding,
         channels=3 if plan.settings.channels == 3 else 1,
         default_crop=plan.settings.default_crop,
+        fields=plan.fields or UNSET,
         columns=plan.columns,
         class_count=plan.class_count,
         settings=plan.settings.fixed() | {"classes": bool(plan.settings.classes)},
@@ -92,7 +96,7 @@ def assemble(
 
 
 def _index(plan: ShardPlan, parts: Sequence[Written], first_shard: int) -> pa.Table:
-    schema = index_schema(plan.columns)
+    schema = plan.schema().index
     # An older shardkit may have resumed the build, and its receipts have no checksums.
     if plan.index_has_crcs and all(CRC in rows.column_names for _, rows in parts):
         schema = schema.append(pa.field(CRC, pa.uint32()))

@@ -73,9 +73,8 @@ def _restore(
 
 
 def _follows(plan: ShardPlan, manifest: Manifest) -> bool:
-    described = (manifest.encoding, manifest.channels, manifest.default_crop, manifest.columns)
-    settings = plan.settings
-    planned = (settings.encoding, settings.channels, settings.default_crop, plan.columns)
+    described = manifest.schema(), manifest.format_version, manifest.default_crop
+    planned = plan.schema(), plan.format_version, plan.settings.default_crop
     return described == planned and manifest.class_count == plan.class_count
 
 

@@ -17,7 +17,7 @@ from ..planning.selection import summarize_rejects
 from ..state.guarded import write_guarded
 from ..state.shard_plan import ShardPlan
 from ..writing.job import Job, overtaken
-from ..writing.records import Row, fetch
+from ..writing.records import Files, Row, fetch
 from .summaries import encode_rejects
 
 _READERS = 16
@@ -32,7 +32,7 @@ def check_source_stayed(job: Job, plan: ShardPlan, failed: Sequence[pa.Table]) -
     """
 
     def is_there(row: Row) -> bool:
-        return isinstance(fetch(job.source, row)[1], bytes)
+        return isinstance(fetch(job.source, row)[1], Files)
 
     def sample(number: int, ids: pa.ChunkedArray, *, among: bool) -> list[Row]:
         rows = read_table(plan.rows_uri(job.root(plan.version), plan.tasks[number]))

@@ -17,7 +17,7 @@ def ensure_sample(name: str, folder: Path) -> None:
         return
     if folder.exists():
         raise ConflictError(f"{folder} exists and is not the sample. Move it, or work elsewhere.")
-    draw = importlib.import_module(f"{__name__}.{name}").draw
+    draw = importlib.import_module(f"{__name__}.{name.replace('-', '_')}").draw
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder.parent))

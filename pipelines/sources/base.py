@@ -8,9 +8,13 @@ from typing import Any
 import pyarrow as pa
 
 from shardkit import storage
+from shardkit.format.fields.boxes import LISTED, Boxes
+from shardkit.format.fields.multi_label import LABELS, MultiLabel
+from shardkit.format.fields.segmentation import Segmentation
 from shardkit.format.layout import TRAIN
 from shardkit.settings import Settings, settings_over
 
+from .class_sets import NAME_LISTS
 from .findings import Findings
 
 LISTING_SCHEMA = pa.schema(
@@ -26,6 +30,16 @@ LISTING_SCHEMA = pa.schema(
         "detail": pa.string(),
     }
 )
+# The columns that a listing has as well, by the name of the field that they give its records.
+FIELD_COLUMNS: Mapping[str, Mapping[str, pa.DataType]] = {
+    MultiLabel.name: {LABELS: NAME_LISTS},
+    Boxes.name: {"box_labels": NAME_LISTS, **LISTED},
+    Segmentation.name: {
+        "mask_location": pa.large_string(),
+        "mask_size": pa.int64(),
+        "mask_handle": pa.binary(),
+    },
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,20 +51,22 @@ class Entry:
         location: Where it is. By default a path or `gs://` address to read; shown in rejects.
         size: Its bytes, for balancing. An estimate will do, as long as it is always the same.
         label: Its class, or None.
+        labels: Its classes, in place of `label`, for a multi-label dataset. There may be none.
         split: The split that the source puts it in.
         stamp: A number that changes when its content may have, such as a modification time.
         handle: Anything more that `Source.read` needs.
-        meta: Numbers or text by column name, for `keep` and `group_by`.
+        meta: Numbers, text or lists of numbers by column name, for `keep` and `group_by`.
     """
 
     id: str
     location: str
     size: int
     label: str | int | None = None
+    labels: Sequence[str | int] | None = None
     split: str = TRAIN
     stamp: int = 0
     handle: bytes | None = None
-    meta: Mapping[str, int | float | str | None] = field(default_factory=dict)
+    meta: Mapping[str, int | float | str | Sequence[float] | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,7 @@ class Findings:
         unused_files: Images that no row uses.
         folder_splits: The splits whose rows are their files, with no label file.
         guessed_label: The column that was taken for the label, if it was not named.
+        class_order: The classes that the source declares, used or not, each with its COCO category.
         takes_label_column: Whether the source has options for the columns of its label files.
     """
 
@@ -54,6 +55,7 @@ class Findings:
     unused_files: int = 0
     folder_splits: list[str] = field(default_factory=list)
     guessed_label: str | None = None
+    class_order: dict[str, int | None] = field(default_factory=dict)
     takes_label_column: bool = False
 
     def corrects(self, fault: str) -> bool:

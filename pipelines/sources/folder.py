@@ -1,6 +1,6 @@
 """A folder for each class, with or without train, val and test above them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import pyarrow.compute as pc
@@ -44,6 +44,7 @@ class Folder(ChoosingSource):
             levels that name a class. Default: 1.
         include, exclude: Patterns of paths, such as "*_mask.png", that choose among the files.
         text_columns: Columns of the label files that are never read as numbers.
+        masks: Where each image's segmentation mask is, such as "masks/{stem}.png".
     """
 
     def __init__(
@@ -55,9 +56,15 @@ class Folder(ChoosingSource):
         include: Names = (),
         exclude: Names = (),
         text_columns: Names = (),
+        masks: str | None = None,
     ) -> None:
         super().__init__(
-            source, labels=labels, include=include, exclude=exclude, text_columns=text_columns
+            source,
+            labels=labels,
+            include=include,
+            exclude=exclude,
+            text_columns=text_columns,
+            masks=masks,
         )
         self.class_depth = None if class_depth is None else checked_depth(class_depth)
         if class_depth and TRAIN in self.labels:
@@ -68,10 +75,14 @@ class Folder(ChoosingSource):
 
     def entries(self, columns: Sequence[str]) -> Listing:
         findings = self._findings()
-        labeller = Labeller(Columns(), columns, findings, has_class_folders=True)
-        reader = SheetReader(findings, [*USUAL_NAMES, *columns])
+        masks = self._mask_files(findings)
+        given = Columns(of_masks=masks.columns if masks else ())
+        labeller = Labeller(given, columns, findings, has_class_folders=True)
+        reader = SheetReader(findings, [*USUAL_NAMES, *given.mentioned(), *columns])
         deepest = deepest_level(self.class_depth, findings)
-        parts = self._parts(findings, deepest)
+        listed = {n: list_tree(root, findings, class_tars=True) for n, root in self.roots.items()}
+        others = {n: masks.without_masks(tree) if masks else tree for n, tree in listed.items()}
+        parts = self._parts(others, findings, deepest)
         images: dict[int, Tree] = {}
         for split in sorted(parts, key=split_order):
             files, root, excluded = parts[split]
@@ -86,12 +97,13 @@ class Folder(ChoosingSource):
         excluded_files = sum({id(p.root): len(p.excluded) for p in parts.values()}.values())
         findings.unused_files += excluded_files
         findings.left_out["excluded"] += excluded_files * (not self.labels)
-        return labeller.listing()
+        return masks.join(labeller.listing(), listed.values()) if masks else labeller.listing()
 
-    def _parts(self, findings: Findings, deepest: int) -> dict[str, _Part]:
+    def _parts(
+        self, roots: Mapping[str | None, Tree], findings: Findings, deepest: int
+    ) -> dict[str, _Part]:
         parts: dict[str, _Part] = {}
-        for name, location in self.roots.items():
-            root = list_tree(location, findings, class_tars=True)
+        for name, root in roots.items():
             chosen, excluded = globs.choose(root, findings)
             container = None if self.labels else containers.recognise(chosen)
             findings.signs += filter(None, [container])

@@ -3,20 +3,22 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from shardkit import storage
 from shardkit.errors import SourceError, UsageError
 from shardkit.format.layout import SPLIT_NAME, TRAIN, split_order
-from shardkit.wording import either, option, options
+from shardkit.wording import either, option, options, split_option
 
 from .archives.members import SEPARATOR
 from .base import Entry, Source
 from .files import globs
 from .files.listing import list_members
-from .files.tree import Tree, read_file, split_address
+from .files.tree import File, Tree, read_file, split_address
 from .findings import Findings
 from .label_files.reading import SheetReader
 from .label_files.workbooks import split_sheet_name
+from .mask_files import MaskFiles
 from .tables.sheet import Sheet
 
 Location = str | os.PathLike[str]
@@ -63,18 +65,29 @@ class TreeSource(RootedSource):
         """The label file given for a split: the one at that location, else one in `tree`."""
         if split not in self.labels:
             return None
-        uri, as_given = self.labels[split]
-        if sheet := sheet_at(uri, tree, reader):
+        if sheet := sheet_at(self.labels[split][0], tree, reader):
             return sheet
+        file, title = self._label_file_in(split, tree)
+        location = f"{file.location}{SEPARATOR}{title}" if title else file.location
+        return reader.read(location, file.size, file.read, tree)
+
+    def _label_file_in(self, split: str, tree: Tree) -> tuple[File, str | None]:
+        """One that is not at its own location; and the sheet that is named, if it is a workbook."""
+        uri, as_given = self.labels[split]
         archive, member = split_address(uri)
         within = list_members(archive) if member else tree
         name, title = split_sheet_name(member or as_given)
         paths = within.named(rf"^([^/]+/)?{re.escape(name)}$")
         if not paths:
             raise SourceError(f"The label file {uri} does not exist, and is not in {within}.")
-        file = within.file(paths[0])
-        location = f"{file.location}{SEPARATOR}{title}" if title else file.location
-        return reader.read(location, file.size, file.read, tree)
+        return within.file(paths[0]), title
+
+    def _root_of(self, split: str) -> str:
+        if (root := self.roots.get(split, self.roots.get(None))) is None:
+            raise UsageError(
+                f"The split {split!r} has rows but no images. Add {split_option(split)}."
+            )
+        return root
 
 
 class ChoosingSource(TreeSource):
@@ -88,11 +101,28 @@ class ChoosingSource(TreeSource):
         include: Names,
         exclude: Names,
         text_columns: Names,
+        masks: str | None,
     ) -> None:
         super().__init__(source, labels=labels)
+        self.masks = None if masks is None else MaskFiles(os.fspath(masks)).template
         self.include = globs.checked("include", include)
         self.exclude = globs.checked("exclude", exclude)
         self.text_columns = (text_columns,) if isinstance(text_columns, str) else (*text_columns,)
+
+    def locations(self) -> Sequence[str]:
+        return [*super().locations(), *(MaskFiles(self.masks).locations() if self.masks else ())]
+
+    def _mask_files(self, findings: Findings) -> MaskFiles | None:
+        template = self._own_unless_given(findings, "masks", self.masks)
+        return MaskFiles(template) if template else None
+
+    @staticmethod
+    def _own_unless_given(findings: Findings, name: str, given: Any) -> Any:
+        if given:
+            findings.record(**{name: given})
+        elif own := getattr(findings.rules, name):
+            findings.notes.append(f"Using the dataset's own {option(name, own)}.")
+        return getattr(findings.rules, name)
 
     def _findings(self) -> Findings:
         findings = Findings()

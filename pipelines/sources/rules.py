@@ -20,6 +20,9 @@ class ListingRules(Struct, frozen=True, kw_only=True):
     exclude: tuple[str, ...] = ()
     text_columns: tuple[str, ...] = ()
     split_names: dict[str, str] = {}
+    multi_label: bool = False
+    label_separator: str | None = None
+    masks: str | None = None
 
 
 # Not an argument, since `Source.entries` is public and users' sources call the built-in ones.

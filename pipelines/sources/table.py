@@ -1,16 +1,20 @@
 """Images with their labels in CSV, TSV, a list, a workbook, JSON Lines or Parquet."""
 
+import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit.errors import UsageError
+from shardkit.format.fields.multi_label import LABELS
 from shardkit.format.layout import TRAIN, split_order
-from shardkit.wording import option_name, split_option
+from shardkit.wording import option_name
 
 from . import names
-from .base import Listing
+from .base import CheckedListing, Listing
+from .class_sets import NAME_LISTS
 from .files import globs
 from .files.listing import list_tree
 from .label_files.reading import SheetReader
@@ -39,6 +43,10 @@ class Table(ChoosingSource):
             The value "*" stands for all others.
         include, exclude: Patterns of paths, such as "*_mask.png", that choose among the files.
         text_columns: Columns that are never read as numbers.
+        multi_label: A row has any number of classes: its label lists them, or `label_column` names
+            a column of 0 and 1 for each.
+        label_separator: What divides the classes in a cell. Default: inferred.
+        masks: Where each image's segmentation mask is, such as "masks/{stem}.png".
     """
 
     def __init__(
@@ -47,16 +55,24 @@ class Table(ChoosingSource):
         *,
         labels: Locations | None = None,
         id_column: str | None = None,
-        label_column: str | None = None,
+        label_column: Names | None = None,
         path: str | None = None,
         split_column: str | None = None,
         split_names: Mapping[object, str] | None = None,
         include: Names = (),
         exclude: Names = (),
         text_columns: Names = (),
+        multi_label: bool = False,
+        label_separator: str | None = None,
+        masks: str | None = None,
     ) -> None:
         super().__init__(
-            source, labels=labels, include=include, exclude=exclude, text_columns=text_columns
+            source,
+            labels=labels,
+            include=include,
+            exclude=exclude,
+            text_columns=text_columns,
+            masks=masks,
         )
         self.split_names = checked_names(split_names or {})
         if split_names and not split_column:
@@ -65,7 +81,18 @@ class Table(ChoosingSource):
             if re.search(_LABEL_FILE, root):
                 self.labels.setdefault(name or TRAIN, (root, root))
                 self.roots[name] = root.rpartition("/")[0].removesuffix("!") or "/"
-        self.columns = Columns(id=id_column, label=label_column, path=path, split=split_column)
+        self.multi_label, self.label_separator = bool(multi_label), label_separator
+        if label_separator and not multi_label:
+            raise UsageError(
+                f"{option_name('label_separator')} needs {option_name('multi_label')}."
+            )
+        if label_column is None or isinstance(label_column, str):
+            label, parts = label_column, tuple(map(str.strip, (label_column or "").split(",")))
+        else:
+            label, parts = ",".join(label_column), tuple(label_column)
+        self.columns = Columns(
+            id=id_column, label=label, label_parts=parts, path=path, split=split_column
+        )
         if split_column and len(self.labels) > 1:
             raise UsageError(
                 f"{option_name('split_column')} divides one label file, but there are several."
@@ -75,18 +102,16 @@ class Table(ChoosingSource):
         findings = self._findings()
         findings.record(split_names=self.split_names or findings.rules.split_names)
         findings.takes_label_column = True
-        labeller = Labeller(self.columns, columns, findings)
-        reader = SheetReader(findings, [*USUAL_NAMES, *self.columns.mentioned(), *columns])
-        listed = {root: list_tree(root, findings) for root in dict.fromkeys(self.roots.values())}
+        self._own_unless_given(findings, "multi_label", self.multi_label)
+        findings.record(label_separator=self.label_separator or findings.rules.label_separator)
+        masks = self._mask_files(findings)
+        given = dataclasses.replace(self.columns, of_masks=masks.columns if masks else ())
+        labeller = Labeller(given, columns, findings)
+        reader = SheetReader(findings, [*USUAL_NAMES, *given.mentioned(), *columns])
+        trees = {root: list_tree(root, findings) for root in dict.fromkeys(self.roots.values())}
+        listed = {root: masks.without_masks(own) if masks else own for root, own in trees.items()}
         chosen = {root: globs.choose(tree.images(), findings) for root, tree in listed.items()}
-
-        def root_of(split: str) -> str:
-            if (root := self.roots.get(split, self.roots.get(None))) is None:
-                raise UsageError(
-                    f"The split {split!r} has rows but no images. Add {split_option(split)}."
-                )
-            return root
-
+        root_of = self._root_of
         sheets = {
             split: sheet
             for split in self.labels
@@ -94,8 +119,8 @@ class Table(ChoosingSource):
         }
         folders: dict[str, str] = {}
         if not sheets:
-            trees = {name: listed[root] for name, root in self.roots.items()}
-            paths, folders = find_tables(trees, findings, is_divided=bool(self.columns.split))
+            of_split = {name: listed[root] for name, root in self.roots.items()}
+            paths, folders = find_tables(of_split, findings, is_divided=bool(self.columns.split))
             sheets = {s: sheet_in(listed[root_of(s)], path, reader) for s, path in paths.items()}
         sheets = labeller.divide(sheets)
         named = [name for name in self.roots if name]
@@ -117,4 +142,7 @@ class Table(ChoosingSource):
         listing = labeller.listing()
         if not self.labels and TRAIN in sheets and findings.unused_files > len(listing.table):
             findings.signs += filter(None, [table_of_another_split(sheets[TRAIN].uri)])
-        return listing
+        if findings.rules.multi_label and LABELS not in listing.table.column_names:
+            lists = pa.nulls(len(listing.table), NAME_LISTS)
+            listing = CheckedListing.of(listing.table.append_column(LABELS, lists), findings)
+        return masks.join(listing, trees.values()) if masks else listing

@@ -15,7 +15,7 @@ from shardkit import storage
 from shardkit.errors import NotFoundError, SourceError, UsageError
 from shardkit.format import layout, tfrecord
 from shardkit.format.example import decode_example
-from shardkit.format.index import META
+from shardkit.format.fields.base import META
 from shardkit.kernel.checksums import crc32c
 from shardkit.support.threads import map_in_order
 from shardkit.wording import option, split_option

@@ -35,21 +35,23 @@ def _read_history(dataset: Dataset, plans: Sequence[ShardPlan]) -> History:
 
     def written_by(plan: ShardPlan, task: Task) -> pa.Table:
         if receipt := readable_receipt(plan.receipt_uri(dataset.uri, task)):
-            rows = receipt[1].select(OUTCOME_SCHEMA.names)
+            rows = _as_outcomes(receipt[1])
             return rows.filter(rows["reason"].is_null())
         # Without its receipt, a task wrote the rows that its version does not list as rejects.
         rows = read_task_rows(dataset.uri, Attempt(plan), task)
         own = read_table(
             storage.join(dataset.uri, layout.versioned(plan.version, layout.REJECTS_TABLE))
         )
-        rows = rows.filter(positions_in(rows, own) < 0)
-        for name in ("digest", "reason"):
-            rows = rows.append_column(name, pa.nulls(len(rows), OUTCOME_SCHEMA.field(name).type))
-        return rows.select(OUTCOME_SCHEMA.names)
+        return _as_outcomes(rows.filter(positions_in(rows, own) < 0))
 
     tasks = [(plan, task) for plan in plans for task in plan.tasks]
     written = map_in_order(lambda each: written_by(*each), tasks, workers=_READERS)
-    return History(classes=dataset.classes, written=pa.concat_tables(written), rejects=rejects)
+    return History(
+        classes=dataset.classes,
+        category_ids=dict(zip(dataset.classes, dataset.category_ids or (), strict=False)),
+        written=pa.concat_tables(written),
+        rejects=rejects,
+    )
 
 
 def read_outcomes(root: str, plans: Sequence[ShardPlan]) -> pa.Table:
@@ -57,7 +59,14 @@ def read_outcomes(root: str, plans: Sequence[ShardPlan]) -> pa.Table:
 
     def read(uri: str) -> pa.Table:
         receipt = readable_receipt(uri)
-        return receipt[1].select(OUTCOME_SCHEMA.names) if receipt else OUTCOME_SCHEMA.empty_table()
+        return _as_outcomes(receipt[1]) if receipt else OUTCOME_SCHEMA.empty_table()
 
     uris = [plan.receipt_uri(root, task) for plan in plans for task in plan.tasks]
     return pa.concat_tables(map_in_order(read, uris, workers=_READERS))
+
+
+def _as_outcomes(rows: pa.Table) -> pa.Table:
+    for field in OUTCOME_SCHEMA:
+        if field.name not in rows.column_names:
+            rows = rows.append_column(field, pa.nulls(len(rows), field.type))
+    return rows.select(OUTCOME_SCHEMA.names)

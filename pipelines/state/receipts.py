@@ -6,14 +6,15 @@ import msgspec
 import pyarrow as pa
 
 from shardkit.errors import CorruptDatasetError, NotFoundError
-from shardkit.format.index import CRC
+from shardkit.format.fields import boxes, segmentation
 from shardkit.format.manifest import Shard
 from shardkit.format.parquet import encode_table, read_table
+from shardkit.format.schema import CRC, Schema
 
 _SHARD_KEY = b"shardkit.shard"
 
 # A row for each row of the task, in order. `reason` is null for those that were written.
-OUTCOME_TYPES: Mapping[str, pa.DataType] = {
+_OUTCOME_TYPES: Mapping[str, pa.DataType] = {
     "offset": pa.int64(),
     "length": pa.int32(),
     "image_bytes": pa.int32(),
@@ -24,6 +25,13 @@ OUTCOME_TYPES: Mapping[str, pa.DataType] = {
     "reason": pa.string(),
     "detail": pa.string(),
 }
+
+
+def outcome_types(schema: Schema) -> dict[str, pa.DataType]:
+    """The columns that a task adds to its rows, or that take the place of theirs."""
+    own = (segmentation.OFFSET, segmentation.BYTES, "boxes", boxes.ORIENTATION)
+    types = {**_OUTCOME_TYPES, **{f.name: f.type for f in schema.index if f.name in own}}
+    return types | {"mask_digest": pa.binary()} if schema.has(segmentation.Segmentation) else types
 
 
 def encode_receipt(shard: Shard, outcomes: pa.Table) -> bytes:

@@ -12,10 +12,12 @@ from shardkit.format.manifest import (
     FORMAT_VERSION,
     ColumnKind,
     Count,
+    FieldName,
     RelativePath,
     SplitName,
     Version,
 )
+from shardkit.format.schema import Schema
 from shardkit.images.convert import CONVERTER
 from shardkit.settings import Settings
 from shardkit.wording import option
@@ -45,7 +47,7 @@ class ShardPlan(Struct, frozen=True, kw_only=True):
     `appends_to` is the fingerprint of the version before it, where the plan records that.
     """
 
-    format_version: Version = FORMAT_VERSION
+    format_version: Version = 1
     version: Version
     fingerprint: RelativePath
     appends_to: str | None = None
@@ -56,12 +58,16 @@ class ShardPlan(Struct, frozen=True, kw_only=True):
     converter: Version = 1
     listing_rules: ListingRules = ListingRules(version=1)
     index_has_crcs: bool = False
+    fields: tuple[FieldName, ...] = ()
     columns: dict[str, ColumnKind]
     class_count: Count
     rows_in: Count
     left_out: dict[str, Count]
     new_rejects: Count
     tasks: tuple[Task, ...]
+
+    def schema(self) -> Schema:
+        return Schema.of(self.settings.encoding, self.settings.channels, self.fields, self.columns)
 
     def working_file(self, root: str, name: str) -> str:
         """Under the fingerprint, so that no other plan's can be taken for it."""

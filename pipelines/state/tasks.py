@@ -19,6 +19,7 @@ from .shard_plan import Task
 from .states import Attempt
 
 _TASKS_PER_LOOKUP = 512
+_PLACE = ("location", "stamp", "handle", "mask_location", "mask_handle")
 
 
 class PendingTask(NamedTuple):
@@ -106,9 +107,9 @@ def _relocated(tables: list[pa.Table], listed: pa.Table) -> Iterator[pa.Table]:
             f"{stored['id'][int(found.argmin())].as_py()!r}. Run the build with a source that "
             f"does, and with {option('append', True)} unless that is the newest version's source."
         )
-    for name in ("location", "stamp", "handle"):
+    for name in set(_PLACE).intersection(stored.column_names, listed.column_names):
         values = listed[name].take(found)
-        values = narrowed(values) if name == "handle" else values
+        values = narrowed(values) if name.endswith("handle") else values
         stored = stored.set_column(stored.schema.get_field_index(name), name, values)
     for table in tables:
         yield stored.slice(0, table.num_rows)

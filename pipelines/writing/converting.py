@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit import storage
+from shardkit.format.schema import Schema
 from shardkit.images.convert import CONVERTER
 from shardkit.kernel.binding import LANES
 from shardkit.settings import Settings
@@ -35,6 +36,7 @@ def convert_rows(
     rows: pa.Table,
     source: Source,
     settings: Settings,
+    schema: Schema,
     *,
     converter: int = CONVERTER,
     threads: int | None = None,
@@ -56,11 +58,11 @@ def convert_rows(
 
     def weigh(chunk: Iterable[Row], at_least: int) -> int:
         """Small files are bounded in number too."""
-        return max(at_least, sum(max(row["size"], record_bytes) for row in chunk))
+        return max(at_least, sum(max(_file_bytes(row), record_bytes) for row in chunk))
 
     def convert(chunk: list[Fetched]) -> list[Outcome]:
         with cpus:
-            return make_records(chunk, settings, converter)
+            return make_records(chunk, settings, schema, converter)
 
     with contextlib.ExitStack() as stack:
         if storage.is_remote(rows["location"][0].as_py()):  # each read waits on a thread of its own
@@ -90,6 +92,10 @@ def convert_rows(
             )
         for outcomes in stack.enter_context(contextlib.closing(converted)):
             yield from outcomes
+
+
+def _file_bytes(row: Row) -> int:
+    return int(row["size"] + (row.get("mask_size") or 0))
 
 
 def _chunks(items: Iterator[Item], size: int) -> Iterator[list[Item]]:

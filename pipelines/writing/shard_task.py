@@ -10,15 +10,15 @@ import pyarrow.compute as pc
 from shardkit import storage
 from shardkit.errors import ConflictError, CorruptDatasetError, NotFoundError
 from shardkit.format import layout, tfrecord
-from shardkit.format.index import CRC
 from shardkit.format.manifest import Shard
 from shardkit.format.parquet import read_table
+from shardkit.format.schema import CRC
 from shardkit.storage.base import UploadLostError
 from shardkit.wording import option
 
 from ..planning.history import positions_in
 from ..state.manifests import read_manifest
-from ..state.receipts import OUTCOME_TYPES, encode_receipt, readable_receipt
+from ..state.receipts import encode_receipt, outcome_types, readable_receipt
 from ..state.shard_plan import ShardPlan, Task, readable_shard_plan
 from ..state.tasks import is_intact
 from .converting import convert_rows
@@ -27,6 +27,7 @@ from .job import Address, Job
 from .records import Outcome
 
 _UPLOAD_RESTARTS = 2
+_OF_A_REJECT = ("digest", "mask_digest", "reason", "detail")
 
 
 def write_shard(address: Address, job: Job) -> str:
@@ -78,13 +79,14 @@ def _write(job: Job, plan: ShardPlan, task: Task, heartbeat: Heartbeat) -> None:
     receipt = readable_receipt(receipt_uri) if old_receipt else None
     standing = _standing_rejects(job, plan, rows, receipt[1] if receipt else None)
     results = _outcomes(job, plan, task, rows, standing)
-    columns: dict[str, list[object]] = {name: [] for name in OUTCOME_TYPES}
+    types = outcome_types(plan.schema())
+    columns: dict[str, list[object]] = {name: [] for name in types}
     with storage.upload(uri, replacing=old_shard) as upload, contextlib.closing(results):
         for outcome in results:
             values = outcome._asdict() | {"offset": upload.size, "length": len(outcome.frame)}
-            values[CRC] = tfrecord.stored_crc(outcome.frame)
+            values |= {CRC: tfrecord.stored_crc(outcome.frame), **outcome.fields}
             for name, column in columns.items():
-                column.append(values[name])
+                column.append(values.get(name))
             upload.write(outcome.frame)
             heartbeat.advance()
         shard = Shard(
@@ -101,9 +103,11 @@ def _write(job: Job, plan: ShardPlan, task: Task, heartbeat: Heartbeat) -> None:
             raise _came_out_differently(uri, "first written")
         # The receipt goes first, so that a shard which exists is never made again.
         if not receipt or shard != receipt[0]:
-            for name, kind in OUTCOME_TYPES.items():
+            unneeded = {"handle", "mask_handle", "class_names", *plan.schema().unindexed, *types}
+            rows = rows.drop_columns([name for name in rows.column_names if name in unneeded])
+            for name, kind in types.items():
                 rows = rows.append_column(name, pa.array(columns[name], kind))
-            _store_receipt(receipt_uri, shard, rows.drop_columns("handle"), old_receipt)
+            _store_receipt(receipt_uri, shard, rows, old_receipt)
         if not (published and old_shard and is_intact(root, shard)):  # only its receipt was lost
             upload.commit()
     if not job.is_staged(plan.version):
@@ -116,7 +120,8 @@ def _standing_rejects(
     """By position, the rows that have to stay rejected for the shard to come out the same."""
     if receipt is not None:
         positions = np.flatnonzero(receipt["reason"].is_valid())
-        known = receipt.select(["digest", "reason", "detail"]).take(positions)
+        names = [name for name in _OF_A_REJECT if name in receipt.column_names]
+        known = receipt.select(names).take(positions)
     elif plan.version <= job.published:  # any other reject will be one again
         uri = storage.join(job.output, layout.versioned(plan.version, layout.REJECTS_TABLE))
         try:
@@ -138,6 +143,7 @@ def _outcomes(
         rows.filter(~np.isin(np.arange(len(rows)), list(standing))),
         job.source,
         plan.settings,
+        plan.schema(),
         converter=plan.converter,
         threads=job.threads,
         shared_threads=job.shared_threads,

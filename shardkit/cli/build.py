@@ -13,6 +13,7 @@ from shardkit.cli.runner_options import billing_option, make_runner, runner_opti
 from shardkit.cli.settings_options import make_settings, settings_options
 from shardkit.cli.wait import print_detached
 from shardkit.errors import UsageError
+from shardkit.wording import options
 
 if TYPE_CHECKING:
     from shardkit.pipelines import DataflowRunner
@@ -60,26 +61,27 @@ def build(kind: str, or_sample: bool, **flags: Any) -> None:
 
 
 @click.command()
-@click.argument("kind", type=click.Choice(sources.SAMPLES), default="landmarks")
+@click.argument("kind", type=click.Choice(list(sources.SAMPLES)), default="landmarks")
 @_build_options
 def demo(kind: str, **flags: Any) -> None:
     """Draw a small sample into data/ and build it into shards/."""
     _build_sample(kind, flags | {"beam_options": ()})
 
 
-def _build_sample(kind: str, flags: Flags) -> None:
+def _build_sample(name: str, flags: Flags) -> None:
     from shardkit.pipelines.samples import ensure_sample
 
-    folder = Path("data", f"{kind}-sample")
+    folder, (kind, own) = Path("data", f"{name}-sample"), sources.SAMPLES[name]
     echo(f"No data was given, so this builds a generated sample, in {folder}.", err=True)
-    ensure_sample(kind, folder)
-    flags = flags | {"source": str(folder)}
-    _build(kind, flags, f"shards/{kind}-sample", {"validation": _SAMPLE_VALIDATION})
+    ensure_sample(name, folder)
+    flags = flags | own | {"source": str(folder)}
+    _build(kind, flags, f"shards/{name}-sample", {"validation": _SAMPLE_VALIDATION})
+    more = f" {options(own)}" if own else ""
     echo(
         "",
-        f"This is a sample of drawn images, not the real {kind} data. To build that:",
-        f"  make shards DATASET={kind} SRC=/path/to/{kind}",
-        f"  or: shardkit build {kind} --source /path/to/{kind}",
+        f"This is a sample of drawn images, not the real {name} data. To build that:",
+        f"  make shards DATASET={kind} SRC=/path/to/{name}" + f' ARGS="{more[1:]}"' * bool(own),
+        f"  or: shardkit build {kind} --source /path/to/{name}{more}",
         err=flags["as_json"],
     )
 

@@ -29,10 +29,13 @@ _MOST_PIXELS = 2**28
 def preview(
     output: str, to: str, split: str | None, batch: int, evaluation: bool, **options: Any
 ) -> None:
-    """Save a PNG of the first training batch, as the model sees it."""
+    """Save a PNG of the first training batch, as the model sees it, with boxes and masks."""
+    import numpy as np
+
     from shardkit.dataset import open_dataset
     from shardkit.loaders import NumpyLoader
     from shardkit.report.batch_sheet import batch_sheet
+    from shardkit.report.overlays import label_of, overlaid
 
     if not to.lower().endswith(".png"):
         raise UsageError(f"--to is {to!r}; give a file name that ends in .png.")
@@ -46,6 +49,9 @@ def preview(
         dataset.uri, records.name, global_batch_size=rows, training=not evaluation, **options
     ) as loader:
         first = next(iter(loader))
-    captions = [dataset.classes[label] if label >= 0 else "" for label in first["label"].tolist()]
-    storage.write(target, batch_sheet(first["image"], captions))
+    shown = [{key: values[row] for key, values in first.items()} for row in range(rows)]
+    images = np.stack([overlaid(row["image"], row, dataset.classes) for row in shown])
+    for row in shown if "labels" in first else ():
+        row["labels"] = np.flatnonzero(row["labels"])
+    storage.write(target, batch_sheet(images, [label_of(r, dataset.classes) or "" for r in shown]))
     echo(f"{target}: {plural(rows, 'image')} of {records.name}")

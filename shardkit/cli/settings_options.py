@@ -47,6 +47,14 @@ settings_options = group(
         default=None,
         help="Take 'cats' in another split for train's 'Cat'.",
     ),
+    click.option(
+        "--binary-masks/--no-binary-masks", default=None, help="1 wherever a mask is not black."
+    ),
+    click.option(
+        "--upright-annotations/--no-upright-annotations",
+        default=None,
+        help="Masks and boxes were drawn after EXIF rotation.",
+    ),
     click.option("--seed", type=int, metavar="N", help="Of the shuffle and splits.  [default: 0]"),
     click.option(
         "--max-rejects", type=float, metavar="FRACTION", help="Fail above this.  [default: 0.01]"

@@ -14,7 +14,8 @@ from shardkit.format.layout import SPLIT_NAME, TRAIN
 if TYPE_CHECKING:
     from shardkit.pipelines.sources.base import Source
 
-_CHOOSING = ("include", "exclude", "text_columns")
+_CHOOSING = ("include", "exclude", "text_columns", "masks")
+_LISTS = ("multi_label", "label_separator")
 # Each kind's class in `shardkit.pipelines`, and the flags that are its keyword arguments.
 _SOURCES = {
     "landmarks": ("Landmarks", ("labels",)),
@@ -22,12 +23,29 @@ _SOURCES = {
     "folder": ("Folder", ("labels", "class_depth", *_CHOOSING)),
     "table": (
         "Table",
-        ("labels", "id_column", "label_column", "path", "split_column", "split_names", *_CHOOSING),
+        (
+            "labels",
+            "id_column",
+            "label_column",
+            "path",
+            "split_column",
+            "split_names",
+            *_CHOOSING,
+            *_LISTS,
+        ),
     ),
+    "coco": ("COCO", ("labels", "masks")),
     "tfrecords": ("TFRecords", ("image_key", "id_column", "label_column")),
 }
 KINDS = tuple(_SOURCES)
-SAMPLES = ("landmarks", "rsna")  # the kinds that `shardkit.pipelines.samples` can draw
+# What `shardkit.pipelines.samples` can draw: the kind of each, and the flags that it is built with.
+SAMPLES: dict[str, tuple[str, Flags]] = {
+    "landmarks": ("landmarks", {}),
+    "rsna": ("rsna", {}),
+    "multi-label": ("table", {"multi_label": True}),
+    "segmentation": ("folder", {"masks": "masks/{stem}.png"}),
+    "coco": ("coco", {}),
+}
 
 KAGGLE_INPUT = Path("/kaggle/input")
 # What marks a kind on Kaggle: a folder beside train.csv, and a column in that file's header.
@@ -46,7 +64,7 @@ source_options = group(
         "--labels",
         metavar="[NAME=]FILE",
         multiple=True,
-        help="A split's labels: CSV, TSV, a list, .xlsx, JSON Lines or Parquet. Repeatable.",
+        help="A split's labels: CSV, TSV, a list, .xlsx, JSON or Parquet. Repeatable.",
     ),
     click.option(
         "--class-depth", metavar="N", help="How many folders down the classes are.  [default: 1]"
@@ -55,6 +73,14 @@ source_options = group(
     click.option("--exclude", metavar="GLOB", multiple=True, help="Not these files. Repeatable."),
     click.option("--id-column", metavar="C", help="Names each image.  [default: inferred]"),
     click.option("--label-column", metavar="C", help="'' for none.  [default: inferred]"),
+    click.option(
+        "--multi-label",
+        is_flag=True,
+        default=None,
+        help="A label lists classes, or --label-column A,B,C names 0/1 columns.",
+    ),
+    click.option("--label-separator", metavar="TEXT", help="Within a list.  [default: inferred]"),
+    click.option("--masks", metavar="TEMPLATE", help="For segmentation, as 'masks/{stem}.png'."),
     click.option("--path", metavar="TEMPLATE", help="As 'images/{id}.jpg'.  [default: inferred]"),
     click.option("--split-column", metavar="C", help="Names each row's split."),
     click.option("--split-names", metavar="V=NAME,V=NAME", help="The split for each value of it."),
@@ -73,7 +99,7 @@ def make_source(kind: str, flags: Flags) -> "Source":
     class_name, own = _SOURCES[kind]
     options: dict[str, Any] = {}
     for name in dict.fromkeys(name for _, names in _SOURCES.values() for name in names):
-        if flags.get(name) in (None, ()):
+        if flags.get(name) in (None, (), False):
             continue
         if name not in own:
             takers = " and ".join(other for other, (_, names) in _SOURCES.items() if name in names)

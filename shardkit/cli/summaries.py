@@ -99,6 +99,8 @@ def print_dataset(dataset: Dataset) -> None:
             f"conflicting labels, {twins.leaking_between_splits:,} across splits), listed in "
             f"{_short(storage.join(dataset.uri, layout.DUPLICATES))}"
         )
+    if manifest.fields:
+        echo(f"Fields: {', '.join(name.replace('_', '-') for name in manifest.fields)}")
     if manifest.columns:
         echo(f"Columns: {', '.join(f'{n} ({kind})' for n, kind in manifest.columns.items())}")
 

@@ -8,15 +8,16 @@ from typing import Any
 
 from shardkit.dataset import Dataset
 from shardkit.format import example
-from shardkit.format.index import META
+from shardkit.format.fields import boxes, segmentation
+from shardkit.format.fields.base import Key
 from shardkit.format.manifest import Manifest, Shard
 
 INFO = "dataset_info.json"
 FEATURES = "features.json"
-LABELS = f"{example.LABEL.replace('/', '.')}.labels.txt"
+# By the key that they name the classes of.
+LABELS = {key: f"{key.replace('/', '.')}.labels.txt" for key in (example.LABEL, boxes.LABEL)}
 
 _CLASSES = "tensorflow_datasets.core.features"
-_COLUMN_TYPES = {"int": "int64", "float": "float32", "text": "string"}
 _RESERVED_SPLIT = "all"
 
 Json = dict[str, Any]
@@ -26,13 +27,17 @@ def tfds_files(dataset: Dataset, *, beside_shards: bool) -> dict[str, bytes]:
     """By name. Unless they are to lie beside the shards, they hold the dataset's location."""
     manifest = dataset.manifest
     folder = "" if beside_shards else _template_folder(dataset.uri)
+    keys = manifest.schema().keys()
+    class_key = next(name for name, key in keys.items() if key.is_class)
+    is_segmented = segmentation.ENCODED in keys and not manifest.class_count
+    target = segmentation.ENCODED if is_segmented else class_key
     info = {
         "name": "shardkit",
         "version": f"{manifest.version}.0.0",
         "description": f"Exported from the dataset with fingerprint {manifest.fingerprint}.",
         "fileFormat": "tfrecord",
         "supervisedKeys": {
-            "tuple": {"items": [{"featureKey": key} for key in (example.ENCODED, example.LABEL)]}
+            "tuple": {"items": [{"featureKey": key} for key in (example.ENCODED, target)]}
         },
         "splits": [
             _split(name, shards, folder)
@@ -42,7 +47,7 @@ def tfds_files(dataset: Dataset, *, beside_shards: bool) -> dict[str, bytes]:
     }
     files = {INFO: _encode(info), FEATURES: _encode(_features(manifest))}
     if dataset.classes and can_name(dataset.classes):
-        files[LABELS] = "".join(f"{name}\n" for name in dataset.classes).encode()
+        files[LABELS[class_key]] = "".join(f"{name}\n" for name in dataset.classes).encode()
     return files
 
 
@@ -88,27 +93,26 @@ def _split(name: str, shards: Sequence[Shard], folder: str) -> Json:
 
 
 def _features(manifest: Manifest) -> Json:
-    if manifest.encoding == "raw":  # TFDS cannot take a shape from other features, so it is flat
-        image = _tensor("uint8", [-1], encoding="bytes")
-    else:
-        shape = {"dimensions": [-1, -1, manifest.channels]}
-        image = _feature(
-            "image_feature.Image",
-            image={"shape": shape, "dtype": "uint8", "encodingFormat": manifest.encoding},
-        )
     features = {
-        example.ENCODED: image,
-        example.LABEL: _feature(
-            "class_label_feature.ClassLabel", classLabel={"numClasses": manifest.class_count}
-        ),
-        **dict.fromkeys((example.ID, example.LABEL_TEXT, example.FORMAT), _tensor("string")),
-        **dict.fromkeys((example.HEIGHT, example.WIDTH, example.CHANNELS), _tensor("int64")),
-        **{
-            META + name: _tensor(_COLUMN_TYPES[kind], optional=True)
-            for name, kind in manifest.columns.items()
-        },
+        name: _of_key(key, manifest.class_count) for name, key in manifest.schema().keys().items()
     }
     return _feature("features_dict.FeaturesDict", featuresDict={"features": features})
+
+
+def _of_key(key: Key, classes: int) -> Json:
+    if key.image:
+        encoding, channels = key.image
+        if encoding == "raw":  # TFDS cannot take a shape from other features, so it is flat
+            return _tensor("uint8", [-1], encoding="bytes")
+        shape = {"dimensions": [-1, -1, channels]}
+        image = {"shape": shape, "dtype": "uint8", "encodingFormat": encoding}
+        return _feature("image_feature.Image", image=image)
+    if key.length is not None:  # also a vector, since TFDS lets only a list be absent
+        one = _of_key(key._replace(length=None, is_optional=False), classes)
+        return _feature("sequence_feature.Sequence", sequence={"feature": one, "length": -1})
+    if key.is_class:
+        return _feature("class_label_feature.ClassLabel", classLabel={"numClasses": classes})
+    return _tensor(key.dtype, optional=True) if key.is_optional else _tensor(key.dtype)
 
 
 def _tensor(dtype: str, dimensions: Sequence[int] = (), **fields: object) -> Json:

@@ -15,7 +15,7 @@ from shardkit.support.threads import map_in_order
 from shardkit.wording import option
 
 LISTING = "shardkit-export.json"
-_TFDS_FILES = (tfds.INFO, tfds.FEATURES, tfds.LABELS)
+_TFDS_FILES = (tfds.INFO, tfds.FEATURES, *tfds.LABELS.values())
 _INDEX_FILE = re.compile(rf"{offsets.FOLDER}/[\w-]+\.idx")
 _WRITERS = 16
 

@@ -6,17 +6,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardkit.format.class_lists import as_text
 from shardkit.format.manifest import DuplicateCounts
+from shardkit.format.schema import Schema
+from shardkit.support.ragged import is_list
 
-INDEX_COLUMNS = ("id", "label", "digest")
+
+def index_columns(schema: Schema) -> list[str]:
+    """Those that `find_duplicates` needs."""
+    return ["id", schema.classes.class_column or "label", "digest"]
 
 
 def find_duplicates(
     indexes: Mapping[str, pa.Table], classes: Sequence[str]
 ) -> tuple[pa.Table, DuplicateCounts]:
-    """A row for each record that has a twin, given each split's index; and the totals."""
+    """A row for each record that has a twin, given each split's `index_columns`; and totals."""
     records = pa.concat_tables(
-        index.select(INDEX_COLUMNS).append_column("split", pa.repeat(name, index.num_rows))
+        index.rename_columns(["id", "label", "digest"]).append_column(
+            "split", pa.repeat(name, index.num_rows)
+        )
         for name, index in indexes.items()
     )
     seen = pc.value_counts(records["digest"])
@@ -24,7 +32,8 @@ def find_duplicates(
     twins = records.filter(pc.is_in(records["digest"], repeated))
     twins = twins.sort_by([(name, "ascending") for name in ("digest", "split", "id")])
     groups = pc.index_in(twins["digest"], pc.unique(twins["digest"])).to_numpy()
-    labels = twins["label"].to_numpy()
+    names = _label_names(twins["label"], classes)
+    labels = pc.index_in(names, pc.unique(names), skip_nulls=True).fill_null(-1).to_numpy()
     splits = pc.index_in(twins["split"], pa.array(list(indexes))).to_numpy()
 
     def mixed(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
@@ -38,7 +47,7 @@ def find_duplicates(
             "group": pa.array(groups, pa.int32()),
             "split": twins["split"],
             "id": twins["id"],
-            "label": pa.array(classes, pa.string()).take(pa.array(labels, mask=labels < 0)),
+            "label": names,
             "conflicting_labels": conflicting[groups],
             "leaks_between_splits": leaking[groups],
         }
@@ -49,3 +58,11 @@ def find_duplicates(
         conflicting_labels=int(conflicting.sum()),
         leaking_between_splits=int(leaking.sum()),
     )
+
+
+def _label_names(labels: pa.ChunkedArray, classes: Sequence[str]) -> pa.Array:
+    if is_list(labels.type):
+        texts = [as_text(classes[number] for number in own) for own in labels.to_pylist()]
+        return pa.array(texts, pa.string())
+    numbers = labels.to_numpy()
+    return pa.array(classes, pa.string()).take(pa.array(numbers, mask=numbers < 0))

@@ -1,11 +1,13 @@
-"""`tf.train.Example` without TensorFlow, and the keys that every record has."""
+"""`tf.train.Example` without TensorFlow, and the keys of a record's image, id and label."""
 
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
 
 from shardkit.errors import CorruptDatasetError
 
@@ -18,12 +20,12 @@ ID = "image/id"
 LABEL = "image/class/label"
 LABEL_TEXT = "image/class/text"
 
-Value = bytes | str | int | float
+Value = bytes | str | int | float | list[str] | NDArray[Any]
 Values = list[bytes] | list[int] | list[float]
 
 
 def encode_example(features: Mapping[str, Value]) -> bytes:
-    """One value per key, in the order given: a last value of bytes is the message's last bytes."""
+    """The keys in the order given: a last value of bytes is the message's last bytes."""
     example = _example_class()()
     for key, value in features.items():
         feature = example.features.feature.add(key=key.encode()).value
@@ -31,18 +33,40 @@ def encode_example(features: Mapping[str, Value]) -> bytes:
             feature.int64_list.value.append(value)
         elif isinstance(value, float):
             feature.float_list.value.append(value)
-        else:
+        elif isinstance(value, str | bytes):
             feature.bytes_list.value.append(value.encode() if isinstance(value, str) else value)
+        elif isinstance(value, list):
+            feature.bytes_list.SetInParent()  # so that an empty list has its type
+            feature.bytes_list.value.extend(text.encode() for text in value)
+        else:
+            numbers = feature.float_list if value.dtype.kind == "f" else feature.int64_list
+            numbers.SetInParent()
+            numbers.value.extend(value.tolist())
     return bytes(example.SerializeToString())
 
 
 def decode_example(payload: bytes | memoryview, where: str) -> dict[str, Values]:
     """The values under each key. `where` names the record in errors."""
+    return {key: _values(feature) for key, feature in parse_example(payload, where).items()}
+
+
+def parse_example(payload: bytes | memoryview, where: str) -> dict[str, Any]:
+    """The same as `Feature` messages, whose values have yet to become Python's."""
     try:
         example = _example_class().FromString(bytes(payload))
-        return {entry.key.decode(): _values(entry.value) for entry in example.features.feature}
+        return {entry.key.decode(): entry.value for entry in example.features.feature}
     except (DecodeError, UnicodeDecodeError) as error:
         raise CorruptDatasetError(f"{where} is not a tf.train.Example ({error}).") from error
+
+
+def floats_of(feature: Any) -> NDArray[np.float32]:
+    """A `Feature`'s, with no Python for each: packed, they are the last bytes of their list."""
+    packed, count = feature.float_list.SerializeToString(), len(feature.float_list.value)
+    return np.frombuffer(packed, "<f4", offset=len(packed) - 4 * count).astype(np.float32)
+
+
+def integers_of(feature: Any) -> NDArray[np.int64]:
+    return np.array(feature.int64_list.value, np.int64)
 
 
 def _values(feature: Any) -> Values:

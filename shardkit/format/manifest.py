@@ -4,21 +4,24 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import replace
 
 from shardkit.errors import CorruptDatasetError, UnsupportedFormatError
+from shardkit.format.fields.columns import KIND_PATTERN
 from shardkit.format.layout import SPLIT_NAME, split_staged
+from shardkit.format.schema import NAMED_FIELDS, Schema
 from shardkit.settings import Crop, Encoding
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest. A dataset is written in the oldest that can hold its schema
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Version = Annotated[int, Meta(ge=1, le=2**31)]
 # Relative and free of "..", so that a manifest cannot point outside its dataset.
 RelativePath = Annotated[str, Meta(pattern=r"\A(\w[\w.-]*/)*\w[\w.-]*\Z")]
 SplitName = Annotated[str, Meta(pattern=rf"\A{SPLIT_NAME}\Z")]
-ColumnKind = Literal["int", "float", "text"]
+ColumnKind = Annotated[str, Meta(pattern=KIND_PATTERN)]
+FieldName = Annotated[str, Meta(pattern=rf"\A({'|'.join(f.name for f in NAMED_FIELDS)})\Z")]
 
 
 class StoredFile(Struct, frozen=True, kw_only=True):
@@ -91,12 +94,13 @@ class Manifest(Struct, frozen=True, kw_only=True):
     """One version of a dataset. `fingerprint` changes whenever any of its records does."""
 
     format: Literal["shardkit"] = "shardkit"
-    format_version: Version = FORMAT_VERSION
+    format_version: Version = 1
     version: Version
     fingerprint: str
     encoding: Encoding
     channels: Literal[1, 3]
     default_crop: Crop | None
+    fields: tuple[FieldName, ...] | UnsetType = UNSET
     columns: dict[str, ColumnKind]
     class_count: Count
     settings: dict[str, Any]
@@ -107,6 +111,9 @@ class Manifest(Struct, frozen=True, kw_only=True):
     rejects_file: StoredFile
     duplicates_file: StoredFile
     splits: dict[SplitName, SplitManifest]
+
+    def schema(self) -> Schema:
+        return Schema.of(self.encoding, self.channels, self.fields or (), self.columns)
 
     def tables(self) -> list[StoredFile]:
         """Every file of this version that is not a shard."""

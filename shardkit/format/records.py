@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from shardkit import storage
 from shardkit.errors import CorruptDatasetError, CorruptShardError, NotFoundError
 from shardkit.format import tfrecord
-from shardkit.format.index import CRC
 from shardkit.format.manifest import SplitManifest
 from shardkit.format.parquet import read_listed_table
+from shardkit.format.schema import CRC
 from shardkit.kernel.binding import BY_ID, first_bad_record, identify
 from shardkit.support.arrays import Integers
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError, features
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError, features
 from PIL import TiffImagePlugin as tiff
 
 from shardkit.errors import MissingDependencyError
@@ -22,6 +22,7 @@ from shardkit.support.missing import pip_install
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
 _PNG_TEXT = (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
+_PNG_ORIENTATION = (b"eXIf", b"exif\0", b"XML:com.adobe.xmp")
 # (offset, bytes) → Pillow's name for the codec, which a build of Pillow may lack.
 _OPTIONAL_CODECS = {
     (8, b"WEBP"): "webp",
@@ -77,6 +78,29 @@ def look_at_bands(data: bytes) -> Bands:
             None if values is None else bit_depth.brightest(values),
             _has_unmarked_band(image, data) or (is_ignored and image.mode == "RGB"),
         )
+
+
+def size_and_orientation(data: bytes) -> tuple[tuple[int, int], int]:
+    """The height and width as they are stored, and the EXIF orientation that `decode` applies."""
+    with opened(data) as image:
+        size = (_tag(image, tiff.IMAGELENGTH), _tag(image, tiff.IMAGEWIDTH))
+        size, orientation = size if all(size) else (image.height, image.width), None
+        # To look for it, Pillow decodes a PNG.
+        if image.format != "PNG" or any(sign in data for sign in _PNG_ORIENTATION):
+            with contextlib.suppress(Exception):
+                orientation = image.getexif().get(ExifTags.Base.Orientation)
+        return size, orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
+
+
+@contextlib.contextmanager
+def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
+    """The file, not yet decoded. Any fault within the block becomes `BadImage`."""
+    with _as_rejects(data):
+        try:
+            image = _open(data)
+        except (ValueError, UnidentifiedImageError):  # Pillow limits a PNG's text
+            image = _open(_without_text(data))
+        yield image
 
 
 @contextlib.contextmanager

@@ -1,6 +1,10 @@
 """The size to store an image at, and turning it upright."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from shardkit.images.stored import Pixels
 
@@ -42,3 +46,16 @@ def turn_upright(pixels: Pixels, orientation: int) -> Pixels:
     if orientation in (3, 4, 7, 8):
         pixels = pixels[::-1]
     return np.ascontiguousarray(pixels)
+
+
+def resize_nearest(values: NDArray[Any], size: Sequence[int]) -> NDArray[Any]:
+    """Each new pixel takes the value that lies under its centre.
+
+    >>> resize_nearest(np.arange(6).reshape(1, 6), (1, 2)).tolist()
+    [[1, 4]]
+    """
+    rows, columns = (
+        (2 * np.arange(new) + 1) * old // (2 * new)
+        for old, new in zip(values.shape, size, strict=False)
+    )
+    return np.asarray(values.take(rows, 0).take(columns, 1))

@@ -35,6 +35,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "sk_new_workspace": (c_void_p, c_int),
     "sk_free_workspace": (None, c_void_p),
     "sk_render": (Totals, c_void_p, c_void_p, c_void_p, c_void_p, c_int64, c_void_p),
+    "sk_draw_masks": (c_int, c_void_p, c_void_p, c_int64, c_int64, c_void_p),
     "sk_read_header": (c_int, c_void_p, c_int64, c_void_p),
     "sk_crc32c": (c_uint32, c_int, c_uint32, c_void_p, c_int64),
     "sk_check_records": (c_int64, c_int, c_void_p, c_int64, c_void_p, c_void_p, c_void_p, c_int64),

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from shardkit.images.encode import encode
-from shardkit.images.geometry import target_size
+from shardkit.images.geometry import resize_nearest, target_size
 from shardkit.kernel.whole_images import resize
+from shardkit.report.overlays import label_of, overlaid
 from shardkit.split import Split
 from shardkit.support.threads import map_in_order
 
@@ -39,8 +40,13 @@ def contact_sheet(split: Split, classes: Sequence[str]) -> list[Thumbnail]:
         record = split[positions[slot]]
         height, width, _ = record.image.shape
         small = resize(record.image, target_size(height, width, short_side=None, long_side=_SIDE))
-        data = base64.b64encode(encode(small, "jpeg", _QUALITY)).decode()
-        label = classes[record.label] if record.label >= 0 else None
+        fields = dict(vars(record))
+        if record.segmentation is not None:
+            fields["segmentation"] = resize_nearest(record.segmentation, small.shape[:2])
+        if record.boxes is not None:
+            fields["boxes"] = record.boxes * ([small.shape[1] / width, small.shape[0] / height] * 2)
+        data = base64.b64encode(encode(overlaid(small, fields, classes), "jpeg", _QUALITY)).decode()
+        label = label_of(fields, classes)
         return Thumbnail(f"data:image/jpeg;base64,{data}", record.id, label, height, width)
 
     return list(
@@ -56,13 +62,15 @@ def contact_sheet(split: Split, classes: Sequence[str]) -> list[Thumbnail]:
 
 def _choose(split: Split) -> list[int]:
     """Classes take turns. A class's first records are a fair sample, since shards are shuffled."""
-    counts = np.append(split.class_counts, len(split) - split.class_counts.sum())
+    counts = np.roll(np.bincount(split._strata + 1, minlength=len(split.class_counts) + 1), -1)
     labels = np.append(np.arange(len(counts) - 1), -1)
     ranked = labels[np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]]
     chosen = ranked[np.linspace(0, len(ranked) - 1, min(len(ranked), THUMBNAILS)).astype(int)]
     turns = sorted(
         (turn, rank, position)
         for rank, label in enumerate(chosen.tolist())
-        for turn, position in enumerate(np.flatnonzero(split.labels == label)[:THUMBNAILS].tolist())
+        for turn, position in enumerate(
+            np.flatnonzero(split._strata == label)[:THUMBNAILS].tolist()
+        )
     )
     return [position for *_, position in turns[:THUMBNAILS]]

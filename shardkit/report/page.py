@@ -14,7 +14,7 @@ from shardkit.support.threads import map_in_order
 from shardkit.support.units import format_bytes, plural
 
 _LONGEST_TEXT = 200
-_COLUMNS = ("label", "height", "width", "image_bytes")
+_COLUMNS = ("height", "width", "image_bytes")
 
 
 def render_report(dataset: Dataset) -> bytes:
@@ -27,6 +27,7 @@ def render_report(dataset: Dataset) -> bytes:
     _fetch_index(filled)
     page = _template().render(
         manifest=dataset.manifest,
+        has_class_lists=bool(dataset.manifest.schema().classes.class_column),
         total_bytes=sum(split.bytes for split in dataset.manifest.splits.values()),
         sheet=contact_sheet(filled[0], dataset.classes),
         main_split=filled[0].name,
@@ -42,6 +43,7 @@ def render_report(dataset: Dataset) -> bytes:
 def _fetch_index(filled: Sequence[Split]) -> None:
     """All at once: from a bucket, one column after another would cost a build seconds."""
     wanted = [(split, column) for split in filled for column in _COLUMNS]
+    wanted += [(split, "label") for split in filled if not split._schema.classes.class_column]
     wanted += [(filled[0], column) for column in ("shard", "offset", "length")]
     list(
         map_in_order(

@@ -83,7 +83,7 @@ def _split(split: Split, files: SplitManifest, seen: np.ndarray) -> SplitFacts:
     return SplitFacts(
         name=split.name,
         files=files,
-        unlabelled=len(split) - int(split.class_counts.sum()),
+        unlabelled=int(np.count_nonzero(split._strata < 0)),
         classes=int(np.count_nonzero(split.class_counts)),
         unseen_classes=int(np.count_nonzero(split.class_counts[~seen])),
         shard_sizes=series(sizes, name=lambda number: files.shards[number].path, show=_round_bytes),

@@ -37,4 +37,4 @@ def plural(count: int, noun: str) -> str:
     >>> plural(1, "shard"), plural(2000, "class")
     ('1 shard', '2,000 classes')
     """
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith(("s", "x")) else "s")

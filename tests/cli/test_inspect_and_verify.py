@@ -74,6 +74,7 @@ def test_verify_finds_wrong_index_entries_and_checksums_in_a_consistent_manifest
         (lambda m: m.update(default_crop="stretch"), "default_crop"),
         (lambda m: m.update(channels=1), "channels"),
         (lambda m: m.update(columns={"age": "int"}), "columns"),
+        (lambda m: m.update(format_version=2), "format_version"),
         (lambda m: m["accounting"].update(rejects={"empty": 1}), "accounting.rejects"),
         (lambda m: m["accounting"].update(rows_in=1), "accounting.rows_in"),
         (lambda m: m["duplicates"].update(records=2), "duplicates.records"),

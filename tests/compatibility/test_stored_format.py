@@ -5,22 +5,42 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import shardkit
 from shardkit.loaders import Mixture, NumpyLoader, Part
 from shardkit.pipelines import build
 from shardkit.verify import verify
+from tests.support.annotated import assert_on_shapes, tagged_rows
 from tests.support.datasets import picture
 from tests.support.images import psnr
 from tests.support.loading import take
 from tests.support.memory_source import InMemory
+from tests.support.recipes import FORMAT_2
 
 FIXTURE = Path(__file__).with_name("format-1")
 DATASET = FIXTURE / "dataset"
 CONTENTS = json.loads((FIXTURE / "contents.json").read_text(encoding="utf-8"))
 CHECKPOINTS = json.loads((FIXTURE / "checkpoints.json").read_text())
 NEWER_CHECKPOINTS = json.loads(FIXTURE.with_name("state-format-2.json").read_text())
+
+
+def described(dataset):
+    def plain(value):
+        if isinstance(value, bytes) or np.size(value) > 50:
+            return hashlib.sha256(value).hexdigest()[:16]
+        return value.tolist() if isinstance(value, np.ndarray) else value
+
+    records = [
+        {
+            name: plain(value)
+            for name, value in (vars(record) | record.meta).items()
+            if name not in ("image", "meta")
+        }
+        for record in dataset.splits["train"]
+    ]
+    return {"classes": dataset.classes, "category_ids": dataset.category_ids, "records": records}
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -69,8 +89,37 @@ def test_a_format_1_dataset_takes_an_append(tmp_path):
     assert shardkit.open_dataset(copy).classes == [*CONTENTS[1]["classes"], "b"]
 
 
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("name", ["drawn", "tagged"])
+def test_a_format_2_dataset_opens_whole(name, version):
+    dataset = shardkit.open_dataset(FORMAT_2 / name, version=version)
+    assert (dataset.manifest.format_version, verify(dataset)) == (2, [])
+    assert (
+        described(dataset)
+        == json.loads((FORMAT_2 / "contents.json").read_text())[name][version - 1]
+    )
+
+
+def test_a_format_2_dataset_takes_an_append_and_loads(tmp_path):
+    copy = shutil.copytree(FORMAT_2 / "tagged", tmp_path / "copy")
+    assert build(tagged_rows([64]), copy, append=True).records == 21
+    (batch,) = NumpyLoader(
+        FORMAT_2 / "drawn", "train", global_batch_size=20, image_size=48, training=False
+    )
+    rows = zip(
+        *(batch[key] for key in ("image", "segmentation", "boxes", "box_labels")), strict=True
+    )
+    assert sum(assert_on_shapes(*row, slack=2) for row in rows) == 30
+
+
+def test_a_dataset_that_uses_nothing_new_is_format_1(built):
+    manifest = json.loads(Path(built, "manifest.json").read_text())
+    assert manifest["format_version"] == 1
+    assert manifest.keys() == json.loads((DATASET / "manifest.json").read_text()).keys()
+
+
 def test_a_newer_format_is_refused_with_advice_to_upgrade(tmp_path):
-    (tmp_path / "manifest.json").write_text('{"format": "shardkit", "format_version": 2}')
+    (tmp_path / "manifest.json").write_text('{"format": "shardkit", "format_version": 3}')
     with pytest.raises(shardkit.UnsupportedFormatError, match="Upgrade shardkit"):
         shardkit.open_dataset(tmp_path)
     loader = NumpyLoader(DATASET, "train", **CHECKPOINTS[0]["options"])

@@ -147,6 +147,24 @@ static int64_t choose_operations(const uint8_t *choices, const sk_crop *crop,
     return count;
 }
 
+// The same crop of a mask, which holds no value but its own and that for what is outside.
+static void draw_mask(const uint8_t *choices, const uint8_t *data, int64_t size, sk_crop crop) {
+    sk_mask mask = {.width = 1 + choices[2] * (choices[3] % 4)};
+    mask.rows = size / (mask.width + 1);
+    mask.height = mask.rows + choices[13] % 3;
+    mask.data = data + size - mask.rows * (mask.width + 1);
+    choose_span(choices + 4, mask.height, &crop.top, &crop.height);
+    choose_span(choices + 6, mask.width, &crop.left, &crop.width);
+    size_t bytes = (size_t)(crop.output_height * crop.output_width);
+    uint8_t *output = malloc(bytes), is_known[256] = {[SK_OUTSIDE] = 1};
+    for (int64_t n = 0; n < size; n++)
+        is_known[data[n]] = 1;
+    if (sk_draw_masks(&mask, &crop, 1, 1, (uintptr_t)output) == SK_OK)
+        for (size_t n = 0; n < bytes; n++)
+            REQUIRE(is_known[output[n]]);
+    free(output);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *choices, size_t input_bytes) {
     if (!workspaces[0]) {
         workspaces[1] = sk_new_workspace(sk_initialize());
@@ -170,6 +188,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *choices, size_t input_bytes) {
     sk_operation operations[MOST_OPERATIONS];
     crop.operations = operations;
     crop.operation_count = choose_operations(choices, &crop, operations);
+    draw_mask(choices, data, size, crop);
     if (choices[13] % 4 == 0)
         move_to_file(&image, choices[14] % 32);
     sk_header header;

@@ -32,13 +32,17 @@ def anchors(text):
 def folder(sample, tmp_path, monkeypatch):
     """Where a reader stands after `make shards`."""
     shutil.copytree(sample.shards, tmp_path / SAMPLE)
-    (tmp_path / "data").symlink_to(sample.folder / "data")
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/landmarks-sample").symlink_to(sample.folder / "data/landmarks-sample")
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python", runnable=True)])
 def test_the_python_on_a_page_runs_from_top_to_bottom(page, folder):
+    for call in commands(page, runnable=True):
+        if call[0] == "demo" and call[1:]:
+            assert shardkit(*call).exit_code == 0, call
     (folder / "page.py").write_text("\n".join(blocks(page, "python", runnable=True)))
     done = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

@@ -99,8 +99,8 @@ LAYERS = {
         planning
         state
         writing
-        publishing preflight checking comparison planned
-        new_shards transforms
+        publishing preflight checking planned
+        comparison new_shards transforms
         plan_maker runners
         planner
         builder
@@ -113,9 +113,10 @@ LAYERS = {
         order
         reading
         decoding
+        fields
         engine
         fixed_options gather replacing doctor
-        base tf
+        base source_boxes tf
         numpy_loader pytorch jax
         xla
         compiling

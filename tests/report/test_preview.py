@@ -1,10 +1,15 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
 
+from shardkit import open_dataset
 from shardkit.loaders import NumpyLoader
 from shardkit.loaders.augment import Blur, RandAugment
 from shardkit.report.batch_sheet import CAPTION, GAP
+from shardkit.report.overlays import overlaid
+from tests.support.annotated import extent
 from tests.support.commands import shardkit
 from tests.support.datasets import build_folders
 
@@ -46,3 +51,19 @@ def test_a_wrong_call_says_what_is_wrong(built, flags, named):
     result = shardkit("preview", built, *flags)
     assert result.exit_code == 2
     assert named in result.stderr
+
+
+def test_boxes_and_masks_are_drawn_over_their_images(drawn, tagged, tmp_path):
+    record = next(one for one in open_dataset(drawn).splits["train"] if len(one.boxes) == 1)
+    blank, inside = 0 * record.image, record.segmentation > 0
+    masked = overlaid(blank, {"segmentation": record.segmentation}, [])
+    assert np.array_equal(masked.any(axis=2), inside)
+    boxed = overlaid(blank, vars(record) | {"segmentation": None}, [""] * 3).any(axis=2)
+    assert np.abs(extent(boxed) - extent(inside)).max() <= 1
+    assert 0 < boxed.sum() < inside.sum()
+    for uri in (drawn, tagged):
+        assert (
+            shardkit("preview", uri, "--to", tmp_path / "p.png", "--image-size=16").exit_code == 0
+        )
+    assert "red, green" in Path(drawn, "report.html").read_text()
+    assert "sea, sky" in Path(tagged, "report.html").read_text()

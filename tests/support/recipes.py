@@ -1,14 +1,18 @@
 """Datasets and options with which every loader is tried on views, augmentation and mixing."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from shardkit.loaders import Mixture, NumpyLoader, Part, View
 from shardkit.loaders.augment import Blur, ColorJitter, RandAugment, RandomErasing
+from tests.support.annotated import first_bytes
 from tests.support.datasets import encoded, picture
 from tests.support.loading import build_files
 from tests.support.memory_source import InMemory
 
+FORMAT_2 = Path(__file__).parents[1] / "compatibility/format-2"
 SIZES = {"global_batch_size": 16, "training": True}
 VIEWS = {
     "large": View(2, augment=[ColorJitter(), Blur(p=0.5)]),
@@ -64,4 +68,17 @@ def requests(built, other):
         (both, SIZES | {"record_transform": corner, "select": range(3, 200, 2)}),
         ((other, "train"), SIZES | {"image_size": 20, "views": 2, "sample_weights": np.arange(60)}),
         ((mixture,), SIZES | {"image_size": 20, "views": 3, "arrays": teacher, "training": False}),
+        (
+            (FORMAT_2 / "drawn", "train"),
+            SIZES | {"image_size": 20, "views": VIEWS, "augment": augment, "max_boxes": 3},
+        ),
+        (
+            (FORMAT_2 / "tagged", "train"),
+            SIZES
+            | {
+                "image_size": 12,
+                "columns": ["embedding", "pair"],
+                "tokenize": {"story": first_bytes},
+            },
+        ),
     ]

@@ -65,7 +65,7 @@ class Listed:
         return {key[1]: row["reason"] for key, row in self.rows.items() if row["reason"]}
 
     def read(self, name, split="train"):
-        return read_row(self.source, self.rows[split, name] | {"origin": split})
+        return read_row(self.source, self.rows[split, name] | {"origin": split}).image
 
     def contents(self, split="train"):
         reasons = self.column("reason", split)

@@ -8,6 +8,7 @@ from shardkit.errors import SourceError
 
 from ..findings import Findings
 from ..names import IMAGE_NAME
+from ..tables.cells import name_key
 from . import spaced
 from .first_guess import Rows, first_rows, guess_dialect, known_names
 from .headers import place_header
@@ -37,6 +38,10 @@ def find_dialect(
         dialects[" "] = spaced.with_names(head, uri, images)
     readings = {key: first_rows(head, uri, dialect) for key, dialect in dialects.items()}
     named = images.among(cell for rows in readings.values() for _, cells in rows for cell in cells)
+    if attributes := spaced.with_attributes(readings.get(" ", []), named):
+        is_asked_for = any(name_key(name) in expected for name in attributes.names[1:])
+        if findings.rules.multi_label or (is_asked_for and not guess.has_header):
+            return attributes
     columns = {key: _file_column(rows, named, key) for key, rows in readings.items()}
     delimiter = max(delimiters, key=lambda key: columns[key][0])
     count = columns[delimiter][0]

@@ -77,7 +77,9 @@ class SheetReader:
         if data.startswith(_EXCEL_97):
             raise SourceError(f"{uri} is an old or locked workbook. Save it as .xlsx or as CSV.")
         if data.startswith(b"PAR1"):
-            table, faults = typed.read_parquet(data, uri, keys)
+            table, faults = typed.read_parquet(
+                data, uri, keys, any_lists=findings.rules.multi_label
+            )
             return self._tidied(uri, table, skipped, has_types=True, faults=faults)
         if data.startswith(limits.ZIP):
             return self._read_workbook(limits.unpacked(data, uri), uri, keys, images, skipped)

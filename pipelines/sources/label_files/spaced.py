@@ -8,7 +8,7 @@ from shardkit.wording import option
 
 from ..findings import Findings
 from ..names import IMAGE_NAME, SPLIT_WORDS
-from .first_guess import Rows, first_rows, without_header
+from .first_guess import Rows, first_rows, with_header, without_header
 from .image_names import ImageNames
 from .records import Dialect
 
@@ -43,6 +43,18 @@ def has_numbered_paths(rows: Rows, named: set[str]) -> bool:
     )
 
 
+def with_attributes(rows: Rows, named: set[str]) -> Dialect | None:
+    """CelebA's layout: a count, and a header that names every column but that of the files."""
+    start = 1 if rows and len(rows[0][1]) == 1 and rows[0][1][0].isdigit() else 0
+    if len(rows) < start + 2:
+        return None
+    (line, names), *below = [(line, [*filter(None, cells)]) for line, cells in rows[start:]]
+    is_header = not any(_NUMBER.fullmatch(name) or name in named for name in names)
+    if is_header and len(names) > 1 and all(len(cells) == len(names) + 1 for _, cells in below):
+        return with_header(" ", line, ["image_id", *names])._replace(file_column=0)
+    return None
+
+
 def with_labels(
     head: bytes, uri: str, dialect: Dialect, expected: Collection[str], findings: Findings
 ) -> Dialect:
@@ -53,14 +65,23 @@ def with_labels(
     rests = [tuple(cells[1:]) for _, cells in rows if len(cells) > 1]
     words = {word for rest in rests for word in rest}
     is_numbered = not set(dialect.names[1:]).isdisjoint(expected)  # by the caller
-    if words == {"0", "1"} and len(dialect.names) > 3 and not is_numbered:
-        findings.warnings.append(
-            f"{uri} may have a column of 0 and 1 for each class, but only the first is the label."
-        )
-    if dialect.file_column or all(map(_NUMBER.fullmatch, words)):
-        return dialect
     two = without_header(" ", dialect.skipped_lines + 1, 2).names
     joined = dialect._replace(names=two, label_has_spaces=True)
+    if findings.rules.multi_label and not (is_numbered or dialect.file_column):
+        return joined
+    are_numbers = all(map(_NUMBER.fullmatch, words))
+    is_ragged = are_numbers and len(set(map(len, rests))) > 1 and not dialect.file_column
+    is_ticked = words in ({"0", "1"}, {"-1", "1"}) and len(dialect.names) > 3
+    if (is_ticked or is_ragged) and not is_numbered:
+        what = (
+            "a list of classes on each line" if is_ragged else "a column of 0 and 1 for each class"
+        )
+        findings.warnings.append(
+            f"{uri} may have {what}, but only the first is the label. For all of them, give "
+            f"{option('multi_label', True)}."
+        )
+    if dialect.file_column or are_numbers:
+        return dialect
     if {len(rest) for rest in rests} != {len(dialect.names) - 1} or len(dialect.names) == 2:
         return joined
     if is_numbered:

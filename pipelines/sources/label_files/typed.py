@@ -1,5 +1,6 @@
 """Parquet and JSON, whose columns have types. One that we cannot read is a fault of that column."""
 
+import itertools
 import json
 import re
 from collections.abc import Collection
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 
 from shardkit.errors import SourceError
 from shardkit.support import arrow
+from shardkit.support.ragged import is_list, with_values
 
 from ..tables.cells import name_key
 from .limits import MAX_UNPACKED_BYTES, check_shape
@@ -29,8 +31,13 @@ class _Unusable(Exception):
     """Its text follows the name of the column."""
 
 
-def read_parquet(data: bytes, uri: str, expected: Collection[str]) -> tuple[pa.Table, Faults]:
-    """The likely columns are read first, so that the others cannot use up the limit."""
+def read_parquet(
+    data: bytes, uri: str, expected: Collection[str], *, any_lists: bool
+) -> tuple[pa.Table, Faults]:
+    """The likely columns are read first, so that the others cannot use up the limit.
+
+    Lists are read only from those, unless `any_lists`.
+    """
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
         fields, rows = list(file.schema_arrow), file.metadata.num_rows
@@ -44,7 +51,11 @@ def read_parquet(data: bytes, uri: str, expected: Collection[str]) -> tuple[pa.T
     columns, faults, room = {}, {}, MAX_UNPACKED_BYTES
     for field in sorted(fields, key=lambda field: name_key(field.name) not in expected):
         try:
-            values = _read_column(file, field, packed.get(field.name, 0), room)
+            is_wanted = name_key(field.name) in expected or any_lists
+            if is_wanted and is_list(field.type) and not pa.types.is_nested(field.type.value_type):
+                values = _read_lists(file, field, room)
+            else:
+                values = _read_column(file, field, packed.get(field.name, 0), room)
             columns[field.name], room = values, room - values.nbytes
         except _Unusable as fault:
             faults[field.name.strip()] = f"The column {field.name!r} of {uri} {fault}"
@@ -73,15 +84,25 @@ def read_json(data: bytes, uri: str) -> tuple[pa.Table, Faults, list[int]]:
             ) from None
     names = dict.fromkeys(name for row in rows for name in row)
     check_shape(uri, lines=len(rows), columns=len(names), size=len(data))
+    return *table_of_objects(rows, names, uri), numbers
+
+
+def table_of_objects(
+    rows: list[dict[str, Any]], names: Collection[str], uri: str
+) -> tuple[pa.Table, Faults]:
+    """A column for each of these keys."""
     columns, faults = [], {}
     for name in names:
         values = [row.get(name) for row in rows]
+        if (lists := _json_lists(values)) is not None:
+            columns.append(lists)
+            continue
         if nested := next((type(v) for v in values if isinstance(v, list | dict)), None):
             kind = "lists" if nested is list else "objects"
             faults[_whole(name).strip()] = f"The column {name!r} of {uri} {_not_single(kind)}"
             values = [None if value is None else True for value in values]
         columns.append(_json_column(values))
-    return pa.table(columns, list(map(_whole, names))), faults, numbers
+    return pa.table(columns, list(map(_whole, names))), faults
 
 
 def _sizes(metadata: pq.FileMetaData) -> dict[str, int]:
@@ -114,6 +135,35 @@ def _read_column(file: pq.ParquetFile, field: pa.Field, size: int, room: int) ->
             f"holds {field.type} that cannot be read as numbers or text ({_reason(error)}). Save "
             "it as text."
         ) from None
+
+
+def _read_lists(file: pq.ParquetFile, field: pa.Field, room: int) -> pa.ChunkedArray:
+    groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+    parts = (column for group in groups for column in map(group.column, range(group.num_columns)))
+    own = [part for part in parts if part.path_in_schema.rsplit(".", 2)[0] == field.name]
+    _check_room(sum(max(4 * part.num_values, part.total_uncompressed_size) for part in own), room)
+    try:
+        lists = file.read([field.name]).column(0)
+        values = pc.list_flatten(lists)
+        if pa.types.is_dictionary(values.type):
+            values = values.cast(values.type.value_type)
+        return with_values(lists, _plain(values))
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise _Unusable(f"holds {field.type} that cannot be read ({_reason(error)}).") from None
+
+
+def _json_lists(cells: list[Any]) -> pa.Array | None:
+    """None unless they are lists of numbers or texts."""
+    lists = [cell for cell in cells if cell is not None]
+    if not (lists and all(isinstance(cell, list) for cell in lists)):
+        return None
+    values = list(itertools.chain.from_iterable(lists))
+    if not {list, dict}.isdisjoint(map(type, values)):
+        return None
+    starts = pa.array([0, *itertools.accumulate(len(cell or ()) for cell in cells)], pa.int32())
+    is_null = pa.array([cell is None for cell in cells])
+    flat = _json_column(values) if values else pa.array([], pa.string())
+    return pa.ListArray.from_arrays(starts, flat, mask=is_null)
 
 
 def _plain(values: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -1,7 +1,5 @@
 """Which columns of a label file hold the id, the label and the file's path."""
 
-import re
-import string
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -11,10 +9,11 @@ import pyarrow.compute as pc
 
 from shardkit.errors import SourceError, UsageError
 from shardkit.support import arrow
+from shardkit.support.ragged import is_list
 from shardkit.wording import listed, option, option_name
 
 from .. import names
-from . import cells
+from . import cells, templates
 from .matching import evenly_spaced
 from .sheet import Sheet
 
@@ -29,25 +28,34 @@ _LABEL_NAMES = (
     *("category", "categoryid", "landmarkid", "diagnosis", "species", "breed", "predictionstring"),
 )
 USUAL_NAMES = (*_ID_NAMES, *_FILE_NAMES, *_LABEL_NAMES)
-_FIELD = re.compile(r"(?P<name>.+?)(?:\[(?P<character>\d+)\])?")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Columns:
-    """The columns to use. None is to be inferred, and a `label` of "" means no labels."""
+    """The columns to use. None is to be inferred, and a `label` of "" means no labels.
+
+    Attributes:
+        label_parts: The columns that `label` lists, if it is not the name of one.
+        of_masks: Those in the template of the masks' paths.
+    """
 
     id: str | None = None
     label: str | None = None
     path: str | None = None
     split: str | None = None
+    label_parts: tuple[str, ...] = ()
+    of_masks: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        _parse(self.path or "")
+        self.of_path()
+
+    def of_path(self) -> list[str]:
+        return templates.fields(templates.parse(self.path or "", "path"))
 
     def mentioned(self) -> list[str]:
         """Every column named, those in the template included."""
-        fields = [field[1] for field in _parse(self.path or "")]
-        return [name for name in (self.id, self.label, self.split, *fields) if name]
+        others = *self.of_path(), *self.label_parts, *self.of_masks
+        return [name for name in (self.id, self.label, self.split, *others) if name]
 
 
 def file_column(sheet: Sheet, given: Columns, paths: pa.ChunkedArray) -> str | None:
@@ -55,7 +63,8 @@ def file_column(sheet: Sheet, given: Columns, paths: pa.ChunkedArray) -> str | N
     preferred = [
         one for name in (given.id, *_FILE_NAMES, *_ID_NAMES) if name for one in sheet.matches(name)
     ]
-    taken = {sheet.find(name) for name in (given.label, given.split) if name}
+    taken = {sheet.find(name) for name in (given.label, given.split, *given.label_parts) if name}
+    taken |= {sheet.find(name) for name in given.of_masks if names.means_masks(name)}
     sample, times = arrow.take(sheet.table, evenly_spaced(len(sheet))), Counter(sheet.names)
     sampled = {
         name: pc.utf8_lower(cells.as_paths(cells.as_names(sample[name])))
@@ -79,12 +88,13 @@ def id_column(sheet: Sheet, given: Columns, files: str | None) -> str:
     """The column of ids, where `files` is the one that names files."""
     if given.id:
         return sheet.require(given.id, f"for {option('id_column')}")
-    fields = [field[1] for field in _parse(given.path or "") if field[1]]
-    usual = [*_ID_NAMES, *fields[-1:], *([files] if files else _FILE_NAMES)]
+    usual = [*_ID_NAMES, *given.of_path()[-1:], *([files] if files else _FILE_NAMES)]
     if files and cells.name_key(files) in _ID_NAMES:
         return files
     if found := next(filter(None, map(sheet.find, usual)), None):
         return found
+    if given.path and len(sheet.names) == 1:
+        return sheet.names[0]
     raise UsageError(
         f"Cannot tell which column of {sheet.uri} names the images: it has "
         f"{listed(sheet.names)}. Give {option('id_column')}, and {option('path')} if need be."
@@ -93,6 +103,11 @@ def id_column(sheet: Sheet, given: Columns, files: str | None) -> str:
 
 def label_column(sheet: Sheet, given: Columns, used: Sequence[str], kept: Sequence[str]) -> str:
     """The column of labels, or "" for none. `used` and `kept` columns serve other ends."""
+    if given.label and len(given.label_parts) > 1 and not sheet.find(given.label):
+        raise UsageError(
+            f"{option_name('label_column')} names several columns. If each stands for a class, "
+            f"give {option('multi_label', True)} too."
+        )
     if given.label is not None:
         return given.label and sheet.require(given.label, f"for {option('label_column')}")
     others = [name for name in sheet.names if name not in used]
@@ -113,7 +128,13 @@ def label_column(sheet: Sheet, given: Columns, used: Sequence[str], kept: Sequen
         raise UsageError(
             f"Cannot tell which of {listed(usual or spare)} in {sheet.uri} is the label. "
             f"Give {option('label_column')}, or {option('label_column', '')} for none."
+            + f" If each stands for a class, give {option('multi_label', True)}."
+            * (not usual)
         )
+    if sheet.findings.rules.multi_label:
+        return found
+    if found in kept_here and is_list(sheet.table[found].type):
+        return ""
     fractions = pc.match_substring_regex(sheet.labels(found), r"^-?\d*[.,]\d*[1-9]")
     if not pc.any(fractions).as_py():
         return found
@@ -151,41 +172,13 @@ def usual_label_column(sheet: Sheet, first: str) -> str:
 
 
 def fill_template(template: str, sheet: Sheet, aliases: dict[str, str]) -> pa.ChunkedArray:
-    """Each row's path. A field is `{column}`, `{column[0]}` for a character, or `{column:05d}`."""
-    pieces = []
-    for literal, name, character, width in _parse(template):
-        pieces.append(literal)
-        if name:
-            known = sheet.find(name) or aliases.get(name)
-            values = sheet.text(known or sheet.require(name, f"for {option('path')}"))
-            values = pc.utf8_lpad(values.fill_null(""), width, "0")
-            if character is not None:
-                values = pc.utf8_slice_codeunits(values, character, character + 1)
-            pieces.append(values)
-    return names.composed(cells.as_paths(pc.binary_join_element_wise(*pieces, "")))
+    """Each row's path."""
 
+    def column(name: str) -> pa.ChunkedArray:
+        known = sheet.find(name) or aliases.get(name)
+        return sheet.text(known or sheet.require(name, f"for {option('path')}"))
 
-def _parse(template: str) -> list[tuple[str, str, int | None, int]]:
-    """Each piece's literal text, then its field's column, character and padded width."""
-    advice = "Write it like 'images/{id}.jpg', with a column's name between the braces."
-    given = f"{option_name('path')} is {template!r}"
-    try:
-        parsed = list(string.Formatter().parse(template))
-    except ValueError as error:
-        raise UsageError(f"{given}: {error}. {advice}") from None
-    pieces: list[tuple[str, str, int | None, int]] = []
-    for literal, field, spec, conversion in parsed:
-        parts, padding = _FIELD.fullmatch(field or ""), re.fullmatch(r"(?:0(\d\d?)d?)?", spec or "")
-        if field is None:
-            pieces.append((literal, "", None, 0))
-        elif parts and padding and not conversion:
-            character = int(parts["character"]) if parts["character"] else None
-            pieces.append((literal, parts["name"], character, int(padding[1] or 0)))
-        else:
-            raise UsageError(f"{given}, with a field that is not known. {advice}")
-    if template and not any(piece[1] for piece in pieces):
-        raise UsageError(f"{given}, the same for every row. {advice}")
-    return pieces
+    return templates.fill(templates.parse(template, "path"), column)
 
 
 def _is_plain(kind: pa.DataType) -> bool:

@@ -1,20 +1,22 @@
 """A label file's rows, joined to the files that they name, as rows of a `Listing`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit.errors import SourceError
-from shardkit.format.index import META
+from shardkit.format.fields.base import META
 from shardkit.format.layout import TRAIN
 from shardkit.support import arrow
 from shardkit.support.arrays import Integers
+from shardkit.support.ragged import is_list
 from shardkit.support.units import plural
 from shardkit.wording import option
 
 from ..base import CheckedListing
+from ..class_sets import NAME_LISTS
 from ..files.tree import Tree
 from ..findings import Findings, Sign
 from .matching import Match
@@ -47,9 +49,10 @@ class Joiner:
         match: Match,
         ids: pa.ChunkedArray,
         labels: pa.ChunkedArray | None,
+        others: Mapping[str, pa.ChunkedArray] | None = None,
     ) -> None:
-        """Add a sheet's rows. `match`, `ids` and `labels` have a value for each."""
-        values = {"id": ids} | ({} if labels is None else {"label": labels})
+        """Add a sheet's rows. `match`, `ids`, `labels` and `others` have a value for each."""
+        values = {"id": ids} | ({} if labels is None else {"label": labels}) | dict(others or {})
         if split == TRAIN and labels is not None and labels.null_count == len(labels):
             self.findings.notes.append(
                 f"Every label in {sheet.uri} is empty, so train is unlabelled."
@@ -152,6 +155,13 @@ class Joiner:
         numeric = all(pa.types.is_integer(k) or pa.types.is_floating(k) for k in kinds)
         are_integers = all(map(pa.types.is_integer, kinds))
         kind = pa.int64() if are_integers else pa.float64() if numeric else pa.string()
+        if any(map(is_list, kinds)):
+            if not all(map(is_list, kinds)):
+                raise SourceError(
+                    f"The column {name!r} holds lists in one label file, and not in another. "
+                    "Save them all in one format."
+                )
+            kind = pa.list_(pa.float32())
         for at in having:
             part = self._parts[at]
             values = part[key].cast(kind, safe=False)
@@ -167,16 +177,13 @@ def _repeats(sheet: Sheet, rows: pa.Table, positions: Integers) -> np.ndarray:
         return repeated
     rows = rows.append_column("file", pa.array(positions))
     for name in rows.column_names[1:]:
-        one, other = (
-            arrow.widened(rows[name]).take(at).cast(pa.large_string()).fill_null("")
-            for at in (firsts[later], later)
-        )
+        one, other = (_shown(arrow.widened(rows[name]).take(at)) for at in (firsts[later], later))
         if (at := pc.index(pc.not_equal(one, other), True).as_py()) >= 0:
-            what = f"values of {name.removeprefix(META)}" if name.startswith(META) else f"{name}s"
+            what = f"values of {name.partition('/')[2]}" if "/" in name else f"{name}s"
             said = (
                 ["one", "another"]
                 if name == "file"
-                else [repr(v[at].as_py()) for v in (one, other)]
+                else [repr(v[at].as_py()[:200]) for v in (one, other)]
             )
             raise SourceError(
                 f"{sheet.uri} gives the id {rows['id'][later[at]].as_py()!r} two {what}: {said[0]} "
@@ -185,6 +192,12 @@ def _repeats(sheet: Sheet, rows: pa.Table, positions: Integers) -> np.ndarray:
                 "apart."
             )
     return repeated
+
+
+def _shown(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    if is_list(values.type):
+        values = pc.binary_join(values.cast(NAME_LISTS), " ")
+    return values.cast(pa.large_string()).fill_null("")
 
 
 def _beside(left: pa.Table, right: pa.Table) -> pa.Table:

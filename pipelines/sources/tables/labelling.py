@@ -1,6 +1,6 @@
 """Making sense of a label file whose layout is not known in advance."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -8,19 +8,22 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardkit.errors import SourceError
+from shardkit.format.fields.multi_label import LABELS
 from shardkit.format.layout import TRAIN
 from shardkit.support.units import plural
 from shardkit.wording import option, options
 
 from .. import names
+from ..class_sets import as_texts
 from ..files.tree import Tree
 from ..findings import Findings
-from . import cells, columns, split_column
+from . import cells, columns, multi_label, split_column
 from .columns import Columns
 from .join import Joiner
 from .matching import ANYWHERE, Match, Route, follow, infer_route
 from .path_labels import labels_from_paths
 from .sheet import Sheet
+from .templates import IN_TEMPLATE
 
 Mask = NDArray[np.bool_]
 
@@ -44,6 +47,7 @@ class Labeller(Joiner):
         self.is_in_name_order = False
         self._given, self._has_class_folders = given, has_class_folders
         self._first_label: str | None = None
+        self._first_labels: list[str] | None = None  # where rows can have several
 
     def divide(self, sheets: dict[str, Sheet]) -> dict[str, Sheet]:
         """The rows of each split: a file's own, or as the split column has them."""
@@ -69,7 +73,12 @@ class Labeller(Joiner):
             return
         id_name = columns.id_column(sheet, given, files)
         used = [id_name, files or id_name, *self._row_numbers(sheet, files)]
-        label_name = self._label_column(split, sheet, [*used])
+        used += filter(None, map(sheet.find, filter(names.means_masks, given.of_masks)))
+        if self.findings.rules.multi_label:
+            label_names = self._label_columns(sheet, [*used])
+            label_name = ",".join(label_names)
+        else:
+            label_names, label_name = [], self._label_column(split, sheet, [*used])
         aliases = {"id": id_name} | ({"label": label_name} if label_name else {})
         template = given.path or f"{{{files or id_name}}}"
         if given.path:
@@ -100,12 +109,50 @@ class Labeller(Joiner):
             pc.match_substring_regex(ids[:100], names.IMAGE_NAME)
         ).as_py()
         is_list = set(sheet.names) <= {*used, sheet.find(given.split or "")}
-        if label_name or given.label == "" or not is_list or not len(sheet):
+        if self.findings.rules.multi_label:
+            self._add_with_lists(split, sheet, tree, match, ids, label_names)
+        elif label_name or given.label == "" or not is_list or not len(sheet):
             self._add_labelled(split, sheet, tree, match, ids, label_name)
         else:
             self.add_rows(
                 split, sheet, tree, match, ids, self._of_list(split, sheet, tree, match, values)
             )
+
+    def add_rows(
+        self,
+        split: str,
+        sheet: Sheet,
+        tree: Tree,
+        match: Match,
+        ids: pa.ChunkedArray,
+        labels: pa.ChunkedArray | None,
+        others: Mapping[str, pa.ChunkedArray] | None = None,
+    ) -> None:
+        """With the columns that the masks' paths need."""
+        named = {IN_TEMPLATE + n: sheet.text(n) for n in self._given.of_masks if sheet.find(n)}
+        super().add_rows(split, sheet, tree, match, ids, labels, {**(others or {}), **named})
+
+    def _label_columns(self, sheet: Sheet, used: list[str]) -> list[str]:
+        if self._first_labels is not None:
+            return multi_label.later_columns(sheet, self._first_labels, used)
+        used += [*sheet.matches(self._given.split or ""), *split_column.likely_columns(sheet)]
+        self._first_labels = multi_label.first_columns(sheet, self._given, used, self.kept)
+        return self._first_labels
+
+    def _add_with_lists(
+        self,
+        split: str,
+        sheet: Sheet,
+        tree: Tree,
+        match: Match,
+        ids: pa.ChunkedArray,
+        names: list[str],
+    ) -> None:
+        if not names:
+            self.add_rows(split, sheet, tree, match, ids, None)
+            return
+        lists = multi_label.lists_in(sheet, names)
+        self.add_rows(split, sheet, tree, match, ids, as_texts(lists), {LABELS: lists})
 
     def _row_numbers(self, sheet: Sheet, files: str | None) -> list[str]:
         """The first column of a file with no header, if it only counts the rows."""
@@ -164,7 +211,10 @@ class Labeller(Joiner):
         self.is_in_name_order = True
         order = pc.sort_indices(tree.paths).to_numpy().astype(np.int64)
         ids = tree.unwrapped().paths.take(order)
-        self._add_labelled(split, sheet, tree, Match(order, ids.take), ids, sheet.names[0])
+        if self.findings.rules.multi_label:
+            self._add_with_lists(split, sheet, tree, Match(order, ids.take), ids, sheet.names)
+        else:
+            self._add_labelled(split, sheet, tree, Match(order, ids.take), ids, sheet.names[0])
 
     def _add_labelled(
         self, split: str, sheet: Sheet, tree: Tree, match: Match, ids: pa.ChunkedArray, column: str

@@ -12,9 +12,11 @@ import pyarrow.compute as pc
 from shardkit.errors import SourceError, UsageError
 from shardkit.support import arrow
 from shardkit.support.arrays import Integers
+from shardkit.support.ragged import is_list
 from shardkit.wording import either, listed, option
 
 from ..findings import Findings
+from ..vectors import as_vectors
 from . import cells
 from .cells import name_key
 
@@ -78,17 +80,26 @@ class Sheet:
                 f"For other layouts, use {general}."
             )
 
+    def column(self, name: str) -> pa.ChunkedArray:
+        """As the file has it."""
+        if (name := self.require(name, "to read")) in self.faults:
+            raise SourceError(self.faults[name])
+        return self.table[name]
+
+    def stays_text(self, name: str) -> bool:
+        return name_key(name) in map(name_key, self.findings.rules.text_columns)
+
     def text(self, name: str) -> pa.ChunkedArray:
         """A column of ids, or of other names."""
         values = self._plain(name)
-        if self._stays_text(name):
+        if self.stays_text(name):
             return values.cast(pa.string())
         return self._as_names(name, values)
 
     def labels(self, name: str) -> pa.ChunkedArray:
         """The same, with null where a number is missing."""
         values = self._plain(name)
-        if values.type != pa.string() or self._stays_text(name):
+        if values.type != pa.string() or self.stays_text(name):
             return self.text(name)
         spelling = cells.missing_among_numbers(values)
         if spelling and self.findings.corrects(f"the label {spelling!r} in {self.uri} is a class"):
@@ -100,9 +111,13 @@ class Sheet:
         return self._as_names(name, values)
 
     def typed(self, name: str) -> pa.ChunkedArray:
-        """A column to keep: whole numbers, floats or text."""
+        """A column to keep: whole numbers, floats, text or vectors."""
+        if is_list((lists := self.column(name)).type):
+            return as_vectors(
+                lists, lambda at: f"The column {name!r} of {self.uri}, {self.place(at)},"
+            )
         values = self._plain(name)
-        if self._stays_text(name):
+        if self.stays_text(name):
             return values.cast(pa.string())
         if self.has_types or values.type != pa.string():
             return values
@@ -138,7 +153,7 @@ class Sheet:
     def cell(self, name: str, position: int) -> str:
         """A cell's value and place, to begin a sentence with."""
         value = self.table[name][position].as_py()
-        shown = "" if value is None else value
+        shown = "" if value is None else value[:8] if isinstance(value, list) else value
         return f"{shown!r} (column {name!r} of {self.uri}, {self.place(position)})"
 
     @cached_property
@@ -152,13 +167,13 @@ class Sheet:
     def _has_decimal_commas(self) -> bool:
         return any(map(cells.has_decimal_commas, self.table.columns))
 
-    def _stays_text(self, name: str) -> bool:
-        return name_key(name) in map(name_key, self.findings.rules.text_columns)
-
     def _plain(self, name: str) -> pa.ChunkedArray:
-        if (name := self.require(name, "to read")) in self.faults:
-            raise SourceError(self.faults[name])
-        return self.table[name]
+        if is_list((values := self.column(name)).type):
+            raise SourceError(
+                f"The column {name!r} of {self.uri} holds lists, where single numbers or texts are "
+                f"needed. If each lists a row's classes, give {option('multi_label', True)}."
+            )
+        return values
 
     def _as_names(self, name: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
         names = cells.as_names(values)

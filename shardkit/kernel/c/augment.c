@@ -7,7 +7,7 @@ static bool within(int64_t value, int64_t low, int64_t high) {
     return low <= value && value <= high;
 }
 
-static bool is_possible(const sk_operation *operation, const canvas *image) {
+bool is_possible(const sk_operation *operation, const canvas *image) {
     const int64_t *values = operation->arguments;
     switch (operation->kind) {
     case SK_NOTHING:

@@ -37,6 +37,8 @@ ALWAYS_INLINE const uint8_t *pixel_at(canvas image, int64_t x, int64_t y, const 
     return is_inside ? image.pixels + (y * image.width + x) * image.channels : fill;
 }
 
+bool is_possible(const sk_operation *operation, const canvas *image);
+
 // Checks every argument, and then applies a crop's operations to its output.
 sk_status augment(buffer *scratch, const augment_routines *run, const sk_crop *crop,
                   int64_t channels, uint8_t *output);

@@ -100,6 +100,15 @@ typedef struct {
     int64_t read_nanoseconds, augment_nanoseconds;
 } sk_totals;
 
+// A segmentation mask as a PNG's unfiltered rows: each is one byte that is no pixel, and then
+// `width` values. There are `rows` of them, which must reach as far down as its crops do.
+typedef struct {
+    const uint8_t *data;
+    int64_t rows, height, width;
+} sk_mask;
+
+enum { SK_OUTSIDE = 255 }; // in a mask's crop, wherever the picture is not
+
 // What a JPEG's header says. Positions count from the start of the file, and 0 means none.
 typedef struct {
     int64_t height, width, components;
@@ -121,6 +130,10 @@ SK_PUBLIC void sk_free_workspace(sk_workspace *workspace);
 // Draws the crops of `count` images, and sets the status of each.
 SK_PUBLIC sk_totals sk_render(sk_workspace *workspace, const sk_options *options, sk_image *images,
                               const sk_crop *crops, int64_t count, uintptr_t output_base);
+
+// Draws the crops of `count` masks, by nearest neighbour. Of the operations, only warps apply.
+SK_PUBLIC sk_status sk_draw_masks(const sk_mask *masks, const sk_crop *crops, int64_t count,
+                                  int64_t crops_per_mask, uintptr_t output_base);
 
 // Whether this is an 8-bit Huffman-coded JPEG, which sk_render need not support.
 SK_PUBLIC int sk_read_header(const uint8_t *data, int64_t size, sk_header *header);

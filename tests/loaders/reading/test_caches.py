@@ -71,7 +71,7 @@ def test_the_memory_cache_keeps_to_its_cap():
     data, indices = encoded(picture(0)), np.arange(900)
     tracemalloc.start()
     cache = MemoryCache(len(indices), 500_000, decoded=True)
-    cache.keep(indices, np.full(900, address_of(data)), np.full(900, len(data)))
+    cache.keep(indices, np.full(900, address_of(data)), np.full(900, len(data)), 0 * indices)
     used, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert 400_000 < used < 550_000

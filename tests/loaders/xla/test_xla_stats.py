@@ -9,6 +9,7 @@ import pytest
 from shardkit.loaders import gather_predictions, normalize
 from shardkit.loaders.stats import monitor
 from shardkit.support.chips import Chips
+from tests.support.loading import loader
 from tests.support.torch_processes import isolated, xla_loader
 
 
@@ -111,3 +112,26 @@ def test_a_wait_counts_only_while_the_device_has_nothing_to_run(built):
     # The host launches either step at once, and then waits as long for the next batch.
     assert waiting(lambda total: total + 1).cause == "transform"
     assert waiting(lambda total: torch.linalg.matrix_power(matrix * total, 255)) is None
+
+
+@isolated(devices=8, spmd=True)
+def test_nothing_compiles_again_however_many_boxes_a_batch_has(drawn):
+    import torch
+    import torch_xla.debug.metrics as metrics
+
+    train, compiles, counts = xla_loader(drawn, global_batch_size=8, max_boxes=3), [], set()
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 32 * 32, 12))
+    optimizer = torch.optim.SGD(model.to(train.device).parameters(), lr=1e-4)
+    for _ in range(3):
+        for batch in train:
+            optimizer.zero_grad()
+            errors = (model(normalize(batch["image"])).view(-1, 3, 4) - batch["boxes"]).abs().sum(2)
+            weights = (batch["box_labels"] >= 0) & ~batch["box_is_crowd"]
+            ((errors * weights).sum() / (batch["segmentation"] != 255).sum()).backward()
+            optimizer.step()
+            compiles.append((metrics.metric_data("CompileTime") or [0])[0])
+    for batch in loader(drawn, global_batch_size=8, max_boxes=3):
+        counts.add(int((batch["box_labels"] >= 0).sum()))
+    assert len(counts) > 2
+    assert 0 < compiles[2] == compiles[-1]
+    assert train.stats()["compiles_after_warm_up"] == 0

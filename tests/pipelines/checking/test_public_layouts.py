@@ -6,12 +6,15 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from shardkit import open_dataset
+from shardkit.pipelines import Table, build
 from tests.support.advice import draw, follow_advice, labels_of, mask
+from tests.support.annotated import palette_png
 from tests.support.commands import shardkit
-from tests.support.datasets import write_files
+from tests.support.datasets import encoded, picture, write_files
 from tests.support.sources import images, tarred
 
 DOCS = (Path(__file__).parents[3] / "docs/datasets.md").read_text()
@@ -245,14 +248,86 @@ def test_lists_of_splits_beside_class_folders_get_a_warning(name, tmp_path):
     assert re.search(r"Warning: .*(train|train_test_split)\.txt.* is in train", done.stderr)
 
 
-@pytest.mark.parametrize("name", DATASETS)
-def test_the_command_in_the_docs_builds_it_right(name, tmp_path, monkeypatch):
-    make, folder = DATASETS[name]
-    expected = make(tmp_path / folder)
-    monkeypatch.chdir(tmp_path)
+def build_as_documented(name):
     block = re.search(rf"(?s)^## {name}\n.*?```sh\n(.*?)```", DOCS, re.MULTILINE)[1]
     *preparation, command = block.replace("\\\n", " ").splitlines()
     subprocess.run("\n".join(preparation), shell=True, check=True)
     done = shardkit(*shlex.split(command)[1:], "--output", "out")
     assert done.exit_code == 0, done.stderr
-    assert labels_of(open_dataset("out")) == expected
+    return open_dataset("out")
+
+
+@pytest.mark.parametrize("name", DATASETS)
+def test_the_command_in_the_docs_builds_it_right(name, tmp_path, monkeypatch):
+    make, folder = DATASETS[name]
+    expected = make(tmp_path / folder)
+    monkeypatch.chdir(tmp_path)
+    assert labels_of(build_as_documented(name)) == expected
+
+
+def test_the_command_in_the_docs_builds_vocs_segmentation_set(tmp_path, monkeypatch):
+    names = [f"2007_{n:06}" for n in range(12)]
+    masks = {
+        name: np.uint8(np.resize([0, n + 1, 255, 20, 0], (48, 64))) for n, name in enumerate(names)
+    }
+    splits = {"train": names[:4], "validation": names[4:7]}
+    files = {f"JPEGImages/{name}.jpg": encoded(picture(n)) for n, name in enumerate(names)}
+    for name in names[:7]:
+        files[f"SegmentationClass/{name}.png"] = palette_png(masks[name])
+        files[f"SegmentationObject/{name}.png"] = palette_png(masks[name] > 0)
+    files |= {f"Annotations/{name}.xml": XML for name in names}
+    lists = {
+        "Segmentation/train": splits["train"],
+        "Segmentation/val": splits["validation"],
+        "Main/train": names,
+    }
+    files |= {f"ImageSets/{path}.txt": lines(own) for path, own in lists.items()}
+    write_files(tmp_path / "VOCdevkit/VOC2012", files)
+    monkeypatch.chdir(tmp_path)
+    dataset = build_as_documented("Pascal VOC segmentation")
+    found = {name: {r.id: r.segmentation for r in split} for name, split in dataset.splits.items()}
+    np.testing.assert_equal(
+        found, {split: {n: masks[n] for n in own} for split, own in splits.items()}
+    )
+    assert (dataset.classes, dataset.rejects) == ([], [])
+
+
+@pytest.mark.parametrize("form", ["docs", "list_attr_celeba.txt", "list_attr_celeba.csv"])
+def test_celebas_attributes_become_several_labels(form, tmp_path, monkeypatch):
+    attributes = [
+        "5_o_Clock_Shadow",
+        "Arched_Eyebrows",
+        "Bald",
+        *(f"Wearing_{n}" for n in range(36)),
+        "Young",
+    ]
+    signs = {f"{n + 1:06}.jpg": np.random.default_rng(n).choice([-1, 1], 40) for n in range(14)}
+    parts = dict(zip(signs, [0] * 9 + [1] * 2 + [2] * 3, strict=True))
+    rows = [f"{name} {' '.join(f'{sign:2}' for sign in own)}" for name, own in signs.items()]
+    files = {
+        "list_attr_celeba.txt": lines([14, " ".join(attributes) + " ", *rows]).replace(
+            "\n", "\r\n"
+        ),
+        "list_attr_celeba.csv": lines(
+            ",".join(row.split()) for row in [f"image_id {' '.join(attributes)}", *rows]
+        ),
+        "list_eval_partition.txt": lines(f"{name} {part}\r" for name, part in parts.items()),
+    }
+    write_files(
+        tmp_path / "celeba", files | images(*(f"img_align_celeba/{name}" for name in signs))
+    )
+    monkeypatch.chdir(tmp_path)
+    if form == "docs":
+        dataset = build_as_documented("CelebA")
+    else:
+        build(Table("celeba", labels=form, multi_label=True), "out")
+        dataset, parts = open_dataset("out"), dict.fromkeys(signs, 0)
+    assert dataset.classes == attributes
+    found = {
+        r.id: (n, r.labels.tolist())
+        for n, split in enumerate(dataset.splits.values())
+        for r in split
+    }
+    assert found == {
+        name: (parts[name], np.flatnonzero(own > 0).tolist()) for name, own in signs.items()
+    }

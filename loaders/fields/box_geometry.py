@@ -1,0 +1,112 @@
+"""Where boxes go when their image is cropped, mirrored and warped. Pure, and for many at once.
+
+A box is x0, y0, x1 and y1, at the edges of pixels.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.kernel.binding import WARP_BITS, Kind, Rows
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+THINNEST = 0.5  # pixels. What is left of a box that was cut must be this wide and tall
+_CORNERS = [[0, 1], [2, 1], [2, 3], [0, 3]]
+
+
+def cropped(boxes: Floats, crops: Rows) -> Floats:
+    """From each box's stored image to the output of its crop, beyond which it may reach."""
+    source, zoom, target = _mapping(crops)
+    return np.asarray(_mirrored((boxes - source) * zoom, crops) + target)
+
+
+def uncropped(boxes: Floats, crops: Rows) -> Floats:
+    """The way back. The axes of `crops` broadcast against all but the last of `boxes`."""
+    source, zoom, target = _mapping(crops)
+    return np.asarray(_mirrored(boxes - target, crops) / zoom + source)
+
+
+def visible(boxes: Floats, crops: Rows, operations: Rows | None) -> tuple[Floats, Flags]:
+    """The part of each `cropped` box that the finished image shows, and whether there is any.
+
+    `operations` is [box, operation]. A warped box becomes the one around what is left of it.
+    """
+    near = _pairs(crops, "target_left", "target_top")
+    shown = np.clip(boxes, near, near + _pairs(crops, "target_width", "target_height"))
+    is_cut = (shown != boxes).any(axis=1)
+    is_left = (shown[:, 2:] > shown[:, :2]).all(axis=1)
+    if operations is not None and len(boxes):
+        is_warp = np.isin(operations["kind"], (Kind.WARP_NEAREST, Kind.WARP_BILINEAR))
+        if len(some := np.flatnonzero(is_warp.any(axis=1) & is_left)):
+            size = int(crops["output_width"][0]), int(crops["output_height"][0])
+            shown[some], was_cut = _warped(shown[some], operations[some], is_warp[some], size)
+            is_cut[some] |= was_cut
+    sides = (shown[:, 2:] - shown[:, :2]).min(axis=1)
+    return shown, np.where(is_cut, sides >= THINNEST, sides > 0)
+
+
+def _pairs(crops: Rows, across: str, down: str) -> NDArray[Any]:
+    return np.stack([crops[across], crops[down]] * 2, axis=-1)
+
+
+def _mapping(crops: Rows) -> tuple[NDArray[Any], Floats, NDArray[Any]]:
+    zoom = _pairs(crops, "target_width", "target_height") / _pairs(crops, "width", "height")
+    return _pairs(crops, "left", "top"), zoom, _pairs(crops, "target_left", "target_top")
+
+
+def _mirrored(boxes: Floats, crops: Rows) -> Floats:
+    is_flipped, width = crops["flip"][..., None] != 0, crops["target_width"][..., None]
+    boxes[..., ::2] = np.where(is_flipped, width - boxes[..., [2, 0]], boxes[..., ::2])
+    return boxes
+
+
+def _warped(
+    boxes: Floats, operations: Rows, is_warp: Flags, size: tuple[int, int]
+) -> tuple[Floats, Flags]:
+    """As polygons, since one warp loses for good what it moves out of the image."""
+    points, is_cut = boxes[:, _CORNERS], np.zeros(len(boxes), np.bool_)
+    for column in np.flatnonzero(is_warp.any(axis=0)):
+        own = np.flatnonzero(is_warp[:, column])
+        a, b, c, d, e, f = operations["arguments"][own, column, :6].T[..., None] / 2**WARP_BITS
+        # The kernel's terms lead back from a pixel to its source, and count from pixels' centres.
+        x, y = points[own, :, 0] - 0.5 - c, points[own, :, 1] - 0.5 - f
+        moved = np.stack([e * x - b * y, a * y - d * x], axis=-1)
+        points[own] = moved / (a * e - b * d)[..., None] + 0.5
+        crossing = np.flatnonzero(((points < 0) | (points > size)).any(axis=(1, 2)))
+        if len(crossing):
+            inside = points[crossing]
+            for axis, side in enumerate(size):
+                inside = _clipped(inside, inside[..., axis])
+                inside = _clipped(inside, side - inside[..., axis])
+            count = max(points.shape[1], inside.shape[1])
+            points = _with_corners(points, count)
+            points[crossing], is_cut[crossing] = (
+                _with_corners(np.clip(inside, 0, size), count),
+                True,
+            )
+    return np.concatenate([points.min(axis=1), points.max(axis=1)], axis=1), is_cut
+
+
+def _clipped(points: Floats, depth: Floats) -> Floats:
+    """Convex polygons, [polygon, corner, 2], less where `depth` is below 0.
+
+    One with fewer corners repeats its last, and one that is gone becomes a point.
+    """
+    is_inside, next_depth = depth >= 0, np.roll(depth, -1, axis=1)
+    if is_inside.all():
+        return points
+    crosses = is_inside != (next_depth >= 0)
+    along = depth / np.where(crosses, depth - next_depth, 1)
+    crossings = points + along[..., None] * (np.roll(points, -1, axis=1) - points)
+    corners = np.stack([points, crossings], axis=2).reshape(len(points), -1, 2)
+    is_corner = np.stack([is_inside, crosses], axis=2).reshape(len(points), -1)
+    counts = np.maximum(is_corner.sum(axis=1, keepdims=True), 1)
+    rows, order = np.arange(len(points))[:, None], np.argsort(~is_corner, axis=1, kind="stable")
+    return np.asarray(corners[rows, order[rows, np.minimum(np.arange(counts.max()), counts - 1)]])
+
+
+def _with_corners(points: Floats, count: int) -> Floats:
+    return np.asarray(points[:, np.minimum(np.arange(count), points.shape[1] - 1)])

@@ -1,0 +1,69 @@
+"""The record schema that a listing gives, and whether the settings and the dataset suit it."""
+
+import pyarrow.compute as pc
+
+from shardkit.errors import SourceError, UsageError
+from shardkit.format.fields.base import META
+from shardkit.format.fields.boxes import Boxes
+from shardkit.format.fields.columns import INT, LONG_TEXT, TEXT, Vector, column_field, holds
+from shardkit.format.fields.segmentation import Segmentation
+from shardkit.format.schema import Schema
+from shardkit.settings import FOLD_COLUMN, Settings
+from shardkit.wording import option, option_name
+
+from .rows import Rows
+
+_LONG_TEXT_BYTES = 256  # on average
+
+
+def check_settings(rows: Rows, settings: Settings) -> None:
+    """Refuse those that the rows' fields rule out, or that would do nothing."""
+    has_geometry = not {Boxes.name, Segmentation.name}.isdisjoint(rows.fields)
+    grouped = column_field("", rows.kinds[settings.group_by]) if settings.group_by else None
+    faults = {
+        "min_class_size": settings.min_class_size > 1
+        and rows.class_column
+        and "leaves out whole images by their one class, and these can have several",
+        "crop_foreground": settings.crop_foreground
+        and has_geometry
+        and "would move each image away from its mask or boxes",
+        "binary_masks": settings.binary_masks
+        and Segmentation.name not in rows.fields
+        and f"is for a build with {option_name('masks')}",
+        "upright_annotations": settings.upright_annotations
+        and not has_geometry
+        and "is for masks and boxes, and this source has neither",
+        "group_by": isinstance(grouped, Vector) and "needs a column of single values",
+    }
+    for name, fault in faults.items():
+        if fault:
+            raise UsageError(f"{option_name(name)} {fault}. Leave it out.")
+
+
+def schema_for(rows: Rows, settings: Settings, earlier: Schema | None) -> Schema:
+    """An append has the `earlier` one."""
+    kinds = {name: _kind(rows, name) for name in settings.keep}
+    kinds |= {FOLD_COLUMN: INT} if settings.folds else {}
+    schema = Schema.of(settings.encoding, settings.channels, rows.fields, kinds)
+    if earlier is None:
+        return schema
+    remedy = f"Correct the new rows, or build again with {option('overwrite', True)}."
+    if schema.names != earlier.names:
+        new, old = (
+            ", ".join(one.names).replace("_", "-") or "one label" for one in (schema, earlier)
+        )
+        raise SourceError(f"The new rows have {new}, but the dataset has {old}. {remedy}")
+    for name, column in earlier.columns.items():
+        if not holds(column.kind, kinds[name]):
+            raise SourceError(
+                f"The column {name!r} holds {kinds[name]} values, but in the dataset it is "
+                f"{column.kind}. {remedy}"
+            )
+    return earlier
+
+
+def _kind(rows: Rows, name: str) -> str:
+    if rows.kinds[name] != TEXT:
+        return rows.kinds[name]
+    mean = pc.mean(pc.binary_length(rows.table[META + name])).as_py() or 0
+    return LONG_TEXT if mean > _LONG_TEXT_BYTES else TEXT

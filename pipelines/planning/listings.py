@@ -1,0 +1,140 @@
+"""What a source lists, as columns of known types."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardkit.errors import SourceError, UsageError
+from shardkit.format.fields.base import META
+from shardkit.format.fields.columns import FLOAT, INT, TEXT, column_field
+from shardkit.format.fields.multi_label import LABELS
+from shardkit.format.layout import SPLIT_NAME, TRAIN
+from shardkit.format.manifest import ColumnKind
+from shardkit.support.arrow import narrowed
+from shardkit.support.ragged import is_list
+from shardkit.wording import option
+
+from ..sources.base import FIELD_COLUMNS, LISTING_SCHEMA, Entry
+from ..sources.class_sets import NAME_LISTS, as_sets, as_texts
+from ..sources.vectors import as_vectors, vector_kind
+
+MAX_ROWS = 20_000_000
+ROWS_PER_CHUNK = 100_000
+
+
+def check_count(rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise SourceError(
+            "The source is over the limit of 20 million rows per build. Build it in parts, and "
+            f"join them with {option('append', True)}."
+        )
+
+
+def tabulate(entries: Iterable[Entry], columns: Sequence[str]) -> pa.Table:
+    names = [
+        field.name for field in dataclasses.fields(Entry) if field.name in LISTING_SCHEMA.names
+    ]
+    chunks = [LISTING_SCHEMA.empty_table().select(names)]
+    remaining = iter(entries)
+    try:
+        while batch := list(itertools.islice(remaining, ROWS_PER_CHUNK)):
+            check_count(sum(map(len, chunks)) + len(batch))
+            values = {name: [getattr(entry, name) for entry in batch] for name in names}
+            for name in ("id", "label", "location"):
+                values[name] = [None if value is None else str(value) for value in values[name]]
+            chunk = pa.table(values, schema=chunks[0].schema)
+            if any(entry.labels is not None for entry in batch):
+                chunk = chunk.append_column(LABELS, pa.array(map(_labels_of, batch), NAME_LISTS))
+            for name in columns:
+                if any(name in entry.meta for entry in batch):
+                    meta = pa.array([_plain(entry.meta.get(name)) for entry in batch])
+                    chunk = chunk.append_column(META + name, meta)
+            chunks.append(chunk)
+        return pa.concat_tables(chunks, promote_options="permissive")
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError) as error:
+        raise SourceError(f"An Entry holds a value of the wrong type: {error}.") from error
+
+
+def _labels_of(entry: Entry) -> list[str] | None:
+    if isinstance(entry.labels, str) or entry.label is not None:
+        raise SourceError(
+            f"The Entry {entry.id!r} has label={entry.label!r} and labels={entry.labels!r}. In a "
+            "multi-label source, give each one a list as labels, and no label."
+        )
+    return None if entry.labels is None else list(map(str, entry.labels))
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def typed_columns(
+    table: pa.Table, columns: Sequence[str]
+) -> tuple[dict[str, pa.ChunkedArray], dict[str, ColumnKind]]:
+    arrays = {}
+    for field in LISTING_SCHEMA:
+        present = field.name in table.column_names
+        values = table[field.name] if present else pa.chunked_array([pa.nulls(len(table))])
+        arrays[field.name] = _cast(values, field.type)
+    arrays["split"] = arrays["split"].fill_null(TRAIN)
+    arrays["stamp"] = arrays["stamp"].fill_null(0)
+    for name in ("id", "location", "size"):
+        lacking = arrays[name].is_null()
+        if name != "id":
+            lacking = pc.and_(lacking, arrays["reason"].is_null())
+        if pc.any(lacking).as_py():
+            raise SourceError(f"The source lists a row with no {name}; every image needs one.")
+    arrays["size"] = arrays["size"].fill_null(0)
+    for split in pc.unique(arrays["split"]).to_pylist():
+        if not re.fullmatch(SPLIT_NAME, split):
+            raise UsageError(
+                f"{split!r} cannot name a split. Use lower-case letters, digits and underscores, "
+                "beginning with a letter."
+            )
+    arrays |= _field_columns(table)
+    kinds: dict[str, ColumnKind] = {}
+    for name in columns:
+        if META + name not in table.column_names:
+            raise UsageError(f"The source has no column {name!r} to keep or group by.")
+        values = table[META + name]
+        if is_list(values.type):
+            values = as_vectors(values, partial(_name_cell, arrays["id"], name))
+        kinds[name] = vector_kind(values) if is_list(values.type) else _kind(values.type)
+        arrays[META + name] = _cast(values, column_field(name, kinds[name]).arrow_type)
+    return arrays, kinds
+
+
+def _field_columns(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    """With a `label` that shows each row's list of classes, if rows have lists."""
+    arrays: dict[str, pa.ChunkedArray] = {}
+    for types in FIELD_COLUMNS.values():
+        # A source of a user's own may have had another use for the name.
+        if set(types) <= set(table.column_names) and all(
+            is_list(table[name].type) == is_list(kind) for name, kind in types.items()
+        ):
+            arrays |= {name: _cast(table[name], kind) for name, kind in types.items()}
+    if LABELS in arrays:
+        arrays[LABELS] = as_sets(arrays[LABELS])
+    lists = arrays.get(LABELS, arrays.get("box_labels"))
+    return arrays if lists is None else arrays | {"label": as_texts(lists)}
+
+
+def _name_cell(ids: pa.ChunkedArray, column: str, row: int) -> str:
+    return f"The column {column!r} of {ids[row].as_py()!r}"
+
+
+def _cast(values: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    return (values if kind == pa.large_string() else narrowed(values)).cast(kind)
+
+
+def _kind(arrow_type: pa.DataType) -> ColumnKind:
+    if pa.types.is_integer(arrow_type) or pa.types.is_boolean(arrow_type):
+        return INT
+    return FLOAT if pa.types.is_floating(arrow_type) else TEXT

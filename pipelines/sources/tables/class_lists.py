@@ -1,0 +1,157 @@
+"""Several classes for each row: from cells that list them, or from a 0/1 column for each."""
+
+import json
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shardkit.errors import SourceError
+from shardkit.support.ragged import is_list, with_values
+from shardkit.wording import option
+
+from ..class_sets import NAME_LISTS, as_sets
+from . import cells
+from .sheet import Sheet
+
+SEPARATORS = "|;, "  # each may be within the names that an earlier one divides
+_BRACKETED = r"(?s)^(\[.*\]|\{.*\}|\(\s*([-\d'\"].*)?\))$"
+_QUOTED = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'""")
+_NUMBERS = r"^[-+\d.|;,\s]*$"
+_YES, _NO = ("1", "true", "yes"), ("0", "-1", "false", "no")
+
+
+def from_cells(sheet: Sheet, name: str) -> pa.ChunkedArray:
+    """An empty cell is an empty list; but null where the format tells the two apart."""
+    lists = sheet.column(name)
+    if lists.null_count == len(lists):
+        return pa.chunked_array([pa.nulls(len(lists), NAME_LISTS)])
+    if not is_list(lists.type):
+        lists = _divided(sheet, name, lists if lists.type == pa.string() else sheet.text(name))
+    values = pc.list_flatten(lists)
+    values = cells.tidy(values) if values.type == pa.string() else values
+    values = values.cast(pa.string()) if sheet.stays_text(name) else cells.as_names(values)
+    lists, lengths = with_values(lists, values), pc.unique(pc.list_value_length(lists)).drop_null()
+    length = lengths[0].as_py() if len(lengths) == 1 else 0
+    if length < 2 or not pc.all(pc.is_in(values, pa.array([*_YES, *_NO]))).as_py():
+        return as_sets(lists)
+    sheet.findings.notes.append(
+        f"{sheet.cell(name, pc.index(lists.is_valid(), True).as_py())} is read as a 0 or a 1 for "
+        f"each of {length:,} classes, numbered from 0."
+    )
+    ticks = _ticks(values).reshape(-1, length)
+    return _ticked(sheet, list(map(str, range(length))), ticks, lists.is_valid().to_numpy())
+
+
+def is_indicator(sheet: Sheet, name: str) -> bool:
+    """Whether a column has only 0 and 1, or words or signs for them."""
+    if name in sheet.faults or is_list(sheet.table[name].type):
+        return False
+    return set(pc.unique(_spelled(sheet, name)).to_pylist()) <= {*_YES, *_NO, None}
+
+
+def from_indicators(sheet: Sheet, names: Sequence[str]) -> pa.ChunkedArray:
+    """The classes are these columns' names."""
+    columns = {name: _spelled(sheet, name) for name in names}
+    spellings = {value for own in columns.values() for value in pc.unique(own).to_pylist()}
+    is_said = np.any([own.is_valid().to_numpy() for own in columns.values()], axis=0)
+    has_gaps = any(own.filter(is_said).null_count for own in columns.values())
+    # Beside 0 or a blank, -1 means "uncertain", which is not for us to settle.
+    known = {*_YES, *_NO} - ({"-1"} if "0" in spellings or has_gaps else set())
+    for name, own in columns.items():
+        is_other = pc.and_not(own.is_valid(), pc.is_in(own, pa.array(sorted(known))))
+        if (at := pc.index(is_other, True).as_py()) >= 0:
+            raise SourceError(
+                f"{sheet.cell(name, at)} is neither 0 nor 1, so the column cannot stand for a "
+                f"class. Correct it, or give such columns to {option('keep')}."
+            )
+    if spellings.isdisjoint(_NO):  # a blank is how it says no
+        is_said[:] = is_said.any()
+    elif has_gaps:
+        name = next(name for name, own in columns.items() if own.filter(is_said).null_count)
+        at = int((columns[name].is_null().to_numpy() & is_said).argmax())
+        sheet.findings.warnings.append(f"Blanks such as {sheet.cell(name, at)} are read as 0.")
+    ticks = np.stack([_ticks(own)[is_said] for own in columns.values()], axis=1)
+    return _ticked(sheet, names, ticks, is_said)
+
+
+def _spelled(sheet: Sheet, name: str) -> pa.ChunkedArray:
+    values = sheet.column(name)
+    values = sheet.text(name) if is_list(values.type) else cells.as_names(values)
+    return cells.without_missing(pc.utf8_lower(values))
+
+
+def _ticks(values: pa.ChunkedArray) -> NDArray[np.bool_]:
+    return np.asarray(pc.is_in(values, pa.array(_YES)).to_numpy())
+
+
+def _ticked(
+    sheet: Sheet, classes: Sequence[str], ticks: NDArray[np.bool_], is_said: NDArray[np.bool_]
+) -> pa.ChunkedArray:
+    """`ticks` is [row, class], for the rows that have a list."""
+    sheet.findings.class_order |= dict.fromkeys(classes)
+    lengths = np.zeros(len(is_said) + 1, np.int32)
+    lengths[1:][is_said] = ticks.sum(axis=1)
+    names = pa.array(classes, pa.string()).take(np.nonzero(ticks)[1])
+    starts = np.cumsum(lengths, dtype=np.int32)
+    return pa.chunked_array([pa.ListArray.from_arrays(starts, names, mask=pa.array(~is_said))])
+
+
+def _divided(sheet: Sheet, name: str, texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    said = cells.without_missing(texts)
+    distinct = pc.unique(texts.fill_null(""))
+    findings, filled = sheet.findings, pc.unique(said).drop_null()
+    are_numbers = pc.all(pc.match_substring_regex(filled, _NUMBERS)).as_py()
+    is_bracketed = pc.match_substring_regex(filled, _BRACKETED)
+    has_brackets = 2 * is_bracketed.true_count > len(filled)
+    separator = findings.rules.label_separator
+    if not (separator or are_numbers or has_brackets):
+        found = (one for one in SEPARATORS if pc.match_substring(filled, one).true_count)
+        if separator := next(found, None):
+            findings.record(label_separator=separator)
+            findings.notes.append(
+                f"Dividing the labels in {sheet.uri} as by {option('label_separator', separator)}."
+            )
+    pattern = re.escape(separator) if separator and separator != " " else r"\s+"
+    pattern = r"[|;,\s]+" if are_numbers and not (separator or "").strip(SEPARATORS) else pattern
+    meant = {"", *filled.to_pylist()} if are_numbers or has_brackets else None
+
+    def divide(text: str) -> list[str] | None:
+        if meant is not None and text not in meant:  # such as "nan"
+            return None
+        if has_brackets and re.match(_BRACKETED, text):
+            return _within_brackets(text)
+        return [part for part in re.split(pattern, text) if part.strip()]
+
+    lists = list(map(divide, distinct.to_pylist()))
+    _tell_of_other_separators(sheet, {part.strip() for own in lists for part in own or ()})
+    return pc.take(pa.array(lists, NAME_LISTS), pc.index_in(texts.fill_null(""), distinct))
+
+
+def _within_brackets(text: str) -> list[str]:
+    """As JSON, Python, NumPy and PostgreSQL write a list.
+
+    >>> [_within_brackets(text) for text in ("['a b' 'c']", "[1 2]", '{x,"y, z"}', "(3,)")]
+    [['a b', 'c'], ['1', '2'], ['x', 'y, z'], ['3']]
+    """
+    try:
+        return [str(value) for value in json.loads(f"[{text[1:-1]}]") if value is not None]
+    except (ValueError, RecursionError):
+        inner = text[1:-1]
+    if re.match(_NUMBERS, inner):
+        return re.findall(r"[^|;,\s]+", inner)
+    found = re.finditer(rf"{_QUOTED.pattern}|([^,|;\s][^,|;]*)", inner)
+    return [re.sub(r"\\(['\"\\])", r"\1", one[1] or one[2] or one[3] or "") for one in found]
+
+
+def _tell_of_other_separators(sheet: Sheet, classes: set[str]) -> None:
+    for name in sorted(classes):
+        if len(parts := re.split(r"\s*[|;,]\s*", name)) > 1 and classes.issuperset(parts):
+            sheet.findings.warnings.append(
+                f"{name!r} in {sheet.uri} is read as one class, though each of its parts is a "
+                "class too. Divide all the lists in one way."
+            )
+            return

@@ -1,0 +1,1 @@
+"""The kinds of field that a record can have, a module for each."""

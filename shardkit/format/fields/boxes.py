@@ -1,0 +1,94 @@
+"""Boxes around objects, each with a class. They take the place of the record's own."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardkit.format.example import Value, floats_of, integers_of
+from shardkit.format.fields.base import Features, Field, Key, Row, one_string
+from shardkit.format.fields.image import size_of
+
+EDGES = tuple(f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax"))
+LABEL = "image/object/class/label"
+LABEL_TEXT = "image/object/class/text"
+IS_CROWD = "image/object/is_crowd"
+SOURCE_ID = "image/source_id"
+
+# A listing has these and `box_labels`. Its boxes lie on the image as it was annotated.
+LISTED = {
+    "boxes": pa.list_(pa.float32()),  # x0, y0, x1 and y1 of each in turn, from 0 to 1
+    "box_is_crowd": pa.list_(pa.bool_()),
+    "source_id": pa.string(),
+    "source_height": pa.int32(),
+    "source_width": pa.int32(),
+}
+ORIENTATION = "source_orientation"  # EXIF's, by which the boxes were turned upright
+
+
+@dataclass(frozen=True)
+class Boxes(Field):
+    """The index holds them too, so that a loader moves a whole batch's at once."""
+
+    name = "boxes"
+    format_version = 2
+    class_column = "box_labels"
+    is_drawn_on_image = True
+
+    def keys(self) -> dict[str, Key]:
+        return dict.fromkeys(EDGES, Key("float32", -1)) | {
+            LABEL: Key("int64", -1, is_class=True),
+            LABEL_TEXT: Key("string", -1),
+            IS_CROWD: Key("int64", -1),
+            SOURCE_ID: Key("string"),
+        }
+
+    def index_columns(self) -> dict[str, pa.DataType]:
+        return {"box_labels": pa.list_(pa.int32()), **LISTED, ORIENTATION: pa.int8()}
+
+    def write(self, row: Row) -> dict[str, Value]:
+        edges = np.array(row["boxes"], np.float32).reshape(-1, 4).T
+        return {
+            **dict(zip(EDGES, edges, strict=True)),
+            LABEL: np.array(row["box_labels"], np.int64),
+            LABEL_TEXT: row["class_names"],
+            IS_CROWD: np.array(row["box_is_crowd"], np.int64),
+            SOURCE_ID: row["source_id"],
+        }
+
+    def read(self, features: Features, where: str) -> dict[str, Any]:
+        height, width = size_of(features)
+        return {
+            "boxes": _fractions(features) * np.array([width, height] * 2, np.float32),
+            "box_labels": integers_of(features[LABEL]).astype(np.int32),
+            "box_is_crowd": integers_of(features[IS_CROWD]) != 0,
+        }
+
+    def index_entry(self, features: Features) -> dict[str, Any]:
+        return {
+            "boxes": _fractions(features).ravel().tolist(),
+            "box_labels": integers_of(features[LABEL]).tolist(),
+            "box_is_crowd": (integers_of(features[IS_CROWD]) != 0).tolist(),
+            "source_id": one_string(features, SOURCE_ID).decode(),
+        }
+
+
+def turned(boxes: NDArray[Any], orientation: Any, *, back: bool = False) -> NDArray[Any]:
+    """[…, 4] fractions, as an EXIF orientation turns their image upright; or `back` again.
+
+    >>> turned(np.array([0, 0, 0.5, 0.25]), 6).tolist()
+    [0.75, 0.0, 1.0, 0.5]
+    """
+    orientation = np.asarray(orientation)[..., None]
+    if back:  # all but the two quarter turns undo themselves
+        orientation = np.where(orientation == 6, 8, np.where(orientation == 8, 6, orientation))
+    boxes = np.where(orientation >= 5, boxes[..., [1, 0, 3, 2]], boxes)
+    across, down = np.isin(orientation, (2, 3, 6, 7)), np.isin(orientation, (3, 4, 7, 8))
+    is_mirrored = np.concatenate([across, down] * 2, axis=-1)
+    return np.where(is_mirrored, 1 - boxes[..., [2, 3, 0, 1]], boxes)
+
+
+def _fractions(features: Features) -> NDArray[np.float32]:
+    return np.stack([floats_of(features[key]) for key in EDGES], axis=1)

@@ -1,0 +1,35 @@
+"""One record, as a user gets it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Record:
+    """One stored image. The attributes from `labels` on are None in a dataset that lacks them.
+
+    Attributes:
+        id: Its name in the source.
+        label: Its class number; -1 if it is unlabelled, or has `labels` or `boxes` instead.
+        image: uint8 pixels, [height, width, channels].
+        encoded: The image as it is stored.
+        meta: The kept columns; None where a value is missing. A vector is an array.
+        labels: Its class numbers.
+        boxes: [box, 4]: x0, y0, x1 and y1, in pixels of `image`.
+        box_labels, box_is_crowd: One for each box.
+        segmentation: uint8 [height, width].
+    """
+
+    id: str
+    label: int
+    image: NDArray[np.uint8] = field(repr=False)
+    encoded: bytes = field(repr=False)
+    meta: dict[str, Any]
+    labels: NDArray[np.int32] | None = field(default=None, repr=False)
+    boxes: NDArray[np.float32] | None = field(default=None, repr=False)
+    box_labels: NDArray[np.int32] | None = field(default=None, repr=False)
+    box_is_crowd: NDArray[np.bool_] | None = field(default=None, repr=False)
+    segmentation: NDArray[np.uint8] | None = field(default=None, repr=False)

@@ -1,0 +1,109 @@
+"""The record schema: a dataset's fields, from which its records, index and export follow."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from shardkit.format import example
+from shardkit.format.fields.base import Features, Field, Key, Row, one_string
+from shardkit.format.fields.boxes import Boxes
+from shardkit.format.fields.columns import Column, column_field
+from shardkit.format.fields.image import Image
+from shardkit.format.fields.label import Label
+from shardkit.format.fields.multi_label import MultiLabel
+from shardkit.format.fields.segmentation import Segmentation
+from shardkit.settings import Encoding
+
+CRC = "crc"  # in an index, the checksum that ends a record. Older indexes lack it
+
+NAMED_FIELDS = (MultiLabel(), Boxes(), Segmentation())  # that a manifest's `fields` can list
+
+_PLACE = {
+    "shard": pa.int32(),  # position in the split's list of shards
+    "offset": pa.int64(),  # of the record's frame in its shard
+    "length": pa.int32(),  # of the frame, header and footer included
+}
+
+Kind = TypeVar("Kind", bound=Field)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """`classes` is the field that gives a record its classes."""
+
+    classes: Field
+    image: Image
+    others: tuple[Field, ...]
+
+    @classmethod
+    def of(
+        cls, encoding: Encoding, channels: int, names: Collection[str], columns: Mapping[str, str]
+    ) -> "Schema":
+        """`names` are those of `NAMED_FIELDS`, and `columns` has the kind of each kept one."""
+        named = [field for field in NAMED_FIELDS if field.name in names]
+        classes = next((field for field in named if field.class_column), Label())
+        others: list[Field] = [field for field in named if field is not classes]
+        others += [column_field(*item) for item in columns.items()]
+        return cls(classes, Image(encoding, channels), tuple(others))
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return self.classes, self.image, *self.others
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(field.name for field in self.fields if field.name)
+
+    @property
+    def format_version(self) -> int:
+        """The oldest that can hold it."""
+        return max(field.format_version for field in self.fields)
+
+    @property
+    def has_geometry(self) -> bool:
+        return any(field.is_drawn_on_image for field in self.fields)
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        """The kept ones, by name."""
+        return {field.column: field for field in self.fields if isinstance(field, Column)}
+
+    @cached_property
+    def unindexed(self) -> dict[str, Column]:
+        """Those that only the records hold, by key."""
+        return {column.key: column for column in self.columns.values() if not column.is_indexed}
+
+    def has(self, kind: type[Kind]) -> bool:
+        return any(isinstance(field, kind) for field in self.fields)
+
+    def keys(self) -> dict[str, Key]:
+        """Those of a record."""
+        own = {name: key for field in self.fields for name, key in field.keys().items()}
+        return {example.ID: Key("string")} | own
+
+    @cached_property
+    def index(self) -> pa.Schema:
+        """One row per record, in the order of the shards."""
+        columns = {"id": pa.string()} | self.classes.index_columns() | _PLACE
+        columns |= self.image.index_columns() | {"digest": pa.binary(16)}  # the source's XXH3-128
+        for field in self.others:
+            columns |= field.index_columns()
+        return pa.schema(columns)
+
+    def encode(self, row: Row) -> bytes:
+        """A record's payload."""
+        features: dict[str, example.Value] = {example.ID: row["id"]}
+        for field in self.fields:
+            features |= field.write(row)
+        features[example.ENCODED] = features.pop(example.ENCODED)  # to the end
+        return example.encode_example(features)
+
+    def index_entry(self, features: Features) -> dict[str, Any]:
+        """What the index has to say of a record with these features."""
+        entry = {"id": one_string(features, example.ID).decode(errors="replace")}
+        for field in self.fields:
+            entry |= field.index_entry(features)
+        return entry

@@ -1,0 +1,66 @@
+"""A mask file's values, exactly as it has them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageFile, ImageOps
+
+from shardkit.images import general
+from shardkit.images.faults import BadImage
+from shardkit.wording import option
+
+_SPREAD = {2: 85, 4: 17}  # by which Pillow multiplies grey values of so many bits
+
+
+def decode_mask(data: bytes, *, is_binary: bool) -> NDArray[Any]:
+    """[height, width], turned by its own EXIF orientation. A palette's indices are its values."""
+    with general.opened(data) as image:
+        is_lossy, spread = _is_lossy(image, data), _spread(image, data)
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        if is_binary:
+            return _foreground(image, is_lossy=is_lossy).astype(np.uint8)
+        values = np.asarray(image)
+    binary = f"If it has only two classes, give {option('binary_masks', True)}."
+    if is_lossy:
+        raise BadImage("lossy_mask", f"The mask's compression has blurred its values. {binary}")
+    if values.ndim == 3:
+        colours = values[..., :-1] if image.mode.endswith("A") else values
+        if _has_alpha(image) or (colours != colours[..., :1]).any():
+            raise BadImage(
+                "colour_mask",
+                "The mask has colours, not class numbers. Save it as a grey or a palette PNG. "
+                + binary,
+            )
+        values = colours[..., 0]
+    if values.dtype.kind == "f" and (values != np.floor(values)).any():
+        raise BadImage("lossy_mask", f"The mask has fractions, not class numbers. {binary}")
+    return values.astype(np.uint8) if values.dtype.kind == "b" else values // spread
+
+
+def _foreground(image: Image.Image, *, is_lossy: bool) -> NDArray[np.bool_]:
+    if _has_alpha(image):
+        values = np.asarray(image.getchannel("A"))
+    else:
+        is_grey = image.mode != "P" and len(image.getbands()) == 1
+        values = np.asarray(image) if is_grey else np.asarray(image.convert("RGB")).max(axis=2)
+    return np.asarray(values >= 128 if is_lossy else values != 0)
+
+
+def _has_alpha(image: Image.Image) -> bool:
+    return image.mode.endswith("A") and image.getchannel("A").getextrema()[0] != 255
+
+
+def _is_lossy(image: ImageFile.ImageFile, data: bytes) -> bool:
+    if image.format == "WEBP":
+        return b"VP8L" not in data
+    has_jpeg = "jpeg" in str(image.info.get("compression"))  # in a TIFF
+    return has_jpeg or image.format in ("JPEG", "MPO", "AVIF", "HEIF")
+
+
+def _spread(image: ImageFile.ImageFile, data: bytes) -> int:
+    if image.mode != "L":
+        return 1
+    bits = getattr(image, "tag_v2", {}).get(258, (8,))[0]  # a TIFF's BitsPerSample
+    return _SPREAD.get(data[24] if image.format == "PNG" else bits, 1)

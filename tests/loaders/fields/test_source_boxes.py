@@ -1,0 +1,76 @@
+"""Boxes mapped back to their source images, scored by pycocotools."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from shardkit import UsageError
+from shardkit.loaders import View, coco_results, gather_predictions, to_source_boxes
+from shardkit.loaders.augment import Affine
+from tests.support.loading import loader
+
+pytestmark = pytest.mark.filterwarnings("ignore:image_size is")
+
+
+def average_precision(drawn, results):
+    truth = COCO(Path(drawn, "../source/boxes.json"))
+    evaluation = COCOeval(truth, truth.loadRes(json.loads(json.dumps(results))), "bbox")
+    for step in (evaluation.evaluate, evaluation.accumulate, evaluation.summarize):
+        step()
+    return evaluation.stats[0]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"image_size": 320}, {"image_size": (33, 48)}, {"image_size": 64, "crop": "stretch"}],
+)
+def test_the_ground_truth_of_an_evaluation_loader_scores_full_marks(drawn, options):
+    batches, results = loader(drawn, training=False, **options), []
+    for batch in batches:
+        labels = batch["box_labels"]
+        results += coco_results(
+            batches, batch["index"], batch["boxes"], labels, np.ones(labels.shape)
+        )
+    assert average_precision(drawn, results) >= 0.99
+    shifted = [one | {"bbox": [one["bbox"][0] + 5, *one["bbox"][1:]]} for one in results]
+    assert average_precision(drawn, shifted) < 0.8
+
+
+def test_gathered_boxes_of_a_mirrored_view_map_back_too(drawn):
+    views = {"first": View(image_size=20), "second": View(2)}
+    batches = loader(drawn, training=False, image_size=70, views=views, select=range(5, 45))
+    steps = (
+        (b["index"], {k: b[f"second/{k}"][:, 1] for k in ("boxes", "box_labels")}) for b in batches
+    )
+    found = gather_predictions(batches, steps)
+    boxes = to_source_boxes(batches, found.index, found.values["boxes"], key="second", view=1)
+    truth = COCO(Path(drawn, "../source/boxes.json"))
+    assert found.labels.shape == (40, 3)
+    for id, own, labels in zip(found.ids, boxes, found.values["box_labels"], strict=True):
+        expected = np.reshape(
+            [one["bbox"] for one in truth.imgToAnns[7 * int(id[:3]) + 1]], (-1, 4)
+        )
+        expected[:, 2:] += expected[:, :2]
+        np.testing.assert_allclose(own[labels >= 0], expected, atol=1.5)
+
+
+@pytest.mark.parametrize(
+    "options", [{"training": True}, {"crop": "random"}, {"flip": True}, {"augment": [Affine()]}]
+)
+def test_crops_that_are_drawn_at_random_are_not_mapped_back(drawn, options):
+    with pytest.raises(UsageError, match="only from fixed crops"):
+        to_source_boxes(loader(drawn, **{"training": False} | options), [0], np.zeros((1, 2, 4)))
+
+
+def test_wrong_arguments_are_named(drawn, built):
+    batches, boxes = loader(drawn, training=False), np.zeros((1, 2, 4))
+    with pytest.raises(UsageError, match="has no boxes"):
+        to_source_boxes(loader(built, training=False), [0], boxes)
+    with pytest.raises(UsageError, match=r"give \[2, box, 4\]"):
+        to_source_boxes(batches, [0, 1], boxes)
+    with pytest.raises(UsageError, match="class number 40 is no category"):
+        coco_results(batches, [0], boxes, [[0, 40]], [[1, 1]])
