@@ -1,0 +1,26 @@
+"""examples/train_segmenter.py, run as a program on its sample."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.commands import shardkit
+
+EXAMPLE = Path(__file__).parents[3] / "examples/train_segmenter.py"
+
+
+def test_it_learns_the_sample_and_compiles_each_step_once(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert shardkit("demo", "segmentation").exit_code == 0
+    arguments = ["shards/segmentation-sample", "--classes=6", "--epochs=4", "--image-size=32"]
+    environment = os.environ | {"JAX_LOG_COMPILES": "1"}
+    done = subprocess.run(
+        [sys.executable, EXAMPLE, *arguments], capture_output=True, text=True, env=environment
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    # Calling every pixel background scores under 17%.
+    assert float(re.findall(r"mean IoU (.*)%", done.stdout)[-1]) > 40
+    for name in ("train_step", "confusion"):
+        assert len(re.findall(rf"Finished XLA compilation of .*{name}", done.stderr)) == 1
