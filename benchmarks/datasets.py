@@ -1,10 +1,11 @@
 """The photos in the forms that loaders read."""
 
+import random
 import sys
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from benchmarks import process
 from benchmarks.cache import cached
@@ -18,16 +19,21 @@ from shardkit.support.threads import map_in_order
 _FLAGS = {
     "jpeg256": [f"--short-side={SHORT_SIDE}", f"--quality={QUALITY}"],
     "jpeg800": [],
+    "masked256": [f"--short-side={SHORT_SIDE}", f"--quality={QUALITY}", "--masks={stem}.png"],
     "raw256": [f"--short-side={SHORT_SIDE}", "--encoding=raw"],
 }
 
 
 def shardkit_dataset(photos: Path, kind: str) -> Path:
-    """The dataset "jpeg256", "jpeg800" (the photos, untouched) or "raw256". Its split is train."""
+    """The dataset "jpeg256", "jpeg800" (the photos, untouched) or "raw256". Its split is train.
+
+    "masked256" is the first of those, with a mask for each photo.
+    """
+    source = with_masks(photos) if kind == "masked256" else photos
     # A loader's speed depends on how its images were encoded.
     return cached(
         photos.with_name(f"shardkit-{kind}"),
-        lambda output: process.run(build_command(photos, output, kind)),
+        lambda output: process.run(build_command(source, output, kind)),
         stamp=f"converter {CONVERTER}, with checksums in the index",
     )
 
@@ -56,6 +62,36 @@ def small_jpegs(photos: Path) -> Path:
         list(map_in_order(write, [path for path, _ in labelled(photos)], workers=usable_cpus()))
 
     return cached(photos.with_name("photos256"), write_all)
+
+
+def with_masks(photos: Path) -> Path:
+    """The same class folders, with a PNG of each photo's name and size beside it."""
+
+    def write_all(folder: Path) -> None:
+        def write(path: str) -> None:
+            target = folder / Path(path).relative_to(photos)
+            target.parent.mkdir(exist_ok=True)
+            target.symlink_to(path)
+            with Image.open(path) as photo:
+                _mask(photo.size, random.Random(target.name)).save(target.with_suffix(".png"))
+
+        list(map_in_order(write, [path for path, _ in labelled(photos)], workers=usable_cpus()))
+
+    return cached(photos.with_name(f"{photos.name}-masked"), write_all)
+
+
+def _mask(size: tuple[int, int], rng: random.Random) -> Image.Image:
+    """Ragged objects of 20 classes with borders of 255, as in VOC, and alike at any size."""
+    mask = Image.new("L", size)
+    for _ in range(rng.randint(2, 8)):
+        centre, turns = complex(rng.random(), rng.random()), np.linspace(0, 2j * np.pi, 40)
+        outline = centre + rng.uniform(0.1, 0.4) * np.exp(turns) * [
+            rng.uniform(0.7, 1) for _ in turns
+        ]
+        points = [(point.real * size[0], point.imag * size[1]) for point in outline]
+        ImageDraw.Draw(mask).polygon(points, rng.randint(1, 20))
+        ImageDraw.Draw(mask).line([*points, points[0]], 255, 1 + min(size) // 128)
+    return mask
 
 
 def read_into_memory(folder: Path) -> None:

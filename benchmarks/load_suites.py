@@ -1,4 +1,4 @@
-"""Loaders side by side: on 256 px JPEGs, untouched ones and raw pixels, and with augmentation."""
+"""Loaders side by side: on 256 px JPEGs, untouched ones, raw pixels, augmented, and with masks."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -26,6 +26,7 @@ TORCHVISION = "torchvision"
 _RECIPES = {
     None: "",
     "randaugment": ", `RandAugment()` and `RandomErasing(p=0.25)`",
+    "masks": ", of the photo and of its mask",
     "simclr": ", twice for each photo, with SimCLR's colour jitter, grey and blur",
 }
 
@@ -44,7 +45,9 @@ def run(
         f"batches of {BATCH}, windows of {plan.seconds:g} s."
     )
     field = _Field(source, plan.seconds)
-    if recipe:  # whose targets name a peer that is far behind, so all run every round
+    if recipe == "masks":
+        result.entries = race(field.with_masks(), plan)
+    elif recipe:  # whose targets name a peer that is far behind, so all run every round
         result.entries = race(field.augmenting(kind, recipe), plan)
     else:
         result.entries = race(field.contenders(kind), plan, finalists=finalists)
@@ -98,6 +101,22 @@ class _Field:
             self._peer(TORCHVISION, packages.TORCHVISION, "load_torchvision", kind, processes),
         ]
 
+    def with_masks(self) -> list[Contender]:
+        settings: list[Settings] = [{"threads": None}, {"threads": usable_cpus()}]
+        fixed: Settings = {"recipe": "masks"}
+        return [
+            self._ours(NUMPY, "masked256", recipe="masks"),
+            self._peer(
+                TF_DATA,
+                packages.TENSORFLOW,
+                "load_tf_data",
+                "masked256",
+                settings,
+                prepare=fixed,
+                fixed=fixed,
+            ),
+        ]
+
     def augmenting(self, kind: str, recipe: str) -> list[Contender]:
         counts, fixed = (usable_cpus(), 2 * usable_cpus()), {"recipe": recipe}
         either = [{"processes": counts[0], "pillow": pillow} for pillow in (False, True)]
@@ -140,6 +159,7 @@ class _Field:
 
         def folder() -> Path:
             files = self._source if kind == "jpeg800" else datasets.small_jpegs(self._source)
+            files = datasets.with_masks(files) if kind == "masked256" else files
             if prepare is None:
                 return files
             write = functools.partial(process.call, package.python(), f"{module}.prepare")

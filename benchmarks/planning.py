@@ -112,7 +112,7 @@ def _timed(step: Callable[..., Any], *arguments: object) -> Cost:
     return Cost(time.perf_counter() - began, peak, result)
 
 
-def _apart(step: Callable[..., Any], *arguments: object) -> Cost:
+def in_fresh_process(step: Callable[..., Any], *arguments: object) -> Cost:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         cost = process.submit(_timed, step, *arguments).result()
     print(f"{step.__name__.strip('_')}: {cost}", file=sys.stderr)
@@ -123,11 +123,16 @@ def measure(rows: int) -> tuple[Cost, Balance, Cost, Cost]:
     """Planning, its balance, publishing, and a loader's first batch."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        _apart(_list, folder, rows)
-        planning = _apart(_plan, folder, rows)
-        balance = _apart(_check_balance, folder).result
-        _apart(_write, folder)
-        return planning, balance, _apart(_publish, planning.result), _apart(_first_batch, folder)
+        in_fresh_process(_list, folder, rows)
+        planning = in_fresh_process(_plan, folder, rows)
+        balance = in_fresh_process(_check_balance, folder).result
+        in_fresh_process(_write, folder)
+        return (
+            planning,
+            balance,
+            in_fresh_process(_publish, planning.result),
+            in_fresh_process(_first_batch, folder),
+        )
 
 
 def main() -> None:

@@ -48,6 +48,9 @@ SUITES = {
     "simclr": Suite(
         "SimCLR's two views", partial(load_suites.run, kind="jpeg256", recipe="simclr")
     ),
+    "masks": Suite(
+        "Loading images with masks", partial(load_suites.run, kind="jpeg256", recipe="masks")
+    ),
     "mixed_jpeg256": _on_mixed_photos("Mixed photos: loading 256 px JPEGs", "jpeg256"),
     "mixed_untouched": _on_mixed_photos("Mixed photos: loading untouched JPEGs", "jpeg800"),
     "mixed_raw": _on_mixed_photos("Mixed photos: loading 256 px raw pixels", "raw"),
@@ -57,5 +60,6 @@ SUITES = {
     "latency": Suite("A slow and faulty bucket", _stand_alone),
     "engine_limits": Suite("Limits of the reading engine", _stand_alone),
     "planning": Suite("Planning", _stand_alone),
+    "coco_planning": Suite("Planning COCO", _stand_alone),
     "doctor_advice": Suite("The doctor's advice", _stand_alone),
 }

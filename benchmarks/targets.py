@@ -49,6 +49,7 @@ TARGETS = (
     Target("RandAugment and erasing", "randaugment", load.NUMPY, 5, load.TORCHVISION),
     Target("RandAugment and erasing", "randaugment", load.NUMPY, 2.5),
     Target("SimCLR's two views", "simclr", load.NUMPY, 5, load.TORCHVISION),
+    Target("Load images with masks", "masks", load.NUMPY, 2, load.TF_DATA),
 )
 
 

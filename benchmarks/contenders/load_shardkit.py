@@ -44,4 +44,6 @@ def batches(
     for number in itertools.count(-_EPOCHS_TO_FILL_A_CACHE if cache else 0):
         for batch in epoch:
             if number >= 0:
-                yield batch["image"]
+                yield (
+                    (batch["image"], batch["segmentation"]) if recipe == "masks" else batch["image"]
+                )

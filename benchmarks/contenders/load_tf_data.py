@@ -17,7 +17,7 @@ _FEATURES = {
 }
 
 
-def prepare(photos: str, folder: str) -> None:
+def prepare(photos: str, folder: str, recipe: str | None = None) -> None:
     with contextlib.ExitStack() as stack:
         paths = [f"{folder}/{shard}.tfrecord" for shard in range(SHARDS)]
         writers = [stack.enter_context(tf.io.TFRecordWriter(path)) for path in paths]
@@ -28,10 +28,14 @@ def prepare(photos: str, folder: str) -> None:
             features["image"].bytes_list.value.append(data)
             features["label"].int64_list.value.append(label)
             features["shape"].int64_list.value.extend(tf.io.extract_jpeg_shape(data).numpy()[:2])
+            if recipe == "masks":
+                features["mask"].bytes_list.value.append(
+                    Path(path).with_suffix(".png").read_bytes()
+                )
             writers[number % SHARDS].write(example.SerializeToString())
 
 
-def batches(folder: str, *, threads: int | None) -> Iterator[Any]:
+def batches(folder: str, *, threads: int | None, recipe: str | None = None) -> Iterator[Any]:
     """With `threads` None, AUTOTUNE chooses."""
     options = tf.data.Options()
     options.deterministic = False
@@ -43,19 +47,24 @@ def batches(folder: str, *, threads: int | None) -> Iterator[Any]:
         .interleave(tf.data.TFRecordDataset, cycle_length=4, num_parallel_calls=tf.data.AUTOTUNE)
         .shuffle(8 * BATCH)
         .batch(BATCH, drop_remainder=True)
-        .map(_parse, num_parallel_calls=tf.data.AUTOTUNE)
+        .map(
+            lambda records: _parse(records, has_masks=recipe == "masks"),
+            num_parallel_calls=tf.data.AUTOTUNE,
+        )
         .unbatch()
         .map(_decode, num_parallel_calls=4 * threads if threads else tf.data.AUTOTUNE)
         .batch(BATCH, drop_remainder=True)
         .prefetch(tf.data.AUTOTUNE)
         .with_options(options)
     )
-    return (images for images, _ in dataset)
+    return (pixels for pixels, _ in dataset)
 
 
-def _parse(records: Any) -> tuple[Any, Any, Any, Any]:
+def _parse(records: Any, *, has_masks: bool) -> tuple[Any, ...]:
     """Crops are drawn here since `sample_distorted_bounding_box` has a distribution of its own."""
-    features = tf.io.parse_example(records, _FEATURES)
+    features = tf.io.parse_example(
+        records, _FEATURES | ({"mask": _FEATURES["image"]} if has_masks else {})
+    )
     shape = tf.cast(features["shape"], tf.float32)
     area = tf.reduce_prod(shape, 1, keepdims=True) * tf.random.uniform([BATCH, CROP_TRIES], *SCALE)
     aspect = tf.exp(tf.random.uniform([BATCH, CROP_TRIES], *map(math.log, RATIO)))
@@ -65,12 +74,20 @@ def _parse(records: Any) -> tuple[Any, Any, Any, Any]:
     size = tf.minimum(tf.gather(tries, first, batch_dims=1), shape)
     corner = tf.minimum(tf.random.uniform([BATCH, 2]) * (shape - size + 1), shape - size)
     window = tf.cast(tf.concat([corner, size], axis=1), tf.int32)
-    return features["image"], window, tf.random.uniform([BATCH]) < 0.5, features["label"]
+    row = features["image"], window, tf.random.uniform([BATCH]) < 0.5, features["label"]
+    return (*row, features["mask"]) if has_masks else row
 
 
-def _decode(data: Any, window: Any, flip: Any, label: Any) -> tuple[Any, Any]:
+def _decode(data: Any, window: Any, flip: Any, label: Any, mask: Any = None) -> tuple[Any, Any]:
     crop = tf.io.decode_and_crop_jpeg(
         data, window, channels=3, dct_method="INTEGER_FAST", fancy_upscaling=False
     )
     image = tf.cast(tf.image.resize(crop, [SIDE, SIDE]), tf.uint8)
-    return tf.cond(flip, lambda: tf.reverse(image, [1]), lambda: image), label
+    if mask is None:
+        return tf.cond(flip, lambda: tf.reverse(image, [1]), lambda: image), label
+    mask = tf.slice(tf.io.decode_png(mask, 1)[..., 0], window[:2], window[2:])
+    mask = tf.image.resize(mask[..., None], [SIDE, SIDE], "nearest")[..., 0]
+    mirrored = tf.cond(
+        flip, lambda: (tf.reverse(image, [1]), tf.reverse(mask, [1])), lambda: (image, mask)
+    )
+    return mirrored, label

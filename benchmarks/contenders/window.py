@@ -16,7 +16,11 @@ def measure(module: str, folder: str, settings: dict[str, Any], seconds: float) 
     """Images, seconds and CPU seconds of a window that follows start-up and warm-up."""
     loader = importlib.import_module(f"benchmarks.contenders.{module}")
     batches = loader.batches(folder, **settings)
-    check_batch(next(batches), views=2 if settings.get("recipe") == "simclr" else None)
+    first, recipe = next(batches), settings.get("recipe")
+    if recipe == "masks":
+        first, masks = first
+        check_batch(np.stack([masks] * 3, axis=-1))
+    check_batch(first, views=2 if recipe == "simclr" else None)
     # Workers that make a batch each deliver in bursts, so a window holds only whole bursts.
     burst = settings.get("processes") or settings.get("batch_threads") or 1
     take(batches, seconds=seconds / 2, burst=burst)
