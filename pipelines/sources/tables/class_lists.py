@@ -20,6 +20,7 @@ from .sheet import Sheet
 SEPARATORS = "|;, "  # each may be within the names that an earlier one divides
 _BRACKETED = r"(?s)^(\[.*\]|\{.*\}|\(\s*([-\d'\"].*)?\))$"
 _QUOTED = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'""")
+_MOSTLY = 0.6
 _NUMBERS = r"^[-+\d.|;,\s]*$"
 _YES, _NO = ("1", "true", "yes"), ("0", "-1", "false", "no")
 
@@ -47,10 +48,11 @@ def from_cells(sheet: Sheet, name: str) -> pa.ChunkedArray:
 
 
 def is_indicator(sheet: Sheet, name: str) -> bool:
-    """Whether a column has only 0 and 1, or words or signs for them."""
+    """Whether a column is mostly 0 and 1, or words for them. A typo must not hide a class."""
     if name in sheet.faults or is_list(sheet.table[name].type):
         return False
-    return set(pc.unique(_spelled(sheet, name)).to_pylist()) <= {*_YES, *_NO, None}
+    values = _spelled(sheet, name).drop_null()
+    return not len(values) or pc.mean(pc.is_in(values, pa.array([*_YES, *_NO]))).as_py() > _MOSTLY
 
 
 def from_indicators(sheet: Sheet, names: Sequence[str]) -> pa.ChunkedArray:
@@ -66,7 +68,8 @@ def from_indicators(sheet: Sheet, names: Sequence[str]) -> pa.ChunkedArray:
         if (at := pc.index(is_other, True).as_py()) >= 0:
             raise SourceError(
                 f"{sheet.cell(name, at)} is neither 0 nor 1, so the column cannot stand for a "
-                f"class. Correct it, or give such columns to {option('keep')}."
+                f"class. Correct it, or name the classes with {option('label_column')}; "
+                f"{option('keep')} takes such columns as they are."
             )
     if spellings.isdisjoint(_NO):  # a blank is how it says no
         is_said[:] = is_said.any()

@@ -112,6 +112,7 @@ def test_named_columns_are_the_classes_in_their_order_even_if_no_row_has_one(tmp
             r"'-1' \(column 'A' of .*line 3\) is neither 0 nor 1",
         ),
         ("id,A,B\na,1,0\nb,2,0\nc,1,1\n", {"label_column": "A,B"}, "line 3"),
+        ("id,A,B,C\na,1,0,1\nb,l,0,1\nc,1,1,0\n", {}, "'l' .*line 3"),
         ("id,A,B\na,1,0\n", {"label_column": "A,C"}, "has no column 'C'"),
         (
             "id,A,B\na,1,0\n",
@@ -124,7 +125,7 @@ def test_named_columns_are_the_classes_in_their_order_even_if_no_row_has_one(tmp
             "holds lists.*multi_label=True",
         ),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_what_is_no_list_of_classes_is_refused_by_its_place(tmp_path, content, options, message):
     with pytest.raises((SourceError, UsageError), match=message):
