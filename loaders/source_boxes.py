@@ -1,11 +1,13 @@
 """From boxes that were predicted on a batch's images back to the source images."""
 
-import re
+import warnings
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
+from shardkit.dataset import Dataset
 from shardkit.errors import UsageError
 from shardkit.format.fields.boxes import ORIENTATION, Boxes, turned
 from shardkit.support.arrays import Integers
@@ -25,13 +27,22 @@ def to_source_boxes(
     Args:
         loader: One with `training=False`, of a dataset with boxes.
         index: The batch's, or that of `gather_predictions`. Rows of padding (-1) become 0.
-        boxes: [row, box, 4]: x0, y0, x1 and y1, in pixels of the loader's images.
+        boxes: [row, box, 4]: x0, y0, x1 and y1, in pixels of the loader's images. In a list, each
+            row may have its own number of boxes.
         key, view: Which of those, if the loader has `views`.
     """
-    plan, boxes = loader._plan, np.asarray(boxes, np.float64)
+    plan, boxes = loader._plan, _as_array(boxes, padding=0).astype(np.float64)
     image, index = _image_key(plan, key, view), _checked(plan, index)
     if boxes.ndim != 3 or boxes.shape[::2] != (len(index), 4):
         raise UsageError(f"boxes has the shape {boxes.shape}; give [{len(index)}, box, 4].")
+    if not np.isfinite(boxes[index >= 0]).all():
+        raise UsageError(
+            "boxes holds NaN or infinity, as the output of a model that has diverged does."
+        )
+    if 0 < boxes.max(initial=0) <= 1:
+        warnings.warn(
+            "All of these boxes lie within one pixel. Give pixels, not fractions.", stacklevel=2
+        )
     if not len(index):
         return boxes.astype(np.float32)
     catalog, records = plan.catalog, np.maximum(index, 0)
@@ -64,32 +75,67 @@ def coco_results(
     Rows of padding, and boxes whose class is -1, are left out.
     """
     corners = to_source_boxes(loader, index, boxes, key=key, view=view).astype(np.float64)
-    plan, index, labels, scores = loader._plan, *map(np.asarray, (index, labels, scores))
-    categories = plan.dataset.category_ids or []
+    plan = loader._plan
+    index, labels, scores = (_as_array(one, padding=-1) for one in (index, labels, scores))
     if not (labels.shape == scores.shape == corners.shape[:2] and labels.dtype.kind in "iu"):
         raise UsageError(
             f"labels is {labels.dtype} {labels.shape} and scores {scores.shape}; give whole "
             f"numbers and scores of the shape {corners.shape[:2]}."
         )
     rows, _ = chosen = np.nonzero((labels >= 0) & (index >= 0)[:, None])
-    for label in np.unique(labels[chosen]).tolist():
-        if label >= len(categories) or categories[label] is None:
+    corners[..., 2:] -= corners[..., :2]
+    parts = np.searchsorted(plan.choice.starts, index[rows], side="right") - 1
+    categories = [_categories(plan.dataset, own) for own in plan.catalog.datasets]
+    found = zip(
+        parts.tolist(), *(one[chosen].tolist() for one in (labels, corners, scores)), strict=True
+    )
+    results = []
+    for id, (part, label, box, score) in zip(_image_ids(plan, index[rows]), found, strict=True):
+        if (category := categories[part].get(label)) is None:
             raise UsageError(
                 f"The class number {label} is no category of the annotations. Give numbers as "
                 'batch["box_labels"] has them, from 0.'
             )
-    corners[..., 2:] -= corners[..., :2]
-    ids = plan.split._kept("source_id").take(index[rows]).to_pylist()
-    found = zip(ids, *(array[chosen].tolist() for array in (labels, corners, scores)), strict=True)
-    return [
-        {
-            "image_id": _as_written(id),
-            "category_id": categories[label],
-            "bbox": box,
-            "score": float(score),
-        }
-        for id, label, box, score in found
-    ]
+        results.append(
+            {"image_id": id, "category_id": category, "bbox": box, "score": float(score)}
+        )
+    return results
+
+
+def _categories(loaded: Dataset, part: Dataset) -> dict[int, int | None]:
+    """By the loader's class numbers."""
+    own = dict(zip(part.classes, part.category_ids or (), strict=True))
+    return {number: own.get(name) for number, name in enumerate(loaded.classes)}
+
+
+def _image_ids(plan: ReadPlan, index: Integers) -> list[int | str]:
+    ids, are_text = (plan.split._kept(name) for name in ("source_id", "source_id_is_text"))
+    used = ids if plan.selection is None else ids.take(plan.selection)
+    if pc.count_distinct(used).as_py() < len(used):
+        warnings.warn(
+            "Some of this loader's images share an image id, since they come from several "
+            "annotation files. Score each file's images by themselves.",
+            stacklevel=3,
+        )
+    pairs = zip(ids.take(index).to_pylist(), are_text.take(index).to_pylist(), strict=True)
+    return [id if is_text else int(id.removesuffix(".0")) for id, is_text in pairs]
+
+
+def _as_array(values: Any, *, padding: int) -> NDArray[Any]:
+    """From any framework's tensor, or from a list of rows that may differ in length."""
+    if hasattr(values, "detach"):  # NumPy has no bfloat16
+        values = (values.float() if values.is_floating_point() else values).detach().cpu()
+    if not (
+        isinstance(values, list | tuple)
+        and all(hasattr(row, "shape") and row.shape for row in values)
+        and values
+    ):
+        return np.asarray(values)
+    rows = [_as_array(row, padding=padding) for row in values]
+    padded = np.full((len(rows), *max(rows, key=len).shape), padding, max(rows, key=len).dtype)
+    for own, row in zip(padded, rows, strict=True):
+        own[: len(row)] = row
+    return padded
 
 
 def _image_key(plan: ReadPlan, name: str, view: int) -> ImageKey:
@@ -109,14 +155,10 @@ def _image_key(plan: ReadPlan, name: str, view: int) -> ImageKey:
 
 
 def _checked(plan: ReadPlan, index: ArrayLike) -> Integers:
-    index = np.asarray(index)
+    index = _as_array(index, padding=-1)
     is_whole = index.ndim == 1 and index.dtype.kind == "i"
     if not (is_whole and np.all((index >= -1) & (index < len(plan.split)))):
         raise UsageError(
             f'index is {index.dtype} {index.shape}; give this loader\'s batch["index"].'
         )
     return index.astype(np.int64)
-
-
-def _as_written(id: str) -> int | str:
-    return int(id) if re.fullmatch("0|-?[1-9][0-9]*", id) else id

@@ -13,7 +13,7 @@ from shardkit.images.faults import BadImage
 from shardkit.settings import Settings
 from shardkit.support.threads import for_each, map_in_order
 
-from .checking.sampling import FILE_COLUMNS
+from .checking.sampling import FILE_COLUMNS, spaced
 from .planning.history import positions_in
 from .planning.rows import Rows
 from .sources.base import Source
@@ -25,7 +25,7 @@ from .state.states import Attempt
 from .state.tasks import read_task_rows
 from .writing.records import Row, read_row, reject_reason
 
-_READERS = 16
+_READERS = _SAMPLED = 16
 _OTHER_LISTING = "ids, labels, columns or file sizes have changed"
 
 
@@ -109,8 +109,10 @@ def _as_listed(rows: Rows, outcomes: pa.Table) -> pa.Table:
     """Those of these rows that the source still lists, beside what became of them then."""
     at = positions_in(outcomes, rows.table)
     then = outcomes.filter(at >= 0)
-    now = rows.table.select([*FILE_COLUMNS, *rows.annotation_columns]).take(at[at >= 0])
-    for name in {"digest", "mask_digest", "reason", "stamp"}.intersection(then.column_names):
+    now = rows.table.select([*FILE_COLUMNS, "reason", *rows.annotation_columns]).take(at[at >= 0])
+    for name in {"digest", "mask_digest", "reason", "size", "stamp"}.intersection(
+        then.column_names
+    ):
         now = now.append_column(f"old_{name}", then[name])
     return now.rename_columns({"split": "origin"})
 
@@ -120,12 +122,27 @@ def _each(table: pa.Table) -> Iterator[Row]:
         yield from batch.to_pylist()
 
 
+def first_changed(source: Source, rows: Rows, written: pa.Table) -> str | None:
+    """A stored row's file that has other content now, going by sizes and a sample."""
+    written = written.filter(written["digest"].is_valid())
+    now = _as_listed(rows, written)
+    now = now.filter(now["reason"].is_null())
+    if len(resized := now.filter(pc.not_equal(now["size"], now["old_size"]))):
+        return str(resized["location"][0].as_py())
+    suspects = spaced(now.filter(pc.not_equal(now["stamp"], now["old_stamp"])), _SAMPLED)
+    return _first_of_other_content(source, suspects)
+
+
 def _first_rewritten(source: Source, rows: Rows, outcomes: pa.Table) -> str | None:
     """The location of a file whose content changed after it was converted, if there is one.
 
     Only files with a new stamp are read, so copying the source to another disk changes nothing.
     """
+    now = _as_listed(rows, outcomes)
+    return _first_of_other_content(source, now.filter(pc.not_equal(now["stamp"], now["old_stamp"])))
 
+
+def _first_of_other_content(source: Source, suspects: pa.Table) -> str | None:
     def location_if_changed(row: Row) -> str | None:
         try:
             digests = read_row(source, row).digests()
@@ -134,9 +151,8 @@ def _first_rewritten(source: Source, rows: Rows, outcomes: pa.Table) -> str | No
         changed = (p for p in ("", "mask_") if digests.get(f"{p}digest") != row[f"old_{p}digest"])
         return next((row[f"{prefix}location"] or row["location"] for prefix in changed), None)
 
-    now = _as_listed(rows, outcomes)
-    suspects = _each(now.filter(pc.not_equal(now["stamp"], now["old_stamp"])))
-    return next(filter(None, map_in_order(location_if_changed, suspects, workers=_READERS)), None)
+    found = map_in_order(location_if_changed, _each(suspects), workers=_READERS)
+    return next(filter(None, found), None)
 
 
 def _any_recovered(source: Source, rows: Rows, rejected: pa.Table, plan: ShardPlan) -> bool:

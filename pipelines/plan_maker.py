@@ -14,16 +14,18 @@ from shardkit.export import exported_files
 from shardkit.format import layout
 from shardkit.images.convert import CONVERTER, converter_after
 from shardkit.settings import Settings
+from shardkit.support.arrays import Integers
 from shardkit.support.units import format_bytes, plural
 from shardkit.wording import either, option, option_name
 
-from .checking.annotations import mask_warnings
-from .checking.layout import Verdict
+from .checking.annotations import sample_annotations
+from .checking.layout import Verdict, refusal
 from .checking.pixels import outdated_pixels, sample_pixels
 from .checking.understood import understood
+from .comparison import first_changed
 from .new_shards import claim, plan_shards, store_new_plan
 from .planned import Plan
-from .planning.history import History, relabelled
+from .planning.history import History, moved_boxes, relabelled
 from .planning.rows import Rows
 from .planning.selection import Selection, select
 from .preflight import check_disk, check_enough_rows, has_room
@@ -52,7 +54,7 @@ class PlanMaker:
         verdict: Verdict,
     ) -> None:
         self._source, self._settings, self._mode = source, settings, mode
-        self._rows, self._output = rows, output
+        self._rows, self._output, self._may_stop = rows, output, verdict.may_stop
         self._attempts: list[Attempt] = []
         self._to_write: list[Task] = []
         self._redo: set[Address] = set()
@@ -162,6 +164,14 @@ class PlanMaker:
                 f"from {old!r} to {new!r}. An append leaves stored labels as they are. To apply "
                 f"the new ones, build from all the images with {option('overwrite', True)}."
             )
+        elif changed_file := first_changed(
+            self._source, self._rows, history.written
+        ) or moved_boxes(history, self._rows.table):
+            self._warnings.append(
+                f"{changed_file} has changed since it was stored. An append leaves the records of "
+                "known ids as they are. To apply changes, build from all the images with "
+                f"{option('overwrite', True)}."
+            )
         return history
 
     def _add_version(self, history: History, dataset: Dataset | None) -> None:
@@ -173,6 +183,7 @@ class PlanMaker:
             self._notes.append(f"The source has no new images to append{unusable}.")
             return
         check_enough_rows(selection, self._cause_of_rejects)
+        self._check_annotations(np.concatenate(list(selection.splits.values())))
         converter = converter_after(earlier[-1].converter) if earlier else CONVERTER
         if converter == CONVERTER:
             selection = self._with_source_bits(selection, earlier)
@@ -185,7 +196,6 @@ class PlanMaker:
         root = attempt.root(self._output.uri)
         self._writes.append(partial(store_new_plan, root, plan, selection, rows_of_task))
         self._notes += _notes_on(selection, is_first=not earlier)
-        self._warnings += mask_warnings(self._source, self._rows, self._settings)
         self._warnings += category_warnings(self._rows.findings.class_order, history.category_ids)
         if self._mode is Mode.APPEND and not earlier:
             self._notes.append(
@@ -193,6 +203,13 @@ class PlanMaker:
             )
         if earlier and exported_files(self._output.uri):
             self._notes.append("The export there will lack the new records until it is made again.")
+
+    def _check_annotations(self, positions: Integers) -> None:
+        notes, signs = sample_annotations(self._source, self._rows, positions, self._settings)
+        if self._may_stop and (strong := [sign for sign in signs if sign.is_strong]):
+            raise refusal(self._rows, strong)
+        self._notes += notes
+        self._warnings += [sign.evidence for sign in signs]
 
     def _with_source_bits(self, selection: Selection, earlier: list[ShardPlan]) -> Selection:
         bits = self._settings.source_bits or (earlier[-1].settings.source_bits if earlier else None)

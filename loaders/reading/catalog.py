@@ -110,6 +110,12 @@ class Catalog:
 
     def kind_of(self, column: str) -> str:
         if column not in self.kinds:
+            if kinds := sorted(
+                {one.manifest.columns.get(column, "") for one in self.datasets} - {""}
+            ):
+                raise UsageError(
+                    f"Column {column!r} is {' in one part and '.join(kinds[:2])} in another."
+                )
             kept = f"it keeps {', '.join(self.kinds)}" if self.kinds else "it keeps none"
             raise UsageError(
                 f"The dataset has no column {column!r}; {kept}. A build adds columns with "

@@ -1,39 +1,138 @@
-"""What a sample of the masks says of their values."""
+"""What a sample of the rows says of their masks and boxes."""
 
 import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from shardkit.format.fields.segmentation import OUTSIDE, Segmentation
+from shardkit.errors import MissingDependencyError
+from shardkit.format.fields.segmentation import OUTSIDE
+from shardkit.images import general
 from shardkit.images.faults import BadImage
-from shardkit.images.masks import decode_mask
+from shardkit.images.masks import decode_mask, palette_of
 from shardkit.settings import Settings
+from shardkit.support.arrays import Integers
+from shardkit.support.threads import map_in_order
+from shardkit.support.units import plural
 from shardkit.wording import option
 
 from ..planning.rows import Rows
 from ..sources.base import Source
-from .sampling import contents, spaced
+from ..sources.findings import Sign
+from ..writing.annotations import frame_of
+from ..writing.records import Files, Row, fetch
+from .sampling import FILE_COLUMNS, spaced
 
-_LOOKED_AT = 16
-_MANY_VALUES = 100  # in one mask
+_LOOKED_AT = 32
+_READERS = 8
+_SHOWN_VALUES = 24
+_SOFT_EDGE_VALUES = 16
 
 
-def mask_warnings(source: Source, rows: Rows, settings: Settings) -> list[str]:
-    """Of masks that are black and white, since training leaves 255 out."""
-    if Segmentation.name not in rows.fields or settings.binary_masks:
-        return []
-    table = spaced(rows.table.filter(rows.table["mask_location"].is_valid()), _LOOKED_AT)
-    for name in ("location", "size", "handle"):
-        table = table.set_column(table.column_names.index(name), name, table[f"mask_{name}"])
-    found: dict[str, set[int]] = {}
-    for row, data in contents(source, table):
-        with contextlib.suppress(BadImage):  # it will be a reject
-            found[row["location"]] = set(np.unique(decode_mask(data, is_binary=False)).tolist())
-    white = [location for location, values in found.items() if OUTSIDE in values]
-    is_binary = all(values <= {0, OUTSIDE} for values in found.values())
-    if not (white and (is_binary or len(found[white[0]]) > _MANY_VALUES)):
-        return []
-    return [
-        f"Masks such as {white[0]} are black and white, and 255 means a pixel with no class. To "
-        f"store white as 1, give {option('binary_masks', True)}."
-    ]
+class _Mask(NamedTuple):
+    """`values` are those that would be stored, the commonest first."""
+
+    location: str
+    values: list[int]
+    unchanged: list[int]  # as the file has them; none if it has colours
+    palette: dict[int, tuple[int, ...]]
+
+
+class AnnotationSample(NamedTuple):
+    notes: list[str]
+    signs: list[Sign]
+
+
+def sample_annotations(
+    source: Source, rows: Rows, positions: Integers, settings: Settings
+) -> AnnotationSample:
+    """`positions` are those of the rows that are to be converted."""
+    if {"mask_location", "boxes"}.isdisjoint(rows.annotation_columns):
+        return AnnotationSample([], [])
+    table = rows.table.select([*FILE_COLUMNS, *rows.annotation_columns])
+    sample = table.take(spaced(pa.table({"at": positions}), _LOOKED_AT)["at"])
+    listed = [row | {"origin": row["split"]} for row in sample.to_pylist()]
+    masks, upright = [], []
+    for row, files in map_in_order(lambda row: fetch(source, row), listed, workers=_READERS):
+        with contextlib.suppress(BadImage, MissingDependencyError):  # converting reports those
+            if isinstance(files, Files):
+                upright += [row["location"]] * _is_drawn_upright(row, files, settings)
+                masks += [_look_at(row, files.mask, settings)] if files.mask else []
+    signs = [*_palette_signs(masks, settings), *_value_signs(masks, settings)]
+    if upright and not settings.upright_annotations:
+        signs.append(
+            Sign(
+                evidence=f"{upright[0]} has an EXIF rotation, and was annotated upright. Where "
+                "sizes do not show that, as after a half turn, annotations will be misplaced. If "
+                f"all were drawn upright, give {option('upright_annotations', True)}."
+            )
+        )
+    values = _shown({value for mask in masks for value in mask.values})
+    note = f"In {plural(len(masks), 'sampled mask')}, the values are {values}."
+    return AnnotationSample([note] * bool(masks), signs)
+
+
+def _is_drawn_upright(row: Row, files: Files, settings: Settings) -> bool:
+    size, orientation = frame_of(files.image, settings)
+    if orientation < 5 or size[0] == size[1]:
+        return False
+    drawn = general.size_and_orientation(files.mask)[0] if files.mask else None
+    return size[::-1] in (drawn, (row.get("source_height"), row.get("source_width")))
+
+
+def _look_at(row: Row, data: bytes, settings: Settings) -> _Mask:
+    def values(*, is_binary: bool) -> list[int]:
+        found, counts = np.unique(decode_mask(data, is_binary=is_binary), return_counts=True)
+        return list(map(int, found[np.argsort(-counts)]))
+
+    stored, unchanged = values(is_binary=settings.binary_masks), []
+    with contextlib.suppress(BadImage):
+        unchanged = values(is_binary=False) if settings.binary_masks else stored
+    return _Mask(row["mask_location"], stored, unchanged, palette_of(data))
+
+
+def _palette_signs(masks: list[_Mask], settings: Settings) -> Iterator[Sign]:
+    first: dict[int, _Mask] = {}
+    for mask in masks if not settings.binary_masks else ():
+        for index, colour in mask.palette.items():
+            if (other := first.setdefault(index, mask)).palette[index] != colour:
+                yield Sign(
+                    evidence=f"The index {index} is the colour {other.palette[index]} in "
+                    f"{other.location} and {colour} in {mask.location}, so it may not be the same "
+                    "class. Saving a GIF, or choosing a palette for each file, renumbers colours. "
+                    "Save the class numbers as grey PNGs.",
+                    is_strong=True,
+                )
+                return
+
+
+def _value_signs(masks: list[_Mask], settings: Settings) -> Iterator[Sign]:
+    binary = option("binary_masks", True)
+    values = {value for mask in masks for value in mask.values}
+    white = [mask for mask in masks if set(mask.values[:2]) == {0, OUTSIDE}]
+    white = [one for one in white if not 2 < len(one.values) <= _SOFT_EDGE_VALUES]
+    several = [mask for mask in masks if len(mask.unchanged) > 2]
+    if len(values) == 1 and len(masks) > 1:
+        how = f" With {binary}, a JPEG counts as white from 128 on." * settings.binary_masks
+        yield Sign(
+            evidence=f"Every sampled mask is all {min(values)}, as {masks[0].location} is.{how}"
+        )
+    elif settings.binary_masks and several:
+        yield Sign(
+            evidence=f"{several[0].location} has the values {_shown(several[0].unchanged)}, and "
+            f"with {binary} all but the background become 1."
+        )
+    elif 8 * len(white) > len(masks):
+        yield Sign(
+            evidence=f"Masks such as {white[0].location} are black and white, and 255 means a "
+            f"pixel with no class. To store white as 1, give {binary}."
+        )
+
+
+def _shown(values: Any) -> str:
+    ordered = sorted(values)
+    if len(ordered) > _SHOWN_VALUES:
+        return f"{len(ordered)} numbers from {ordered[0]} to {ordered[-1]}"
+    return ", ".join(map(str, ordered))

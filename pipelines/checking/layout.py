@@ -27,6 +27,7 @@ class Verdict(NamedTuple):
 
     warnings: list[str]
     cause_of_rejects: str
+    may_stop: bool
 
 
 def check_layout(
@@ -50,13 +51,14 @@ def check_layout(
         for sign in _signs(source, rows, known)
     ]
     strong = [sign for sign in signs if sign.is_strong]
-    if strong and may_stop and type(source).__module__.startswith(_SOURCES):
-        raise _refusal(rows, _with_label_files(strong, signs))
+    may_stop = may_stop and type(source).__module__.startswith(_SOURCES)
+    if strong and may_stop:
+        raise refusal(rows, _with_label_files(strong, signs))
     # A few strays are in the list of rejects, and need no more.
     told = [s for s in signs if s.is_strong or not 0 < s.rejected_rows <= _FEW_REJECTS * total]
     warnings = [f"{sign.evidence} {_advice([sign], is_built=is_built)}".strip() for sign in told]
     explaining = (text for sign, text in zip(told, warnings, strict=True) if sign.rejected_rows)
-    return Verdict(warnings, next(explaining, ""))
+    return Verdict(warnings, next(explaining, ""), may_stop)
 
 
 def _signs(source: Source, rows: Rows, known: Collection[str]) -> list[Sign]:
@@ -86,7 +88,7 @@ def _with_label_files(strong: list[Sign], signs: Sequence[Sign]) -> list[Sign]:
     return causes[:1] + offers if offers else strong
 
 
-def _refusal(rows: Rows, signs: list[Sign]) -> ShardkitError:
+def refusal(rows: Rows, signs: list[Sign]) -> ShardkitError:
     classes = sorted(pc.unique(rows.by_class()["label"]).drop_null().to_pylist())
     reading = f"{plural(len(classes), 'class')} ({listed(classes, 4)})" if classes else "no classes"
     message = (

@@ -18,10 +18,9 @@ def understood(rows: Rows) -> dict[str, Any]:
     table, is_usable = rows.table, rows.table["reason"].is_null()
     by_class = rows.by_class()
     found = pc.value_counts(by_class["label"].filter(by_class["reason"].is_null()).drop_null())
-    counts = sorted(
-        zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True),
-        key=lambda item: (-item[1], item[0]),
-    )
+    sizes = dict.fromkeys(rows.findings.class_order, 0)
+    sizes |= zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True)
+    counts = sorted(sizes.items(), key=lambda item: (-item[1], item[0]))
     examples = {}
     for split in sorted(pc.unique(table["split"]).to_pylist(), key=split_order):
         at = pc.index(pc.and_(is_usable, pc.equal(table["split"], split)), True).as_py()

@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardkit.format.fields.boxes import LISTED, ORIENTATION, turned
 from shardkit.format.rejects import REJECTS_SCHEMA
+from shardkit.support.ragged import Ragged
 
 from .rows import row_keys
 
@@ -28,6 +30,8 @@ OUTCOME_SCHEMA = pa.schema(
         "stamp": pa.int64(),
         "digest": pa.binary(16),
         "mask_digest": pa.binary(),
+        "boxes": LISTED["boxes"],
+        ORIENTATION: pa.int8(),
         "reason": pa.string(),
     }
 )
@@ -58,3 +62,18 @@ def relabelled(history: History, listed: pa.Table) -> pa.Table:
     old = history.written["label_text"].take(at[at >= 0])
     labels = pa.table({"id": known["id"], "old": old, "new": known["label"]})
     return labels.filter(pc.not_equal(labels["new"], labels["old"].fill_null("")))
+
+
+def moved_boxes(history: History, listed: pa.Table) -> str | None:
+    """The start of a sentence on a record to which a listing gives other boxes, if there is one."""
+    if "boxes" not in listed.column_names:
+        return None
+    at = positions_in(listed, history.written)
+    now, then = listed.select(["id", "boxes"]).filter(at >= 0), history.written.take(at[at >= 0])
+    new, old = Ragged.of(now["boxes"]), Ragged.of(then["boxes"])
+    is_changed = new.lengths != old.lengths
+    if not is_changed.any():
+        rows = new.rows[::4]
+        upright = turned(new.values.reshape(-1, 4), then[ORIENTATION].fill_null(1).to_numpy()[rows])
+        is_changed[rows[(upright != old.values.reshape(-1, 4)).any(axis=1)]] = True
+    return f"A box of {now['id'][int(is_changed.argmax())].as_py()!r}" if is_changed.any() else None

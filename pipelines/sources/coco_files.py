@@ -1,5 +1,6 @@
 """A COCO annotation file, as a row for each image."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -57,10 +58,16 @@ def read_coco(data: bytes, uri: str, kept: Sequence[str], findings: Findings) ->
     try:
         file = msgspec.json.decode(data.removeprefix(b"\xef\xbb\xbf"), type=_File, strict=False)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        if re.search(rb"[\[,:]\s*(NaN|-?Infinity)\b", data):
+            raise SourceError(
+                f"{uri} has NaN or Infinity, which JSON lacks. Correct those values."
+            ) from None
         raise SourceError(
             f"{uri} is not a COCO file of boxes: {error}. It needs `images`, `categories`, and "
             "`annotations` that each have `image_id`, `category_id` and `bbox`."
         ) from None
+    if b'"rotation"' in data and re.search(rb'"rotation":\s*-?0*\.?0*[1-9]', data):
+        findings.warnings.append(f"{uri} has boxes with a `rotation`, which is not applied.")
     del data
     ids, sizes = _ids_and_sizes(file.images, uri)
     class_of = _classes(file.categories, findings)
@@ -87,6 +94,7 @@ def read_coco(data: bytes, uri: str, kept: Sequence[str], findings: Findings) ->
     is_unlabelled = pa.array(np.full(len(ids), file.annotations is None))
     columns = {
         "source_id": pa.array(ids, pa.string()),
+        "source_id_is_text": pa.array([isinstance(image["id"], str) for image in file.images]),
         "source_height": pa.array(sizes[:, 1], pa.int32()),
         "source_width": pa.array(sizes[:, 0], pa.int32()),
         "box_labels": pa.ListArray.from_arrays(starts, classes.take(order), mask=is_unlabelled),

@@ -57,6 +57,7 @@ class Findings:
     guessed_label: str | None = None
     class_order: dict[str, int | None] = field(default_factory=dict)
     takes_label_column: bool = False
+    is_separator_given: bool = False
 
     def corrects(self, fault: str) -> bool:
         """Whether to avoid a fault of the first rules. If not, the user is warned."""

@@ -91,6 +91,14 @@ class MaskFiles:
             return listing
         table = pa.concat_tables([*parts, rest], promote_options="default")
         self._check_unshared(table)
+        is_image = pc.or_(
+            names.may_be_image(table["location"]).fill_null(True), table["tried"].is_null()
+        )
+        if len(others := table.filter(pc.invert(is_image))):
+            findings.notes.append(
+                f"Ignored {plural(len(others), 'other file')}, such as {others['location'][0]}."
+            )
+            table = table.filter(is_image)
         return CheckedListing.of(self._without_lacking(table, findings), findings)
 
     def _elsewhere(self, tree: Tree) -> str | None:
@@ -126,13 +134,24 @@ class MaskFiles:
 
         if (elsewhere := self._elsewhere(tree)) is not None:
             tree, pieces = list_tree(elsewhere, Findings()), self._below_folder()
-        wanted = pc.replace_substring_regex(templates.fill(pieces, column), r"^/|(/)/+", r"\1")
         # Without a suffix, the template could name the image itself.
         masks = tree.where(pc.invert(pc.is_in(tree.files["location"], rows["location"]))).images()
-        if self.template.startswith(ANYWHERE):
-            found = follow(Route(None), wanted, masks)[0].positions
-        else:
-            found = _nearest(wanted, folders if elsewhere is None else None, masks)
+
+        def look() -> tuple[pa.ChunkedArray, Integers]:
+            wanted = pc.replace_substring_regex(templates.fill(pieces, column), r"^/|(/)/+", r"\1")
+            if self.template.startswith(ANYWHERE):
+                return wanted, follow(Route(None), wanted, masks)[0].positions
+            return wanted, _nearest(wanted, folders if elsewhere is None else None, masks)
+
+        wanted, found = look()
+        if "split" in self.columns and (found < 0).any():  # as the image's folder spells it
+            spelled = pc.extract_regex(
+                paths, rf"(?i)(?:^|/)(?P<split>{'|'.join(names.SPLIT_WORDS)})/"
+            )
+            own["split"] = pc.coalesce(pc.struct_field(spelled, 0), own["split"])
+            found = np.where(found < 0, look()[1], found)
+        if elsewhere is None and "/" not in self.template:
+            wanted = pc.utf8_ltrim(pc.binary_join_element_wise(folders, wanted, "/"), "/")
         files = arrow.take(masks.files, pa.array(found, mask=found < 0))
         for name in ("location", "size", "handle"):
             rows = rows.append_column(f"mask_{name}", files[name])

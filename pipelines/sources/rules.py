@@ -22,6 +22,8 @@ class ListingRules(Struct, frozen=True, kw_only=True):
     split_names: dict[str, str] = {}
     multi_label: bool = False
     label_separator: str | None = None
+    lists_are_flags: bool | None = None
+    class_columns: tuple[str, ...] = ()
     masks: str | None = None
 
 

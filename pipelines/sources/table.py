@@ -104,6 +104,7 @@ class Table(ChoosingSource):
         findings.takes_label_column = True
         self._own_unless_given(findings, "multi_label", self.multi_label)
         findings.record(label_separator=self.label_separator or findings.rules.label_separator)
+        findings.is_separator_given = bool(self.label_separator)
         masks = self._mask_files(findings)
         given = dataclasses.replace(self.columns, of_masks=masks.columns if masks else ())
         labeller = Labeller(given, columns, findings)

@@ -19,7 +19,7 @@ from shardkit.wording import option
 Size = tuple[int, int]
 
 
-class _Frame(NamedTuple):
+class Frame(NamedTuple):
     """A source image's size as its file has it, and the EXIF orientation that turns it upright."""
 
     size: Size
@@ -44,28 +44,28 @@ def annotations(
     """What a record's fields need besides the row. Raises `BadImage` if they do not fit `image`."""
     found: dict[str, Any] = {}
     if "boxes" in row:
-        size, frame = (row["source_height"], row["source_width"]), _frame_of(image, settings)
+        size, frame = (row["source_height"], row["source_width"]), frame_of(image, settings)
         turn = frame.turn_for(size, "Its boxes are for", is_upright=settings.upright_annotations)
         boxes = np.array(row["boxes"], np.float32).reshape(-1, 4)
         found = {"boxes": (boxes if turn == 1 else turned(boxes, turn)).ravel(), ORIENTATION: turn}
     if mask is not None:
-        values = _upright_mask(mask, row["mask_location"], _frame_of(image, settings), settings)
+        values = _upright_mask(mask, row["mask_location"], frame_of(image, settings), settings)
         found["segmentation"] = encode_mask(resize_nearest(values, stored))
     elif "mask_location" in row:
         found["segmentation"] = encode_mask(np.full(stored, OUTSIDE, np.uint8))
     return found
 
 
-def _frame_of(data: bytes, settings: Settings) -> _Frame:
+def frame_of(data: bytes, settings: Settings) -> Frame:
     if (header := jpeg.read_header(data)) and header.channels in (1, 3):
-        return _Frame(header.size, header.orientation)
+        return Frame(header.size, header.orientation)
     if dicom.is_dicom(data):
         height, width, _ = decode_by_library(data, settings, CONVERTER).shape
-        return _Frame((height, width), 1)
-    return _Frame(*general.size_and_orientation(data))
+        return Frame((height, width), 1)
+    return Frame(*general.size_and_orientation(data))
 
 
-def _upright_mask(data: bytes, location: str, frame: _Frame, settings: Settings) -> Mask:
+def _upright_mask(data: bytes, location: str, frame: Frame, settings: Settings) -> Mask:
     try:
         values = decode_mask(data, is_binary=settings.binary_masks)
         is_upright = settings.upright_annotations or general.size_and_orientation(data)[1] != 1

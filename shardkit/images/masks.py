@@ -10,6 +10,7 @@ from shardkit.images import general
 from shardkit.images.faults import BadImage
 from shardkit.wording import option
 
+_BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
 _SPREAD = {2: 85, 4: 17}  # by which Pillow multiplies grey values of so many bits
 
 
@@ -30,8 +31,8 @@ def decode_mask(data: bytes, *, is_binary: bool) -> NDArray[Any]:
         if _has_alpha(image) or (colours != colours[..., :1]).any():
             raise BadImage(
                 "colour_mask",
-                "The mask has colours, not class numbers. Save it as a grey or a palette PNG. "
-                + binary,
+                "The mask has colours, not class numbers. Look each colour up in one table for "
+                "all the masks, and save the numbers as a grey PNG. " + binary,
             )
         values = colours[..., 0]
     if values.dtype.kind == "f" and (values != np.floor(values)).any():
@@ -39,9 +40,26 @@ def decode_mask(data: bytes, *, is_binary: bool) -> NDArray[Any]:
     return values.astype(np.uint8) if values.dtype.kind == "b" else values // spread
 
 
+def palette_of(data: bytes) -> dict[int, tuple[int, ...]]:
+    """The colour of each index that a mask uses; none if it has no palette."""
+    with general.opened(data) as image:
+        return _colours(image)
+
+
+def _colours(image: Image.Image) -> dict[int, tuple[int, ...]]:
+    if image.mode != "P":
+        return {}
+    used, palette = np.flatnonzero(image.histogram()).tolist(), image.getpalette() or []
+    return {index: tuple(palette[3 * index : 3 * index + 3]) for index in used}
+
+
 def _foreground(image: Image.Image, *, is_lossy: bool) -> NDArray[np.bool_]:
     if _has_alpha(image):
         values = np.asarray(image.getchannel("A"))
+    elif (
+        (colours := _colours(image)) and _BLACK not in colours.values() and colours.get(0) != _WHITE
+    ):
+        values = np.asarray(image)  # a palette that is only for show
     else:
         is_grey = image.mode != "P" and len(image.getbands()) == 1
         values = np.asarray(image) if is_grey else np.asarray(image.convert("RGB")).max(axis=2)

@@ -63,10 +63,10 @@ def rectangles(folder, numbers, *, sides=(60, 200), kind="JPEG", tags=range(1, 9
     return content
 
 
-def build_rectangles(folder, numbers, drawing=None, *, append=False, **settings):
+def build_rectangles(folder, numbers, drawing=None, *, masks="masks/{stem}.png", **settings):
     rectangles(folder / "source", numbers, **drawing or {})
-    source = COCO(folder / "source", labels="boxes.json", masks="masks/{stem}.png")
-    return build(source, folder / "shards", Settings(**settings), append=append).output
+    source = COCO(folder / "source", labels="boxes.json", masks=masks)
+    return build(source, folder / "shards", Settings(**settings)).output
 
 
 def grown(flags, pixels):

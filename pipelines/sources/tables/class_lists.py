@@ -34,14 +34,27 @@ def from_cells(sheet: Sheet, name: str) -> pa.ChunkedArray:
         lists = _divided(sheet, name, lists if lists.type == pa.string() else sheet.text(name))
     values = pc.list_flatten(lists)
     values = cells.tidy(values) if values.type == pa.string() else values
+    if values.type == pa.string() and not sheet.stays_text(name):  # NumPy writes 1.0 as `1.`
+        values = pc.replace_substring_regex(values, r"^(-?\d+)\.$", r"\1")
     values = values.cast(pa.string()) if sheet.stays_text(name) else cells.as_names(values)
     lists, lengths = with_values(lists, values), pc.unique(pc.list_value_length(lists)).drop_null()
     length = lengths[0].as_py() if len(lengths) == 1 else 0
-    if length < 2 or not pc.all(pc.is_in(values, pa.array([*_YES, *_NO]))).as_py():
+    findings, first = (
+        sheet.findings,
+        sheet.cell(name, max(0, pc.index(lists.is_valid(), True).as_py())),
+    )
+    could_be_flags = length > 1 and pc.all(pc.is_in(values, pa.array([*_YES, *_NO]))).as_py()
+    if findings.rules.lists_are_flags is None:
+        findings.record(lists_are_flags=bool(could_be_flags))
+    if not findings.rules.lists_are_flags:
         return as_sets(lists)
-    sheet.findings.notes.append(
-        f"{sheet.cell(name, pc.index(lists.is_valid(), True).as_py())} is read as a 0 or a 1 for "
-        f"each of {length:,} classes, numbered from 0."
+    if not could_be_flags:
+        raise SourceError(
+            f"The first label file has a 0 or a 1 for each class, but the lists from {first} on "
+            "are not all of that kind. Write them in the same way."
+        )
+    findings.notes.append(
+        f"{first} is read as a 0 or a 1 for each of {length:,} classes, numbered from 0."
     )
     ticks = _ticks(values).reshape(-1, length)
     return _ticked(sheet, list(map(str, range(length))), ticks, lists.is_valid().to_numpy())
@@ -111,12 +124,18 @@ def _divided(sheet: Sheet, name: str, texts: pa.ChunkedArray) -> pa.ChunkedArray
     is_bracketed = pc.match_substring_regex(filled, _BRACKETED)
     has_brackets = 2 * is_bracketed.true_count > len(filled)
     separator = findings.rules.label_separator
-    if not (separator or are_numbers or has_brackets):
-        found = (one for one in SEPARATORS if pc.match_substring(filled, one).true_count)
-        if separator := next(found, None):
-            findings.record(label_separator=separator)
+    if not (findings.is_separator_given or are_numbers or has_brackets):
+        found = next((one for one in SEPARATORS if pc.match_substring(filled, one).true_count), "")
+        if found and not separator:
+            findings.record(label_separator=(separator := found))
             findings.notes.append(
-                f"Dividing the labels in {sheet.uri} as by {option('label_separator', separator)}."
+                f"Dividing the labels in {sheet.uri} as by {option('label_separator', found)}."
+            )
+        elif found and SEPARATORS.index(found) < SEPARATORS.find(separator or ""):
+            raise SourceError(
+                f"The labels in {sheet.uri} have {found!r}, but earlier ones were divided at "
+                f"{separator!r}. Say which divides classes, as with "
+                f"{option('label_separator', found)}."
             )
     pattern = re.escape(separator) if separator and separator != " " else r"\s+"
     pattern = r"[|;,\s]+" if are_numbers and not (separator or "").strip(SEPARATORS) else pattern
@@ -139,11 +158,13 @@ def _within_brackets(text: str) -> list[str]:
 
     >>> [_within_brackets(text) for text in ("['a b' 'c']", "[1 2]", '{x,"y, z"}', "(3,)")]
     [['a b', 'c'], ['1', '2'], ['x', 'y, z'], ['3']]
+    >>> _within_brackets("[np.int64(5), np.str_('a')]")
+    ['5', 'a']
     """
     try:
         return [str(value) for value in json.loads(f"[{text[1:-1]}]") if value is not None]
     except (ValueError, RecursionError):
-        inner = text[1:-1]
+        inner = re.sub(r"\bnp\.\w+\(('[^']*'|[^()]*)\)", r"\1", text[1:-1])
     if re.match(_NUMBERS, inner):
         return re.findall(r"[^|;,\s]+", inner)
     found = re.finditer(rf"{_QUOTED.pattern}|([^,|;\s][^,|;]*)", inner)

@@ -129,7 +129,7 @@ def label_column(sheet: Sheet, given: Columns, used: Sequence[str], kept: Sequen
             f"Cannot tell which of {listed(usual or spare)} in {sheet.uri} is the label. "
             f"Give {option('label_column')}, or {option('label_column', '')} for none."
             + f" If each stands for a class, give {option('multi_label', True)}."
-            * (not usual)
+            * (not (usual or sheet.findings.rules.multi_label))
         )
     if sheet.findings.rules.multi_label:
         return found

@@ -152,6 +152,8 @@ class Labeller(Joiner):
             self.add_rows(split, sheet, tree, match, ids, None)
             return
         lists = multi_label.lists_in(sheet, names)
+        if len(names) == 1:
+            lists = multi_label.joined_by_id(sheet, names[0], lists, ids)
         self.add_rows(split, sheet, tree, match, ids, as_texts(lists), {LABELS: lists})
 
     def _row_numbers(self, sheet: Sheet, files: str | None) -> list[str]:

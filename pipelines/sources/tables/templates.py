@@ -1,4 +1,4 @@
-"""Paths with fields: `{column}`, `{column[0]}` for a character, or `{column:05d}`."""
+"""Paths with fields: `{column}`, `{column[0]}`, `{column[:-4]}` or `{column:05d}`."""
 
 import re
 import string
@@ -15,7 +15,7 @@ from .. import names
 from . import cells
 
 IN_TEMPLATE = "template/"  # before the name of a listing's column that is there only to fill one
-_FIELD = re.compile(r"(?P<name>.+?)(?:\[(?P<character>\d+)\])?")
+_FIELD = re.compile(r"(?P<name>.+?)(?:\[(?:(?P<one>\d+)|(?P<start>-?\d+)?:(?P<stop>-?\d+)?)\])?")
 _EXAMPLES = {"path": "images/{id}.jpg", "masks": "masks/{stem}.png"}
 
 
@@ -24,7 +24,7 @@ class Piece(NamedTuple):
 
     literal: str
     name: str = ""
-    character: int | None = None
+    characters: tuple[int, int | None] = (0, None)
     width: int = 0
 
 
@@ -41,8 +41,9 @@ def parse(template: str, option: str) -> list[Piece]:
         if field is None:
             pieces.append(Piece(literal))
         elif parts and padding and not conversion:
-            character = int(parts["character"]) if parts["character"] else None
-            pieces.append(Piece(literal, parts["name"], character, int(padding[1] or 0)))
+            start = int(parts["one"] or parts["start"] or 0)
+            stop = start + 1 if parts["one"] else int(parts["stop"]) if parts["stop"] else None
+            pieces.append(Piece(literal, parts["name"], (start, stop), int(padding[1] or 0)))
         else:
             raise UsageError(f"{given}, with a field that is not known. {advice}")
     if template and not fields(pieces):
@@ -57,11 +58,11 @@ def fields(pieces: Sequence[Piece]) -> list[str]:
 def fill(pieces: Sequence[Piece], column: Callable[[str], pa.ChunkedArray]) -> pa.ChunkedArray:
     """Each row's path, given the text of each field."""
     parts = []
-    for literal, name, character, width in pieces:
+    for literal, name, characters, width in pieces:
         parts.append(literal)
         if name:
             values = pc.utf8_lpad(column(name).fill_null(""), width, "0")
-            if character is not None:
-                values = pc.utf8_slice_codeunits(values, character, character + 1)
+            if characters != (0, None):
+                values = pc.utf8_slice_codeunits(values, *characters)
             parts.append(values)
     return names.composed(cells.as_paths(pc.binary_join_element_wise(*parts, "")))

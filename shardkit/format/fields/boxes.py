@@ -22,6 +22,7 @@ LISTED = {
     "boxes": pa.list_(pa.float32()),  # x0, y0, x1 and y1 of each in turn, from 0 to 1
     "box_is_crowd": pa.list_(pa.bool_()),
     "source_id": pa.string(),
+    "source_id_is_text": pa.bool_(),  # and not a number, in the annotation file
     "source_height": pa.int32(),
     "source_width": pa.int32(),
 }

@@ -8,9 +8,12 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from shardkit import UsageError
-from shardkit.loaders import View, coco_results, gather_predictions, to_source_boxes
+from shardkit import UsageError, pipelines
+from shardkit.loaders import Mixture, Part, View, coco_results, gather_predictions, to_source_boxes
 from shardkit.loaders.augment import Affine
+from shardkit.pipelines import build
+from tests.support.annotated import build_rectangles, rectangles
+from tests.support.datasets import write_files
 from tests.support.loading import loader
 
 pytestmark = pytest.mark.filterwarnings("ignore:image_size is")
@@ -74,3 +77,29 @@ def test_wrong_arguments_are_named(drawn, built):
         to_source_boxes(batches, [0, 1], boxes)
     with pytest.raises(UsageError, match="class number 40 is no category"):
         coco_results(batches, [0], boxes, [[0, 40]], [[1, 1]])
+
+
+def test_each_part_of_a_mixture_has_its_own_ids_and_rows_may_differ_in_length(tmp_path):
+    content = rectangles(tmp_path / "in", range(4), tags=[1])
+    for one in content["categories"]:
+        one["id"] += 100
+    for one in content["annotations"]:
+        one |= {"category_id": one["category_id"] + 100, "image_id": f"9{one['image_id']}"}
+    for one in content["images"]:
+        one["id"] = f"9{one['id']}"
+    build(
+        pipelines.COCO(write_files(tmp_path / "in", {"boxes.json": json.dumps(content)})),
+        tmp_path / "out",
+    )
+    other = build_rectangles(tmp_path / "other", [1001], masks=None)
+    parts = Mixture([Part(other, "train"), Part(tmp_path / "out", "train")])
+    (batch,) = batches = loader(parts, None, training=False, image_size=300)
+    kept = [
+        (batch["boxes"][n][own >= 0], own[own >= 0]) for n, own in enumerate(batch["box_labels"])
+    ]
+    boxes, labels = map(list, zip(*kept, strict=True))
+    first, *results = coco_results(batches, batch["index"], boxes, labels, labels)
+    assert (first["image_id"], first["category_id"] < 100) == (7008, True)
+    assert sorted((one["image_id"], one["category_id"]) for one in results) == sorted(
+        (one["image_id"], one["category_id"]) for one in content["annotations"]
+    )

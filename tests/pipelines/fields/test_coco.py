@@ -145,4 +145,8 @@ def test_an_append_keeps_class_numbers_and_a_repair_gives_the_same_bytes(tmp_pat
         [3, 8, 40, 1],
     )
     assert dataset.splits["train"].labels.sum() == len(grown["annotations"])
+    grown["annotations"][4]["bbox"][1] += 1
+    write_files(tmp_path / "source", {"boxes.json": json.dumps(grown)})
+    with pytest.warns(UserWarning, match="A box of '003.jpeg' has changed"):
+        plan(COCO(tmp_path / "source"), output, append=True)
     assert not verify(dataset)

@@ -130,6 +130,50 @@ def test_a_mask_follows_its_image_through_exif_rotation_and_resizing(tmp_path, k
     np.testing.assert_equal(found, expected)
 
 
+def test_palettes_that_differ_between_masks_stop_the_build(tmp_path):
+    colours = {"a": VALUES * 80, "b": VALUES // 2 * 160}
+    masks = {
+        n: encoded(Image.fromarray(v).convert("RGB").quantize(), "PNG") for n, v in colours.items()
+    }
+    with pytest.raises(SourceError, match=r"index 0 is the colour .* and .*accept_layout"):
+        built(tmp_path, masks)
+
+
+@pytest.mark.parametrize(
+    ("masks", "is_binary", "warning"),
+    [
+        (
+            [np.uint8(np.clip(np.arange(240).reshape(12, 20) * 8 - 800, 0, 255))],
+            False,
+            "black and white",
+        ),
+        ([VALUES % 2, VALUES % 2, VALUES % 2 * 255], False, "black and white"),
+        ([VALUES], True, "values 0, 1, 2, 3, and with binary_masks=True all but"),
+        ([VALUES * 0] * 2, True, "Every sampled mask is all 0"),
+    ],
+)
+def test_values_that_are_unlikely_to_be_meant_get_a_warning(tmp_path, masks, is_binary, warning):
+    with pytest.warns(UserWarning, match=warning):
+        built(tmp_path, dict(enumerate(map(png, masks))), binary_masks=is_binary)
+
+
+def test_a_binary_mask_may_have_a_palette_that_is_only_for_show(tmp_path):
+    (record,) = built(tmp_path, {"a": palette_png(VALUES % 2)}, binary_masks=True).splits["train"]
+    assert np.array_equal(record.segmentation, VALUES % 2)
+
+
+def test_a_table_beside_the_images_needs_no_mask(tmp_path):
+    files = images("train/1.jpg", "train/1_mask.png") | {"train/_classes.csv": "0, road"}
+    assert Listed(Folder(write_files(tmp_path, files), masks="{stem}_mask.png")).column(
+        "reason"
+    ) == {"1.jpg": None}
+
+
+def test_a_mask_that_is_plainly_upright_gets_a_warning_about_the_others(tmp_path):
+    with pytest.warns(UserWarning, match="annotated upright.*upright_annotations=True"):
+        built(tmp_path, {"a": png(VALUES.T)}, encoded(picture(0, (20, 12)), exif=tagged_as(6)))
+
+
 def test_masks_that_were_drawn_upright_can_be_said_to_be(tmp_path):
     photo = encoded(picture(0, (20, 12)), exif=tagged_as(3))
     (record,) = built(tmp_path, {"a": png(VALUES)}, photo, upright_annotations=True).splits["train"]
@@ -148,6 +192,10 @@ def test_masks_that_were_drawn_upright_can_be_said_to_be(tmp_path):
         ("masks/{stem}", {"images/1.png": "masks/1.png", "images/2.png": "masks/2.gif"}),
         ("gt/{folder}/{stem}.png", {"cat/1.jpg": "gt/cat/1.png", "dog/1.jpg": "gt/dog/1.png"}),
         ("gt/{label}_{stem}.png", {"cat/1.jpg": "gt/cat_1.png", "dog/1.jpg": "gt/dog_1.png"}),
+        (
+            "gt/{split}/{stem[:-4]}.png",
+            {"x/train/1_rgb.jpg": "gt/train/1.png", "x/val/1_rgb.jpg": "gt/val/1.png"},
+        ),
         ("gt/{id}", {"cat/1.png": "gt/cat/1.png", "dog/1.png": "gt/dog/1.png"}),
     ],
 )
@@ -227,6 +275,8 @@ def test_a_repair_an_append_and_a_changed_mask(tmp_path):
     os.utime(source / "masks/a.png", (1, 1))
     with pytest.raises(ConflictError, match=r"masks/a\.png has changed"):
         plan(Folder(source), output, settings)
+    with pytest.warns(UserWarning, match=r"masks/a\.png has changed since it was stored"):
+        plan(Folder(source), output, append=True)
     write_files(source, {f"masks/{name}.png": png(VALUES, compress_level=0) for name in "abc"})
     assert build(Folder(source), output, append=True).rejects == 0
     dataset = open_dataset(output)

@@ -56,6 +56,8 @@ def listed(folder, content, name="labels.csv", **options):
         (cells("['cat' 'No Finding']", "[]", "['cat']"), WORDS),
         (cells("a, b|c", "", "c"), {"a": ["a, b", "c"], "b": [], "c": ["c"]}),
         (cells("1 0 1", "0 0 0", "0 1 0"), {"a": ["0", "2"], "b": [], "c": ["1"]}),
+        (cells("[1. 0. 1.]", "[0. 0. 0.]", "[0. 1. 0.]"), {"a": ["0", "2"], "b": [], "c": ["1"]}),
+        ("id,label\na,cat\nc,cat\nb,\na,No-Finding\n", WORDS | {"a": ["No-Finding", "cat"]}),
         (parquet(id=[*"abc"], tags=[[16, 0, 5], [], [5]]), NUMBERS),
         (parquet(id=[*"abc"], labels=[["cat", " No Finding"], [], ["cat", None]]), WORDS),
         (
@@ -113,6 +115,7 @@ def test_named_columns_are_the_classes_in_their_order_even_if_no_row_has_one(tmp
         ),
         ("id,A,B\na,1,0\nb,2,0\nc,1,1\n", {"label_column": "A,B"}, "line 3"),
         ("id,A,B,C\na,1,0,1\nb,l,0,1\nc,1,1,0\n", {}, "'l' .*line 3"),
+        ("id,label,sure\na,cat,1\na,dog,0\n", {}, "gives the id 'a' two labels"),
         ("id,A,B\na,1,0\n", {"label_column": "A,C"}, "has no column 'C'"),
         (
             "id,A,B\na,1,0\n",
@@ -125,7 +128,7 @@ def test_named_columns_are_the_classes_in_their_order_even_if_no_row_has_one(tmp
             "holds lists.*multi_label=True",
         ),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_is_no_list_of_classes_is_refused_by_its_place(tmp_path, content, options, message):
     with pytest.raises((SourceError, UsageError), match=message):
@@ -159,6 +162,33 @@ def test_later_files_and_appends_divide_cells_as_the_first_file_did(tmp_path):
     assert dataset.splits["validation"][0].labels.tolist() == [0]
     assert dataset.splits["train"].labels.shape == (4, 3)
     assert not verify(dataset)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "outcome"),
+    [
+        ("labels\na,0 4\nb,1\n", "labels\nc,0 1\n", ["0", "1"]),
+        ("labels\na,0 1\nb,1 1\n", "labels\nc,1\n", "not all of that kind"),
+        (
+            "labels\na,No Finding\nb,Mass\n",
+            "labels\nc,Mass|Edema\n",
+            "earlier ones were divided at ' '",
+        ),
+        ("A,B,C\na,1,0,0\nb,0,1,1\n", "C,A\nc,1,0\n", "gives no column 'B'"),
+    ],
+)
+def test_an_append_reads_lists_as_the_dataset_did_or_stops(tmp_path, first, second, outcome):
+    source = write_files(
+        tmp_path / "in", IMAGES | {"1.csv": f"id,{first}", "2.csv": f"id,{second}"}
+    )
+    build(Table(source, labels="1.csv", multi_label=True), tmp_path / "out")
+    if isinstance(outcome, str):
+        with pytest.raises(SourceError, match=outcome):
+            build(Table(source, labels="2.csv"), tmp_path / "out", append=True)
+        return
+    build(Table(source, labels="2.csv"), tmp_path / "out", append=True)
+    dataset = open_dataset(tmp_path / "out")
+    assert [dataset.classes[n] for n in dataset.splits["train"][2].labels] == outcome
 
 
 def test_shards_hold_outs_and_folds_are_even_in_each_records_rarest_class(tmp_path):
