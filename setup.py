@@ -50,6 +50,7 @@ class WheelForAnyPython(bdist_wheel):
 # The tests run on the versions in requirements.lock; `make test-hosts` runs them on these floors.
 BASE = [
     "apache-beam>=2.77,<3",
+    "bracex>=2.5",
     "click>=8.1.7",
     "cloudpickle>=3",
     "cykooz.resizer>=4.0,<5",
@@ -91,8 +92,11 @@ EXTRAS = {
         "build>=1.2",
         "clang-format>=23,<24",
         "crc32c>=2.8",
+        "datasets>=4.0",
         "gcp-storage-emulator>=2026.7",
         "hypothesis>=6.100",
+        "pandas>=2.2",
+        "polars>=1.20",
         "pycocotools>=2.0.8",
         "lightning>=2.5",
         "mypy>=2.0",
@@ -109,6 +113,7 @@ EXTRAS = {
         "types-psutil",
         "types-requests",
         "types-setuptools",
+        "webdataset>=1.0",
         COMPILER["ZIG"],
     ],
 }

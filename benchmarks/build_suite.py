@@ -87,9 +87,13 @@ def _contenders(source: Path) -> list[Contender]:
     ]
 
 
-def build_once(source: Path) -> Run:
-    """One run of shardkit alone."""
-    return _build(source, _our_command, {})
+def build_once(source: Path, *, kind: str = "folder", count: int | None = None) -> Run:
+    """One run of shardkit alone. Only the images of a folder need no `count`."""
+
+    def command(folder: Path, output: Path, _: Settings) -> list[str]:
+        return datasets.build_command(folder, output, "jpeg256", source_kind=kind)
+
+    return _build(source, command, {}, count)
 
 
 def _our_command(folder: Path, output: Path, _: Settings) -> list[str]:
@@ -107,8 +111,8 @@ def _contender(
     return Contender(name, package, attempt, [settings], ready=rehearse)
 
 
-def _build(source: Path, command: Command, settings: Settings) -> Run:
-    count = len(labelled(source))
+def _build(source: Path, command: Command, settings: Settings, count: int | None = None) -> Run:
+    count = count or len(labelled(source))
     datasets.read_into_memory(source)
     os.sync()  # or this build would pay for flushing the last one
     with tempfile.TemporaryDirectory(dir=source.parent, prefix="output-") as output:

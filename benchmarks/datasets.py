@@ -38,10 +38,12 @@ def shardkit_dataset(photos: Path, kind: str) -> Path:
     )
 
 
-def build_command(photos: Path, output: Path, kind: str) -> list[str]:
+def build_command(
+    photos: Path, output: Path, kind: str, *, source_kind: str = "folder"
+) -> list[str]:
     """The `shardkit build` that makes that kind of dataset."""
     locations = [f"--source={photos}", f"--output={output}"]
-    return [sys.executable, "-m", "shardkit", "build", "folder", *locations, *_FLAGS[kind]]
+    return [sys.executable, "-m", "shardkit", "build", source_kind, *locations, *_FLAGS[kind]]
 
 
 def small_pixels(path: str) -> Pixels:

@@ -63,7 +63,8 @@ def run(command: Sequence[str], *, limit_seconds: float = 3_600) -> Finished:
             child = subprocess.Popen(
                 command,
                 cwd=REPOSITORY,
-                env={**os.environ, **_ENVIRONMENT, "TMPDIR": home},
+                # No run finds what an earlier one has indexed.
+                env={**os.environ, **_ENVIRONMENT, "TMPDIR": home, "SHARDKIT_INDEX_CACHE": home},
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,

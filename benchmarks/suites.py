@@ -56,6 +56,7 @@ SUITES = {
     "mixed_raw": _on_mixed_photos("Mixed photos: loading 256 px raw pixels", "raw"),
     "mixed_build": _on_mixed_photos("Mixed photos: building 256 px shards", "build"),
     "dicom_build": Suite("Building from DICOM", _stand_alone),
+    "packed_build": Suite("Building from Parquet and WebDataset", _stand_alone),
     "build_memory": Suite("Memory of a build", _stand_alone),
     "latency": Suite("A slow and faulty bucket", _stand_alone),
     "engine_limits": Suite("Limits of the reading engine", _stand_alone),

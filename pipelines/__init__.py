@@ -14,13 +14,16 @@ if TYPE_CHECKING:
     from .runners.dataflow.runner import DataflowRunner
     from .runners.following import wait
     from .runners.local import LocalRunner
+    from .sources.arrays import Arrays
     from .sources.base import Entry, Listing, Source
     from .sources.coco import COCO
     from .sources.folder import Folder
     from .sources.landmarks import Landmarks
+    from .sources.parquet import Parquet
     from .sources.rsna import RSNA
     from .sources.table import Table
     from .sources.tfrecords import TFRecords
+    from .sources.webdataset import WebDataset
     from .transforms import WriteShards
 
 from shardkit.settings import Settings
@@ -28,6 +31,7 @@ from shardkit.settings import Settings
 __all__ = [
     "COCO",
     "RSNA",
+    "Arrays",
     "BuildResult",
     "DaskRunner",
     "DataflowJob",
@@ -37,11 +41,13 @@ __all__ = [
     "Landmarks",
     "Listing",
     "LocalRunner",
+    "Parquet",
     "Plan",
     "Settings",
     "Source",
     "TFRecords",
     "Table",
+    "WebDataset",
     "WriteShards",
     "build",
     "plan",
@@ -51,6 +57,7 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
+        "Arrays": "sources.arrays",
         "BuildResult": "publishing.result",
         "COCO": "sources.coco",
         "DaskRunner": "runners.dask_cluster",
@@ -61,11 +68,13 @@ __getattr__ = lazy_exports(
         "Landmarks": "sources.landmarks",
         "Listing": "sources.base",
         "LocalRunner": "runners.local",
+        "Parquet": "sources.parquet",
         "Plan": "planned",
         "RSNA": "sources.rsna",
         "Source": "sources.base",
         "TFRecords": "sources.tfrecords",
         "Table": "sources.table",
+        "WebDataset": "sources.webdataset",
         "WriteShards": "transforms",
         "build": "builder",
         "plan": "planner",

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import time
+from functools import partial
 from typing import TYPE_CHECKING
 
 from shardkit import storage
@@ -12,9 +13,10 @@ from shardkit.format import layout
 from shardkit.settings import Settings
 from shardkit.support.missing import naming_missing_packages
 from shardkit.support.progress import Reporter
-from shardkit.support.units import plural
+from shardkit.support.units import format_bytes, plural
 
 from .checking.understood import describe
+from .first_stage import indexing_on, sampling
 from .planned import Plan
 from .planner import SwitchPendingError, make_plan
 from .publishing.commit import show_at_top
@@ -83,6 +85,7 @@ def submit(
 ) -> "DataflowJob | None":
     """As `build`, but return once Dataflow has the job; `wait` follows it from any machine.
 
+    Container files that are large are indexed first, by a job of their own, which this waits for.
     If no shard is left to write there is no job, and the dataset is published already.
     """
     from .runners.dataflow.runner import DataflowRunner
@@ -114,15 +117,24 @@ def plan_for(
     reporter.say("Listing and planning.")
     obstacle = _obstacle_to_reading(root) if dry_run and not append else None
     modes = {"overwrite": overwrite, "append": append, "accept_layout": accept_layout}
-    modes["assume_empty"] = obstacle is not None
-    try:
-        plan = make_plan(source, output, settings, **modes)
-    except SwitchPendingError:
-        if dry_run:
-            raise
-        reporter.say("Giving the files of the last build their final names.")
-        _finish_last_build(root)
-        plan = make_plan(source, output, settings, **modes)
+    others = [] if obstacle else [storage.join(root, layout.SCRATCH)]
+    with sampling(others) if dry_run else indexing_on(runner, root, reporter) as indexer:
+        make = partial(
+            make_plan, source, output, settings, indexer, **modes, assume_empty=bool(obstacle)
+        )
+        try:
+            plan = make()
+        except SwitchPendingError:
+            if dry_run:
+                raise
+            reporter.say("Giving the files of the last build their final names.")
+            _finish_last_build(root)
+            plan = make()
+    if dry_run and indexer.copy_bytes:
+        plan.notes.append(
+            f"A build first copies about {format_bytes(indexer.copy_bytes)} to scratch files in "
+            "its output."
+        )
     if obstacle:
         plan.notes.append(f"The output is planned as if it were empty. {obstacle}")
     for note in (*plan.notes, *describe(plan.summary()["understood"])):

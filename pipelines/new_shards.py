@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 import msgspec
+import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from shardkit import storage
 from shardkit.errors import ConflictError
@@ -113,6 +115,36 @@ def plan_shards(
         tasks=tuple(tasks),
     )
     return plan, rows_of_task
+
+
+def extrapolated(plan: ShardPlan, selection: Selection, weights: NDArray[np.float64]) -> ShardPlan:
+    """For a dry run: the plan of a sample, grown to the whole source. It cannot be carried out."""
+    settings, tasks = plan.settings, []
+    records_per_shard = None
+    for split in dict.fromkeys(task.split for task in plan.tasks):
+        factor = float(weights[selection.splits[split]].mean())
+        rows, source_bytes, estimate = (
+            round(factor * sum(getattr(task, name) for task in plan.tasks if task.split == split))
+            for name in ("rows", "source_bytes", "estimated_bytes")
+        )
+        count = shard_count(
+            records=rows, total_bytes=estimate, shard_size_bytes=settings.shard_size_bytes
+        )
+        if settings.shards:
+            records_per_shard = records_per_shard or rows / settings.shards
+            count = max(1, min(rows, round(rows / records_per_shard)))
+        tasks += [
+            Task(
+                shard=layout.shard(split, number, count, plan.version),
+                split=split,
+                rows=(rows + number) // count,
+                source_bytes=source_bytes // count,
+                estimated_bytes=estimate // count,
+            )
+            for number in range(count)
+        ]
+    grown = sum(task.rows for task in tasks) - sum(task.rows for task in plan.tasks)
+    return msgspec.structs.replace(plan, tasks=tuple(tasks), rows_in=plan.rows_in + grown)
 
 
 def _count_shards(

@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from shardkit import storage
 from shardkit.dataset import Dataset
@@ -23,21 +24,22 @@ from .checking.layout import Verdict, refusal
 from .checking.pixels import outdated_pixels, sample_pixels
 from .checking.understood import understood
 from .comparison import first_changed
-from .new_shards import claim, plan_shards, store_new_plan
+from .new_shards import claim, extrapolated, plan_shards, store_new_plan
 from .planned import Plan
-from .planning.history import History, moved_boxes, relabelled
+from .planning.history import History, moved_boxes, positions_in, relabelled
 from .planning.rows import Rows
 from .planning.selection import Selection, select
 from .preflight import check_disk, check_enough_rows, has_room
 from .sources.base import Source
 from .sources.coco_files import category_warnings
+from .sources.indexing.indexer import Indexer
 from .state.decide import Action, Mode, Request, Step
 from .state.history import read_history
 from .state.output import Output
 from .state.ownership import foreign_file_error
 from .state.shard_plan import ShardPlan, Task
 from .state.states import Attempt, Published, Switching
-from .state.tasks import find_pending, is_listed, relocate
+from .state.tasks import find_pending, is_listed, read_task_rows, relocate
 from .writing.job import Address, Job
 
 
@@ -52,13 +54,16 @@ class PlanMaker:
         rows: Rows,
         output: Output,
         verdict: Verdict,
+        indexer: Indexer,
     ) -> None:
+        self._indexer = indexer
         self._source, self._settings, self._mode = source, settings, mode
         self._rows, self._output, self._may_stop = rows, output, verdict.may_stop
         self._attempts: list[Attempt] = []
         self._to_write: list[Task] = []
         self._redo: set[Address] = set()
-        self._writes: list[Callable[[], None]] = []
+        scratch = storage.join(output.uri, layout.SCRATCH)
+        self._writes: list[Callable[[], None]] = [partial(indexer.hand_over, scratch)]
         self._notes, self._cause_of_rejects = list(rows.notes), verdict.cause_of_rejects
         self._warnings = [*dict.fromkeys(rows.findings.warnings), *verdict.warnings]
         self._warnings += _grouping_warnings(source, settings)
@@ -112,6 +117,7 @@ class PlanMaker:
             warnings=self._warnings,
             files_to_delete=len(output.files_from(version)) if staging else 0,
             writes=self._writes,
+            is_estimate=self._indexer.is_sampled,
         )
 
     def _resume(self, attempt: Attempt, published: Dataset | None) -> None:
@@ -124,6 +130,7 @@ class PlanMaker:
         tasks = [each.task for each in pending]
         self._attempts.append(attempt)
         self._to_write += tasks
+        self._need_files_of(attempt, tasks)
         self._redo |= {
             (attempt.plan.version, p.number) for p in pending if p.is_damaged or p.is_optional
         }
@@ -140,6 +147,7 @@ class PlanMaker:
         numbers = stale_tasks | {each.number for each in find_pending(uri, earlier, None)}
         self._attempts.append(attempt)
         self._to_write += [plan.tasks[number] for number in sorted(numbers)]
+        self._need_files_of(earlier, [plan.tasks[number] for number in numbers])
         self._redo |= {(plan.version, number) for number in numbers}
 
         def store() -> None:
@@ -150,6 +158,23 @@ class PlanMaker:
             claim(attempt.root(uri), plan)
 
         self._writes.append(store)
+
+    def _need_files_of(self, attempt: Attempt, tasks: Sequence[Task]) -> None:
+        def positions() -> Integers:
+            rows = [
+                read_task_rows(self._output.uri, attempt, one).select(["origin", "id"])
+                for one in tasks
+            ]
+            found = positions_in(pa.concat_tables(rows), self._rows.table)
+            return np.asarray(found[found >= 0])
+
+        if tasks:
+            self._indexer.need(self._handles(positions))
+
+    def _handles(self, positions: Callable[[], Integers]) -> Iterator[pa.ChunkedArray]:
+        """Lazily, since most sources have no copies to look for."""
+        table, own = self._rows.table, positions()
+        yield from (table[name].take(own) for name in table.column_names if name.endswith("handle"))
 
     def _history(self, dataset: Dataset | None, *, is_needed: bool) -> History:
         """For an append, which also warns of labels that it will not apply."""
@@ -183,12 +208,18 @@ class PlanMaker:
             self._notes.append(f"The source has no new images to append{unusable}.")
             return
         check_enough_rows(selection, self._cause_of_rejects)
-        self._check_annotations(np.concatenate(list(selection.splits.values())))
+        positions = np.concatenate(list(selection.splits.values()))
+        self._indexer.need(self._handles(lambda: positions))
+        self._check_annotations(positions)
         converter = converter_after(earlier[-1].converter) if earlier else CONVERTER
         if converter == CONVERTER:
             selection = self._with_source_bits(selection, earlier)
         appends_to = dataset.manifest.fingerprint if dataset else None
         plan, rows_of_task = plan_shards(self._source, selection, earlier, appends_to, converter)
+        if self._indexer.is_sampled:
+            plan = extrapolated(
+                plan, selection, self._indexer.weights(self._rows.table["location"])
+            )
         is_staged = overwrites or self._output.is_claimed(version)
         staging = self._output.new_staging(plan.fingerprint, overwrites=overwrites)
         self._attempts.append(attempt := Attempt(plan, staging if is_staged else None))

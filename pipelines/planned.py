@@ -25,6 +25,7 @@ class Plan:
         notes, warnings: What the user should be told, a sentence each.
         files_to_delete: How many older files the build will take the place of.
         writes: What `store` does.
+        is_estimate: Whether a dry run has made it from a sample of the source.
     """
 
     def __init__(
@@ -38,7 +39,9 @@ class Plan:
         warnings: list[str],
         files_to_delete: int,
         writes: list[Callable[[], None]],
+        is_estimate: bool = False,
     ) -> None:
+        self._is_estimate = is_estimate
         self.job, self.output, self.attempts, self.to_write = job, job.output, attempts, to_write
         self.notes, self.warnings = notes, warnings
         # Tasks that are done flow through the pipeline too, and end at once.
@@ -71,6 +74,7 @@ class Plan:
             "settings": newest.settings.fixed(),
             "classes": newest.class_count,
             "understood": self._understood,
+            "estimated": self._is_estimate,
             "splits": splits,
             "rows_in": newest.rows_in,
             "rejects": newest.new_rejects,

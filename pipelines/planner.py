@@ -6,27 +6,31 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import pyarrow.compute as pc
+
 from shardkit import storage
 from shardkit.dataset import Dataset
 from shardkit.errors import ConflictError, CorruptDatasetError, NotFoundError, UsageError
+from shardkit.format import layout
 from shardkit.settings import Settings
 from shardkit.support.missing import naming_missing_packages
 from shardkit.support.progress import Reporter
 from shardkit.wording import either
 
-from .checking.layout import check_layout
+from .checking.layout import Verdict, check_layout
 from .comparison import Wanted
 from .plan_maker import PlanMaker
 from .planned import Plan
 from .planning.fields import check_settings
-from .planning.rows import list_rows
+from .planning.rows import Rows, list_rows
 from .planning.spellings import match_classes
 from .preflight import check_disk
 from .sources.base import Source
+from .sources.indexing.indexer import Indexer
 from .state.decide import Action, Comparison, Mode, Refusal, Request, Step, candidates, decide
 from .state.output import Output, read_output
 from .state.shard_plan import ShardPlan
-from .state.states import Published, State, Switching
+from .state.states import Empty, Published, State, Switching
 
 
 class SwitchPendingError(ConflictError):
@@ -43,9 +47,10 @@ def plan(
     append: bool = False,
     accept_layout: bool = False,
 ) -> Plan:
-    """List the source, try a few of its images, and deal the rest to shards. Writes nothing.
+    """List the source, try a few of its images, and deal the rest to shards.
 
-    An output that holds this same build is resumed, or repaired if it is finished.
+    An output that holds this same build is resumed, or repaired if it is finished. Nothing is
+    written there: container files are indexed on this machine, into its cache.
 
     Args:
         source: Where the images are.
@@ -56,7 +61,8 @@ def plan(
         accept_layout: Go on with the source as it was read, whatever speaks against that.
     """
     modes = {"overwrite": overwrite, "append": append, "accept_layout": accept_layout}
-    planned = make_plan(source, output, settings, **modes)
+    scratch = storage.join(storage.normalize(output), layout.SCRATCH)
+    planned = make_plan(source, output, settings, Indexer(others=[scratch]), **modes)
     for warning in planned.warnings:
         Reporter(False).warn(warning, stacklevel=2)
     return planned
@@ -90,6 +96,7 @@ def make_plan(
     source: Source,
     location: str | os.PathLike[str],
     settings: Settings | None,
+    indexer: Indexer,
     *,
     overwrite: bool,
     append: bool,
@@ -110,19 +117,50 @@ def make_plan(
     mode = Mode.OVERWRITE if overwrite else Mode.APPEND if append else Mode.BUILD
     wanted = Wanted(source, settings, mode)
     _decide(output, wanted)  # so that other settings are refused before a long listing
+    with indexer.in_use():
+        return _list_and_plan(output, wanted, indexer, accept_layout=accept_layout)
+
+
+def _list_and_plan(
+    output: Output, wanted: Wanted, indexer: Indexer, *, accept_layout: bool
+) -> Plan:
+    source, settings, mode = wanted.source, wanted.settings, wanted.mode
     columns = list(dict.fromkeys([*settings.keep, *filter(None, [settings.group_by])]))
-    own = None if overwrite else _own_plan(output.state)
+    own = None if mode is Mode.OVERWRITE else _own_plan(output.state)
     rows = list_rows(source, columns, own.listing_rules if own else None)
     check_settings(rows, settings)
     known = _known_classes(output) if own else ()
     if settings.match_classes:
         rows = match_classes(rows, known)
+    if indexer.is_sampled:
+        rows, output = _as_sample(rows, output, indexer), Output(output.uri)
     action, request = _decide(output, dataclasses.replace(wanted, rows=rows))
     may_stop = not (own or accept_layout) and action.step in (Step.WRITE, Step.REPLACE)
-    verdict = check_layout(
-        source, rows, known, max_rejects=settings.max_rejects, may_stop=may_stop, is_built=bool(own)
+    verdict = (
+        Verdict([], "", may_stop=False)
+        if indexer.is_sampled
+        else check_layout(
+            source,
+            rows,
+            known,
+            max_rejects=settings.max_rejects,
+            may_stop=may_stop,
+            is_built=bool(own),
+        )
     )
-    return PlanMaker(source, settings, mode, rows, output, verdict).make(action, request)
+    return PlanMaker(source, settings, mode, rows, output, verdict, indexer).make(action, request)
+
+
+def _as_sample(rows: Rows, output: Output, indexer: Indexer) -> Rows:
+    """Less the rows whose files may well be in what was not read."""
+    table = rows.table.filter(pc.not_equal(rows.table["reason"], "missing").fill_null(True))
+    note = (
+        f"{indexer.describe()} Counts of images and shards are estimates, the classes are those of "
+        "the sample, and the layout is not checked."
+        + " The output is planned as if it were empty."
+        * (not isinstance(output.state, Empty))
+    )
+    return dataclasses.replace(rows, table=table, notes=(*rows.notes, note))
 
 
 def _decide(output: Output, wanted: Wanted) -> tuple[Action, Request]:

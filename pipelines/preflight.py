@@ -1,13 +1,11 @@
 """Checks that make a hopeless build fail in seconds, before anything is written."""
 
-import os
-import shutil
-
 import numpy as np
 
 from shardkit import storage
 from shardkit.errors import StorageError, TooManyRejectsError
 from shardkit.format.schema import Schema
+from shardkit.storage.disk.files import free_bytes
 from shardkit.support.units import format_bytes, plural
 from shardkit.wording import option, option_name
 
@@ -75,7 +73,7 @@ def estimate_bytes(
 
 def has_room(output: str, needed_bytes: int) -> bool:
     """A bucket always has."""
-    return storage.is_remote(output) or _free_bytes(output) >= needed_bytes * _DISK_MARGIN
+    return storage.is_remote(output) or free_bytes(output) >= needed_bytes * _DISK_MARGIN
 
 
 def check_disk(output: str, needed_bytes: int) -> None:
@@ -83,16 +81,6 @@ def check_disk(output: str, needed_bytes: int) -> None:
     if not has_room(output, needed_bytes):
         raise StorageError(
             f"The shards need about {format_bytes(needed_bytes)} but the disk of {output} has "
-            f"{format_bytes(_free_bytes(output))} free. Free some space, choose another output, or "
+            f"{format_bytes(free_bytes(output))} free. Free some space, choose another output, or "
             f"shrink the images with {option('short_side')}."
         )
-
-
-def _free_bytes(output: str) -> int:
-    folder = output
-    while not os.path.exists(folder):
-        folder = os.path.dirname(folder)
-    if not os.path.isdir(folder) or not os.access(folder, os.W_OK | os.X_OK):
-        fault = "is read-only" if os.path.isdir(folder) else "is not a folder"
-        raise StorageError(f"Cannot write to {output}: {folder} {fault}. Choose another output.")
-    return shutil.disk_usage(folder).free

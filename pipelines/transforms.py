@@ -1,4 +1,4 @@
-"""The Beam graph. It is a straight line, which every runner can run, and carries no pixels."""
+"""The Beam graphs. Each is a straight line, which every runner can run, and carries no pixels."""
 
 import dataclasses
 from collections.abc import Callable, Iterable
@@ -13,6 +13,7 @@ from .planned import Plan
 from .publishing.leftovers import prepare_output
 from .publishing.publish import publish
 from .publishing.result import BuildResult
+from .writing.index_task import IndexJob, files_in_lane, index_file
 from .writing.job import Address, Job, on_worker
 from .writing.shard_task import write_shard
 
@@ -58,6 +59,20 @@ def run_job(
         | "One key" >> beam.WithKeys(0)
         | "Wait for all" >> beam.GroupByKey()
         | "Publish" >> beam.Map(on_worker, _publish, job)
+    )
+
+
+def run_index_job(
+    start: Any, job: IndexJob, files: int, index: Callable[[bytes, IndexJob], str] = index_file
+) -> Any:
+    """Add the steps of the stage that comes before planning."""
+    lanes = min(files, _MOST_LANES)
+    return (
+        start
+        | "Lanes" >> beam.Create(range(lanes), reshuffle=False)
+        | "List files" >> beam.FlatMap(on_worker, partial(files_in_lane, lanes=lanes), job)
+        | "Spread files" >> beam.Reshuffle()
+        | "Index file" >> beam.Map(on_worker, index, job)
     )
 
 

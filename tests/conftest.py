@@ -4,7 +4,9 @@ import ipaddress
 import os
 import socket
 import sys
+import uuid
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 # Set before any Google library is imported, and inherited by every subprocess.
@@ -19,6 +21,7 @@ os.environ["TPU_WORKER_HOSTNAMES"] = "localhost"
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
 os.environ["no_proxy"] = os.environ["NO_PROXY"] = "localhost,127.0.0.1"
 os.environ["CLOUDSDK_CONFIG"] = os.path.join(os.devnull, "gcloud")  # never a real login
+os.environ["HF_HUB_OFFLINE"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("GOOGLE_APPLICATION_CREDENTIALS", None)
 
 settings.register_profile(
@@ -61,3 +64,10 @@ def _refuse_other_hosts(event, arguments):
 
 
 sys.addaudithook(_refuse_other_hosts)
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path_factory, monkeypatch):
+    """What one test has indexed must not serve another, nor fill the user's home."""
+    folder = tmp_path_factory.getbasetemp() / f"cache-{uuid.uuid4().hex}"
+    monkeypatch.setenv("SHARDKIT_INDEX_CACHE", str(folder))

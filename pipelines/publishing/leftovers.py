@@ -4,8 +4,9 @@ from shardkit import storage
 from shardkit.export import exported_files
 from shardkit.format import layout
 
-from ..state.guarded import delete_seen, file_sizes, look_at
+from ..state.guarded import Seen, delete_seen, file_sizes, look_at
 from ..state.manifests import read_manifest
+from ..state.output import read_output
 from ..state.ownership import own_shards
 from ..state.states import Staging
 from ..writing.job import Job, overtaken
@@ -40,6 +41,14 @@ def delete_stale_staging(output: str) -> None:
         storage.remove_empty_folders(storage.join(output, folder))
     if all(layout.split_staged(path)[0] in stale for path in seen):
         storage.remove_empty_folders(storage.join(output, layout.STAGING))
+
+
+def delete_scratch(output: str, seen: Seen) -> None:
+    """What indexing left before a version was published, unless an unfinished build needs it."""
+    if seen and not getattr(read_output(output).state, "attempts", ()):
+        delete_seen(output, seen, seen)
+        storage.sweep_partials(storage.join(output, layout.SCRATCH), recursive=False)
+        storage.remove_empty_folders(storage.join(output, layout.SCRATCH))
 
 
 def _delete_dataset(job: Job) -> None:

@@ -11,7 +11,7 @@ from shardkit.format.parquet import encode_table, read_table
 from shardkit.kernel.checksums import crc32c
 from shardkit.support.threads import for_each, map_in_order
 
-from ..state.guarded import Check, write_guarded
+from ..state.guarded import Check, file_sizes, look_at, write_guarded
 from ..state.manifests import added_files, manifest_uri, read_manifest
 from ..state.receipts import readable_receipt
 from ..state.shard_plan import ShardPlan, Task
@@ -19,7 +19,7 @@ from ..state.tasks import has_size, is_intact
 from ..writing.job import Job, overtaken
 from .assemble import assemble, rejects_of
 from .commit import commit, is_switching
-from .leftovers import delete_stale_staging
+from .leftovers import delete_scratch, delete_stale_staging
 from .reject_checks import check_reject_count, check_source_stayed
 from .result import BuildResult
 
@@ -42,8 +42,10 @@ def publish(job: Job) -> BuildResult:
         else:
             manifest = _assemble(job, plan, manifest, None, check)
     assert manifest is not None
+    scratch = look_at(job.output, file_sizes(job.output, layout.SCRATCH))
     commit(job, manifest, top, is_new=published is None)
     delete_stale_staging(job.output)
+    delete_scratch(job.output, scratch)
     return BuildResult.of(Dataset(job.output, manifest))
 
 
@@ -115,7 +117,8 @@ def _assemble(
         written.append((shard, rows.drop_columns(_UNUSED).filter(rows["reason"].is_null())))
     rejects = rejects_of(root, plan, failed)
     if not published and not is_switching(job):
-        check_source_stayed(job, plan, failed)
+        with job.reading_source():
+            check_source_stayed(job, plan, failed)
         check_reject_count(job, plan, sum(shard.records for shard, _ in written), rejects)
     classes = read_table(plan.working_file(root, layout.CLASSES_TABLE))
     tables = {"classes": classes, "rejects": rejects}

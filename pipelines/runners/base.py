@@ -6,11 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from shardkit import storage
 from shardkit.errors import ShardkitError, UsageError
+from shardkit.format import layout
 from shardkit.support.progress import Reporter
 
 from ..planned import Plan
 from ..sources.base import Source
+from ..sources.indexing.base import Container
+from ..sources.indexing.indexer import SMALL_BYTES, run_here
 from ..writing.failures import recover
 
 
@@ -38,6 +42,14 @@ class Runner(ABC):
     def rehearse(self, plan: Plan) -> list[str]:
         """For a dry run: check the job without starting it or writing, and describe it."""
         return []
+
+    def bytes_to_index_here(self) -> int:
+        """So little is listed by the launcher sooner than this runner could begin."""
+        return SMALL_BYTES
+
+    def index(self, containers: Sequence[Container], output: str, reporter: Reporter) -> None:
+        """Carry out the first stage, which writes into the output's scratch folder."""
+        run_here(containers, storage.join(output, layout.SCRATCH))
 
     @abstractmethod
     def run(self, plan: Plan, reporter: Reporter) -> None:

@@ -5,12 +5,13 @@ import dataclasses
 import importlib.metadata
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from shardkit import __version__, storage
 from shardkit.errors import MissingDependencyError, ShardkitError, UsageError
+from shardkit.format import layout
 from shardkit.images.convert import codec_versions
 from shardkit.kernel import compiler, library
 from shardkit.support.cpus import usable_cpus
@@ -20,13 +21,16 @@ from shardkit.wording import option
 
 from ..planned import Plan
 from ..sources.base import Source
+from ..sources.indexing.base import Container
 from ..state.shard_plan import plan_uri
+from ..writing.index_task import IndexJob
 from .base import Runner, muted, plain_failures
 from .beam_flags import parse_beam_flags
-from .following import watch_receipts
+from .following import watch_listings, watch_receipts
 
 _THREADS_PER_TASK = 2  # a worker usually has a task for each core; this covers the waits between
 _CONNECT_SECONDS = 10
+_BYTES_TO_INDEX_HERE = 2**20  # a cluster that is running begins at once
 # Nobody reads a profile of our own workers, and their errors come back with the result.
 _OWN_CLUSTER = {"distributed.worker.profile.enabled": False, "logging": {"distributed": "critical"}}
 
@@ -59,28 +63,63 @@ class DaskRunner(Runner):
             return [f"It would run on the Dask cluster at {', '.join(existing.values())}."]
         return [f"It would start {self.workers or usable_cpus()} Dask workers on this machine."]
 
+    def bytes_to_index_here(self) -> int:
+        return _BYTES_TO_INDEX_HERE if self._existing_cluster() else super().bytes_to_index_here()
+
+    def index(self, containers: Sequence[Container], output: str, reporter: Reporter) -> None:
+        from ..transforms import run_index_job
+
+        job, files = (
+            IndexJob.store(containers, storage.join(output, layout.SCRATCH)),
+            len(containers),
+        )
+        watching = watch_listings(containers, job.folder, reporter)
+        self._run(
+            lambda start: run_index_job(start, job, files),
+            files,
+            storage.join(job.folder, job.name),
+            watching,
+        )
+
     def run(self, plan: Plan, reporter: Reporter) -> None:
-        from distributed import KilledWorker
+        from ..transforms import run_job
 
         plan.store()
-        with muted("distributed"), self._cluster(len(plan.to_write)) as cluster:
-            with _connect(cluster) as client:
-                _check_shared(client, plan_uri(plan.job.root(1), 1))
-            try:
-                with watch_receipts(plan.output, plan.attempts, reporter), plain_failures():
-                    self._run_pipeline(plan, cluster)
-            except KilledWorker as error:
-                raise ShardkitError(
-                    "Several Dask workers died on the same shard, most likely for lack of memory. "
-                    "Give them more, or fewer threads, and run the same command to resume."
-                ) from error
+        job = dataclasses.replace(plan.job, threads=_THREADS_PER_TASK)
+        watching = watch_receipts(plan.output, plan.attempts, reporter)
+        self._run(
+            lambda start: run_job(start, job, plan.task_count),
+            len(plan.to_write),
+            plan_uri(job.root(1), 1),
+            watching,
+        )
         storage.sweep_partials(plan.output, recursive=True)
 
-    def _run_pipeline(self, plan: Plan, cluster: dict[str, str]) -> None:
+    def _run(
+        self,
+        add_steps: Callable[[Any], object],
+        tasks: int,
+        stored: str,
+        watching: contextlib.AbstractContextManager[None],
+    ) -> None:
+        """`stored` is a file in the output that workers must see."""
+        from distributed import KilledWorker
+
+        with muted("distributed"), self._cluster(tasks) as cluster:
+            with _connect(cluster) as client:
+                _check_shared(client, stored)
+            try:
+                with watching, plain_failures():
+                    self._run_pipeline(add_steps, cluster)
+            except KilledWorker as error:
+                raise ShardkitError(
+                    "Several Dask workers died on the same task, most likely for lack of memory. "
+                    "Give them more, or fewer threads, and run the same command to resume."
+                ) from error
+
+    def _run_pipeline(self, add_steps: Callable[[Any], object], cluster: dict[str, str]) -> None:
         import apache_beam as beam
         from apache_beam.runners.dask import dask_runner
-
-        from ..transforms import run_job
 
         options = parse_beam_flags(self.beam_options)
         dask = options.view_as(dask_runner.DaskOptions)
@@ -88,8 +127,7 @@ class DaskRunner(Runner):
         if not dask.npartitions:
             dask.partition_size = dask.partition_size or 1  # or a few workers would get everything
         pipeline = beam.Pipeline(dask_runner.DaskRunner(), options)
-        job = dataclasses.replace(plan.job, threads=_THREADS_PER_TASK)
-        run_job(pipeline, job, plan.task_count)
+        add_steps(pipeline)
         result = pipeline.run()
         with result.client:  # closing it cancels whatever a failure leaves behind
             result.wait_until_finish()

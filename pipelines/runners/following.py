@@ -4,15 +4,18 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from shardkit import storage
 from shardkit.dataset import open_dataset
 from shardkit.errors import NotFoundError, ShardkitError
+from shardkit.format import layout
 from shardkit.support.progress import Reporter
 from shardkit.support.threads import map_in_order
 
 from ..publishing.result import BuildResult
+from ..sources.indexing.base import Container
+from ..sources.indexing.tasks import files_of
 from ..state.manifests import read_manifest
 from ..state.output import read_output
 from ..state.shard_plan import plan_uri, readable_shard_plan
@@ -46,12 +49,17 @@ def wait(
     """
     root, reporter = storage.normalize(output), Reporter(progress)
     if not (attempts := newest_build(root)):
+        if len(storage.list_files(storage.join(root, layout.SCRATCH))):
+            raise NotFoundError(
+                f"The build in {root} has not got beyond indexing, and only its launcher takes it "
+                "further. If that has ended, run its command again."
+            )
         raise NotFoundError(
             f"No build has been started in {root}. Check the path, or run `shardkit build`."
         )
     newest = attempts[-1]
     if not is_finished(root, newest):
-        job = recorded_job(newest.root(root), newest.plan.version)
+        job = recorded_job(storage.join(newest.root(root), layout.versioned(newest.plan.version)))
         if job:
             reporter.say(f"Dataflow job: {job.url}")
         monitor = JobMonitor(job, dataflow_endpoint) if job else None
@@ -82,29 +90,61 @@ def follow(
     timeout_seconds: float | None = None,
 ) -> None:
     """Show progress until the last of `attempts` is published, or its job has ended."""
-    deadline = time.monotonic() + (math.inf if timeout_seconds is None else timeout_seconds)
-    pause, newest = _FIRST_PAUSE_SECONDS, attempts[-1]
-    said: set[str] = set()
     with watch_receipts(output, attempts, reporter):
-        while not is_finished(output, newest):
-            try:
-                # The job may have published since the look above, so look again before blaming it.
-                if monitor and (ending := monitor.ending()) and not is_finished(output, newest):
-                    raise monitor.failure(ending)
-                news = [f"Dataflow: {gist(text)}." for text in monitor.errors()] if monitor else []
-            except UnknownStateError as error:
-                news = [f"{error}. Watching the output alone, where a failure does not show."]
-            for line in dict.fromkeys(news):
-                if line not in said:
-                    reporter.say(line)
-                    said.add(line)
-            if time.monotonic() >= deadline:
-                raise ShardkitError(
-                    f"{output} was not finished after {timeout_seconds:g} s. Wait again, or if the "
-                    "build has died, run its command again to resume."
-                )
-            time.sleep(max(0, min(pause, deadline - time.monotonic())))
-            pause = min(1.5 * pause, _LONGEST_PAUSE_SECONDS)
+        if not wait_until(
+            lambda: is_finished(output, attempts[-1]), reporter, monitor, timeout_seconds
+        ):
+            raise ShardkitError(
+                f"{output} was not finished after {timeout_seconds:g} s. Wait again, or if the "
+                "build has died, run its command again to resume."
+            )
+
+
+def wait_until(
+    is_done: Callable[[], bool],
+    reporter: Reporter,
+    monitor: JobMonitor | None,
+    timeout_seconds: float | None = None,
+) -> bool:
+    """False if the time runs out. It raises if the job ends first."""
+    deadline = time.monotonic() + (math.inf if timeout_seconds is None else timeout_seconds)
+    pause = _FIRST_PAUSE_SECONDS
+    said: set[str] = set()
+    while not is_done():
+        try:
+            # The job may have finished since the look above, so look again before blaming it.
+            if monitor and (ending := monitor.ending()) and not is_done():
+                raise monitor.failure(ending)
+            news = [f"Dataflow: {gist(text)}." for text in monitor.errors()] if monitor else []
+        except UnknownStateError as error:
+            news = [f"{error}. Watching the output alone, where a failure does not show."]
+        for line in dict.fromkeys(news):
+            if line not in said:
+                reporter.say(line)
+                said.add(line)
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(max(0, min(pause, deadline - time.monotonic())))
+        pause = min(1.5 * pause, _LONGEST_PAUSE_SECONDS)
+    return True
+
+
+def unindexed(containers: Sequence[Container], folder: str) -> list[Container]:
+    """Those whose tasks have yet to leave their files. It costs one listing."""
+    there = {storage.join(folder, name) for name in storage.list_files(folder)["path"].to_pylist()}
+    return [one for one in containers if not there.issuperset(files_of(one, folder))]
+
+
+def watch_listings(
+    containers: Sequence[Container], folder: str, reporter: Reporter
+) -> contextlib.AbstractContextManager[None]:
+    """A progress bar over the bytes of the files that are being indexed."""
+    total = sum(one.size for one in containers)
+
+    def done() -> int:
+        return total - sum(one.size for one in unindexed(containers, folder))
+
+    return reporter.watch(total, done, poll_seconds=_RECEIPT_POLL_SECONDS, in_bytes=True)
 
 
 def watch_receipts(

@@ -1,25 +1,33 @@
 """Beam on this machine's cores."""
 
+import contextlib
 import dataclasses
 import math
 import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from shardkit import storage
 from shardkit.errors import UsageError
+from shardkit.format import layout
 from shardkit.support.cpus import usable_cpus
 from shardkit.support.progress import Reporter
 
 from ..planned import Plan
+from ..sources.indexing.base import Container
 from ..writing import heartbeat
+from ..writing.index_task import IndexJob, index_file
+from ..writing.shard_task import write_shard
 from .base import Runner, plain_failures
-from .shard_processes import shard_writer
+from .task_processes import spread
 
 # Codecs release the GIL but the steps between them do not, so large hosts need several processes.
 _THREADS_PER_PROCESS = 12
 # While one task opens or commits its shard, another keeps the cores busy.
 _TASKS_ON_DISK = 2
 _TASKS_IN_A_BUCKET = 4  # there, opening and committing take several round trips
+_FILES_IN_A_BUCKET = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,41 +48,68 @@ class LocalRunner(Runner):
     def rehearse(self, plan: Plan) -> list[str]:
         return [f"It would run on {self.workers or usable_cpus()} of this machine's cores."]
 
-    def run(self, plan: Plan, reporter: Reporter) -> None:
-        import apache_beam as beam
-        from apache_beam.options.pipeline_options import PipelineOptions
+    def index(self, containers: Sequence[Container], output: str, reporter: Reporter) -> None:
+        from ..transforms import run_index_job
 
+        cores, files = self.workers or usable_cpus(), len(containers)
+        processes = self._processes(files)
+        is_remote = any(map(storage.is_remote, (output, containers[0].uri)))
+        tasks = (
+            processes if processes > 1 else min(files, max(cores, _FILES_IN_A_BUCKET * is_remote))
+        )
+        job = IndexJob.store(containers, storage.join(output, layout.SCRATCH))
+        with _reporting(reporter, sum(one.size for one in containers), in_bytes=True) as scratch:
+            job = dataclasses.replace(job, scratch=scratch)
+            with spread(index_file, job, processes) as step:
+                self._run(lambda start: run_index_job(start, job, files, step), tasks, scratch)
+
+    def run(self, plan: Plan, reporter: Reporter) -> None:
         from ..transforms import run_job
 
-        cores = self.workers or usable_cpus()
-        wanted = self.processes or math.ceil(cores / _THREADS_PER_PROCESS)
-        processes = max(1, min(wanted, len(plan.to_write)))
+        cores, processes = self.workers or usable_cpus(), self._processes(len(plan.to_write))
         tasks = _TASKS_IN_A_BUCKET if storage.is_remote(plan.output) else _TASKS_ON_DISK
-        options = PipelineOptions(
-            [
-                "--runner=FnApiRunner",  # DirectRunner would first try to download Prism
-                "--direct_running_mode=in_memory",  # any other opens ports on every interface
-                f"--direct_num_workers={processes if processes > 1 else tasks}",
-                *self.beam_options,
-            ]
-        )
         plan.store()
-        with (
-            tempfile.TemporaryDirectory(prefix="shardkit-", ignore_cleanup_errors=True) as scratch,
-            reporter.watch(plan.rows_to_convert, lambda: heartbeat.rows_done(scratch)),
-            plain_failures(),
-        ):
+        with _reporting(reporter, plan.rows_to_convert, in_bytes=False) as scratch:
             job = dataclasses.replace(
                 plan.job,
                 threads=math.ceil(cores / processes),
                 shared_threads=self.workers is not None,
                 scratch=scratch,
             )
-            with shard_writer(job, processes) as write:
-                pipeline = beam.Pipeline(options=options)
-                run_job(pipeline, job, plan.task_count, write)
-                try:
-                    pipeline.run().wait_until_finish()
-                except BaseException as error:
-                    heartbeat.stop(scratch, error)
-                    raise
+            with spread(write_shard, job, processes) as step:
+                tasks = processes if processes > 1 else tasks
+                self._run(lambda start: run_job(start, job, plan.task_count, step), tasks, scratch)
+
+    def _processes(self, tasks: int) -> int:
+        wanted = self.processes or math.ceil((self.workers or usable_cpus()) / _THREADS_PER_PROCESS)
+        return max(1, min(wanted, tasks))
+
+    def _run(self, add_steps: Callable[[Any], object], tasks_at_once: int, scratch: str) -> None:
+        import apache_beam as beam
+        from apache_beam.options.pipeline_options import PipelineOptions
+
+        options = PipelineOptions(
+            [
+                "--runner=FnApiRunner",  # DirectRunner would first try to download Prism
+                "--direct_running_mode=in_memory",  # any other opens ports on every interface
+                f"--direct_num_workers={tasks_at_once}",
+                *self.beam_options,
+            ]
+        )
+        add_steps(pipeline := beam.Pipeline(options=options))
+        try:
+            pipeline.run().wait_until_finish()
+        except BaseException as error:
+            heartbeat.stop(scratch, error)
+            raise
+
+
+@contextlib.contextmanager
+def _reporting(reporter: Reporter, total: int, *, in_bytes: bool) -> Iterator[str]:
+    """A folder for the tasks' heartbeats, which are shown as progress."""
+    with (
+        tempfile.TemporaryDirectory(prefix="shardkit-", ignore_cleanup_errors=True) as scratch,
+        reporter.watch(total, lambda: heartbeat.rows_done(scratch), in_bytes=in_bytes),
+        plain_failures(),
+    ):
+        yield scratch

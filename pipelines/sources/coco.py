@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import pyarrow as pa
+
 from shardkit import storage
 from shardkit.errors import UsageError
 from shardkit.format.layout import TRAIN, split_order
@@ -11,14 +13,14 @@ from . import names
 from .base import Listing
 from .class_sets import as_texts
 from .coco_files import read_coco
-from .files.listing import list_tree
+from .files.listing import list_trees
 from .files.tree import File, Tree
 from .findings import Findings
 from .label_files import limits
 from .rooted import ChoosingSource, Locations
 from .tables import cells
 from .tables.join import Joiner
-from .tables.matching import follow, infer_route
+from .tables.matching import follow, infer_route, rows_naming
 
 _USUAL_NAME = r"(?i)(^|/)[^/]*(instances|coco|annotations)[^/]*\.json$"
 
@@ -42,7 +44,7 @@ class COCO(ChoosingSource):
 
     def entries(self, columns: Sequence[str]) -> Listing:
         findings = Findings()
-        trees = {root: list_tree(root, findings) for root in dict.fromkeys(self.roots.values())}
+        trees = list_trees(self.roots.values(), findings)
         masks, images = self._mask_files(findings), {r: t.images() for r, t in trees.items()}
         images = {r: masks.without_masks(t) for r, t in images.items()} if masks else images
         files = {
@@ -62,7 +64,8 @@ class COCO(ChoosingSource):
                 limits.unpacked(file.read(), file.location), file.location, columns, findings
             )
             ids = cells.as_paths(sheet.text("file_name"))
-            match, _ = follow(infer_route(ids, tree, split, is_full_path=False), ids, tree)
+            known = ids.take(rows_naming(pa.table({"id": ids}), tree))  # a dry run has only some
+            match, _ = follow(infer_route(known, tree, split, is_full_path=False), ids, tree)
             joiner.add_rows(split, sheet, tree, match, ids, as_texts(own["box_labels"]), own)
         return masks.join(joiner.listing(), trees.values()) if masks else joiner.listing()
 

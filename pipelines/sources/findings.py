@@ -71,3 +71,11 @@ class Findings:
     def record(self, **options: Any) -> None:
         """Put options among the rules."""
         self.rules = replace(self.rules, **options)
+
+    def given_or_own(self, name: str, given: Any) -> Any:
+        """An option that is among the rules: as it was given, or else as the dataset has it."""
+        if given:
+            self.record(**{name: given})
+        elif own := getattr(self.rules, name):
+            self.notes.append(f"Using the dataset's own {option(name, own)}.")
+        return getattr(self.rules, name)

@@ -12,15 +12,15 @@ from shardkit.wording import option_name, split_option
 
 from . import names
 from .base import Listing
-from .files import containers, globs
-from .files.listing import list_tree
+from .files import globs, other_kinds
+from .files.listing import list_trees
 from .files.tree import Tree
 from .findings import Findings
 from .folders import structure, unread_labels
 from .folders.classes import Levels, checked_depth, classes_of, deepest_level
 from .folders.splits import find_splits
 from .label_files.reading import SheetReader
-from .rooted import ChoosingSource, Locations, Names
+from .rooted import ChoosingSource, Labels, Locations, Names
 from .tables.columns import USUAL_NAMES, Columns
 from .tables.labelling import Labeller
 
@@ -51,7 +51,7 @@ class Folder(ChoosingSource):
         self,
         source: Locations,
         *,
-        labels: Locations | None = None,
+        labels: Labels | None = None,
         class_depth: int | Levels | None = None,
         include: Names = (),
         exclude: Names = (),
@@ -80,7 +80,8 @@ class Folder(ChoosingSource):
         labeller = Labeller(given, columns, findings, has_class_folders=True)
         reader = SheetReader(findings, [*USUAL_NAMES, *given.mentioned(), *columns])
         deepest = deepest_level(self.class_depth, findings)
-        listed = {n: list_tree(root, findings, class_tars=True) for n, root in self.roots.items()}
+        trees = list_trees(self.roots.values(), findings, class_tars=True)
+        listed = {name: trees[root] for name, root in self.roots.items()}
         others = {n: masks.without_masks(tree) if masks else tree for n, tree in listed.items()}
         parts = self._parts(others, findings, deepest)
         images: dict[int, Tree] = {}
@@ -97,7 +98,7 @@ class Folder(ChoosingSource):
         excluded_files = sum({id(p.root): len(p.excluded) for p in parts.values()}.values())
         findings.unused_files += excluded_files
         findings.left_out["excluded"] += excluded_files * (not self.labels)
-        return masks.join(labeller.listing(), listed.values()) if masks else labeller.listing()
+        return masks.join(labeller.listing(), trees.values()) if masks else labeller.listing()
 
     def _parts(
         self, roots: Mapping[str | None, Tree], findings: Findings, deepest: int
@@ -105,7 +106,7 @@ class Folder(ChoosingSource):
         parts: dict[str, _Part] = {}
         for name, root in roots.items():
             chosen, excluded = globs.choose(root, findings)
-            container = None if self.labels else containers.recognise(chosen)
+            container = None if self.labels else other_kinds.recognise(chosen)
             findings.signs += filter(None, [container])
             files = _without_non_image_files(chosen, findings)
             try:

@@ -13,7 +13,7 @@ from shardkit.support.arrays import Integers
 
 from . import names
 from .base import Listing
-from .files.listing import list_tree
+from .files.listing import list_trees
 from .files.tree import Tree
 from .findings import Findings
 from .label_files.reading import SheetReader
@@ -38,23 +38,31 @@ class Landmarks(TreeSource):
     def entries(self, columns: Sequence[str]) -> Listing:
         joiner = Joiner(columns, Findings())
         reader = SheetReader(joiner.findings, [_ID, _LABEL, _IDS, *columns], narrow=True)
-        for name, root in self.roots.items():
-            for split, sheet, images in self._splits(name, root, reader):
-                if sheet is None:
-                    joiner.add_files(split, images, names.stems(images.paths))
-                else:
-                    _add_sheet(joiner, split, sheet, images)
+        # The full release's train.csv is half a gigabyte, so it is read before there is a listing.
+        home = self.roots.get(TRAIN, self.roots.get(None))
+        uri = (
+            self.labels[TRAIN][0] if TRAIN in self.labels else storage.join(home or "", "train.csv")
+        )
+        train = sheet_at(uri, None, reader) if home and TRAIN not in self._frames else None
+        trees = list_trees(self.roots.values(), joiner.findings, unopened=[_INDEX])
+        parts = [
+            p for n, root in self.roots.items() for p in self._splits(n, trees[root], train, reader)
+        ]
+        del trees, train
+        while parts:  # so that each is freed as soon as it has been joined
+            split, sheet, images = parts.pop(0)
+            if sheet is None:
+                joiner.add_files(split, images, names.stems(images.paths))
+            else:
+                _add_sheet(joiner, split, sheet, images)
+            del sheet, images
         return joiner.listing()
 
     def _splits(
-        self, name: str | None, root: str, reader: SheetReader
+        self, name: str | None, tree: Tree, train: Sheet | None, reader: SheetReader
     ) -> list[tuple[str, Sheet | None, Tree]]:
         """The label file and the images of each split under a root."""
         has_train = name in (None, TRAIN)
-        # The full release's train.csv is half a gigabyte, so it is read before there is a listing.
-        uri = self.labels[TRAIN][0] if TRAIN in self.labels else storage.join(root, "train.csv")
-        train = sheet_at(uri, None, reader) if has_train else None
-        tree = list_tree(root, reader.findings, unopened=[_INDEX])
         tables = tree.named(r"^([^/]+/)?train\.csv$") if has_train else []
         if has_train and not (train or tables or TRAIN in self.labels):
             raise no_train_csv(tree)

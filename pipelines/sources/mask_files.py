@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from shardkit import storage
 from shardkit.errors import SourceError, UsageError
 from shardkit.format.layout import TEST
-from shardkit.support import arrow, hashing
+from shardkit.support import arrow
 from shardkit.support.arrays import Integers
 from shardkit.support.units import plural
 from shardkit.wording import option, option_name
@@ -19,12 +19,13 @@ from shardkit.wording import option, option_name
 from . import names
 from .base import CheckedListing
 from .files import globs
-from .files.listing import list_tree
+from .files.listing import list_trees
 from .files.tree import Tree
 from .findings import Findings
 from .rules import dataset_rules
 from .tables import templates
 from .tables.matching import ANYWHERE, Route, follow
+from .tables.row_files import masks_beside, rejecting
 from .tables.templates import IN_TEMPLATE
 
 _OWN_FIELDS = ("id", "stem", "folder", "split", "label")
@@ -133,7 +134,7 @@ class MaskFiles:
             return arrow.narrowed(own[name])
 
         if (elsewhere := self._elsewhere(tree)) is not None:
-            tree, pieces = list_tree(elsewhere, Findings()), self._below_folder()
+            tree, pieces = list_trees([elsewhere], Findings())[elsewhere], self._below_folder()
         # Without a suffix, the template could name the image itself.
         masks = tree.where(pc.invert(pc.is_in(tree.files["location"], rows["location"]))).images()
 
@@ -153,12 +154,7 @@ class MaskFiles:
         if elsewhere is None and "/" not in self.template:
             wanted = pc.utf8_ltrim(pc.binary_join_element_wise(folders, wanted, "/"), "/")
         files = arrow.take(masks.files, pa.array(found, mask=found < 0))
-        for name in ("location", "size", "handle"):
-            rows = rows.append_column(f"mask_{name}", files[name])
-        # The row's stamp changes when either file may have.
-        stamp, size = (files[name].fill_null(0).to_numpy() for name in ("stamp", "size"))
-        stamps = rows["stamp"].to_numpy() ^ hashing.mix(1, stamp + size).view(np.int64)
-        rows = rows.set_column(rows.column_names.index("stamp"), "stamp", pa.array(stamps))
+        rows = masks_beside(rows, files)
         return rows.append_column("tried", names.prefixed(tree.prefix, wanted))
 
     def _check_unshared(self, table: pa.Table) -> None:
@@ -193,11 +189,7 @@ class MaskFiles:
             )
             lacks = pc.and_not(lacks, is_test)
         details = pc.binary_join_element_wise("Its mask ", table["tried"], " does not exist.", "")
-        changes: Mapping[str, object] = {"reason": "no_mask", "detail": details}
-        for name, value in changes.items():
-            values = pc.if_else(lacks, value, table[name])
-            table = table.set_column(table.column_names.index(name), name, values)
-        return table.drop_columns("tried")
+        return rejecting(table, lacks, "no_mask", details).drop_columns("tried")
 
 
 def _is_only_test(table: pa.Table) -> bool:

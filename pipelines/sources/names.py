@@ -11,6 +11,10 @@ from shardkit.format.layout import TEST, TRAIN, VALIDATION
 
 IMAGE_NAME = r"(?i)\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|hei[cf]|jxl|jp2|p[pgb]m|dcm|dicom)$"
 TABLE_NAME = r"(?i)\.((csv|tsv|jsonl|ndjson)(\.gz)?|parquet)$"
+_COMPRESSED_TAR = r"tar\.(?:gz|bz2|xz|zstd?)|tgz|tbz2?|txz|tzst"
+ARCHIVE_SUFFIX = rf"\.(?:zip|{_COMPRESSED_TAR}|tar)"
+ARCHIVE_NAME = rf"(?i){ARCHIVE_SUFFIX}$"
+COMPRESSED_TAR_NAME = rf"(?i)\.(?:{_COMPRESSED_TAR})$"
 # An image is known by its content and may have any name, so it is the others that are listed.
 _PAPER_NAME = (
     r"(?i)(\.(csv|tsv|jsonl?|ndjson|parquet|txt|md|rst|pdf|html?|xml|ya?ml|xlsx?|docx?|ipynb|py|sh"

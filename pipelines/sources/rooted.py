@@ -14,8 +14,10 @@ from .archives.members import SEPARATOR
 from .base import Entry, Source
 from .files import globs
 from .files.listing import list_members
+from .files.patterns import split_pattern
 from .files.tree import File, Tree, read_file, split_address
 from .findings import Findings
+from .label_files import frames
 from .label_files.reading import SheetReader
 from .label_files.workbooks import split_sheet_name
 from .mask_files import MaskFiles
@@ -23,6 +25,7 @@ from .tables.sheet import Sheet
 
 Location = str | os.PathLike[str]
 Locations = Location | Mapping[str, Location]
+Labels = Location | frames.Frame | Mapping[str, Location | frames.Frame]
 Names = str | Sequence[str]
 
 
@@ -30,7 +33,7 @@ class RootedSource(Source):
     """A source under one root, whose key in `roots` is None, or under a root for each split."""
 
     def __init__(self, source: Locations) -> None:
-        self.roots = {name: storage.normalize(root) for name, root in _by_split(source).items()}
+        self.roots = {name: storage.normalize(root) for name, root in by_split(source).items()}
         if not self.roots:
             raise UsageError("source names no split. Give a location, or {split: location}.")
 
@@ -41,22 +44,41 @@ class RootedSource(Source):
         return f"{type(self).__name__}({self.roots.get(None, self.roots)!r})"
 
 
+class ContainerSource(RootedSource):
+    """Files that each hold many samples. A root is a folder of them, one file, or a pattern."""
+
+    def locations(self) -> Sequence[str]:
+        return [split_pattern(root)[0] for root in self.roots.values()]
+
+    def read(self, entry: Entry) -> bytes:
+        return read_file(entry.location, entry.handle, entry.size)
+
+
 class TreeSource(RootedSource):
     """Image files in folders, zips or tars, with a label file for any of the splits."""
 
-    def __init__(self, source: Locations, *, labels: Locations | None = None) -> None:
+    def __init__(self, source: Locations, *, labels: Labels | None = None) -> None:
         super().__init__(source)
         # A name is kept as given too, since it may be that of a file within the source.
         self.labels: dict[str, tuple[str, str]] = {}
-        for name, file in _by_split({} if labels is None else labels).items():
+        self._frames: dict[str, Any] = {}
+        for name, file in by_split({} if labels is None else labels).items():
             split = name or (next(iter(self.roots)) if len(self.roots) == 1 else None) or TRAIN
             if None not in self.roots and split not in self.roots:
-                by_split = either(flags="--labels NAME=FILE", arguments="labels={'NAME': FILE}")
+                form = either(flags="--labels NAME=FILE", arguments="labels={'NAME': FILE}")
                 raise UsageError(
-                    f"The labels {file} are for the split {split!r}, but the splits are "
-                    f"{', '.join(map(str, self.roots))}. Give them as {by_split}."
+                    f"The labels {str(file)[:200]} are for the split {split!r}, but the splits are "
+                    f"{', '.join(map(str, self.roots))}. Give them as {form}."
                 )
-            self.labels[split] = (storage.normalize(file), os.fspath(file))
+            if isinstance(file, str | os.PathLike):
+                self.labels[split] = (storage.normalize(file), os.fspath(file))
+            else:
+                self._frames[split] = frames.checked(file)
+                self.labels[split] = (f"the {split} data frame",) * 2
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers get their rows from the plan, and need no data frame."""
+        return vars(self) | {"_frames": dict.fromkeys(self._frames)}
 
     def read(self, entry: Entry) -> bytes:
         return read_file(entry.location, entry.handle, entry.size)
@@ -65,6 +87,8 @@ class TreeSource(RootedSource):
         """The label file given for a split: the one at that location, else one in `tree`."""
         if split not in self.labels:
             return None
+        if split in self._frames:
+            return reader.read_frame(self.labels[split][0], self._frames[split])
         if sheet := sheet_at(self.labels[split][0], tree, reader):
             return sheet
         file, title = self._label_file_in(split, tree)
@@ -97,7 +121,7 @@ class ChoosingSource(TreeSource):
         self,
         source: Locations,
         *,
-        labels: Locations | None,
+        labels: Labels | None,
         include: Names,
         exclude: Names,
         text_columns: Names,
@@ -113,16 +137,8 @@ class ChoosingSource(TreeSource):
         return [*super().locations(), *(MaskFiles(self.masks).locations() if self.masks else ())]
 
     def _mask_files(self, findings: Findings) -> MaskFiles | None:
-        template = self._own_unless_given(findings, "masks", self.masks)
+        template = findings.given_or_own("masks", self.masks)
         return MaskFiles(template) if template else None
-
-    @staticmethod
-    def _own_unless_given(findings: Findings, name: str, given: Any) -> Any:
-        if given:
-            findings.record(**{name: given})
-        elif own := getattr(findings.rules, name):
-            findings.notes.append(f"Using the dataset's own {option(name, own)}.")
-        return getattr(findings.rules, name)
 
     def _findings(self) -> Findings:
         findings = Findings()
@@ -159,7 +175,7 @@ def no_train_csv(tree: Tree) -> SourceError:
     )
 
 
-def _by_split(locations: Locations) -> dict[str | None, Location]:
+def by_split(locations: Any) -> dict[str | None, Any]:
     """With train first, as the other splits are read in its light."""
     if not isinstance(locations, Mapping):
         return {None: locations}

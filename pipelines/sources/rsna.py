@@ -10,7 +10,7 @@ from shardkit.format.layout import TEST, TRAIN, VALIDATION
 
 from . import names
 from .base import Listing
-from .files.listing import list_tree
+from .files.listing import list_trees
 from .files.tree import Tree
 from .findings import Findings
 from .label_files.reading import SheetReader
@@ -35,8 +35,9 @@ class RSNA(TreeSource):
     def entries(self, columns: Sequence[str]) -> Listing:
         joiner = Joiner(columns, Findings())
         reader = SheetReader(joiner.findings, [_PATIENT, _ID, _LABEL])
+        trees = list_trees(self.roots.values(), joiner.findings)
         for name, root in self.roots.items():
-            tree = list_tree(root, joiner.findings)
+            tree = trees[root]
             tables = tree.named(r"^([^/]+/)?(train|test)\.csv$")
             home = tree.below(posixpath.dirname(tables[0])) if tables else tree
             everything = home.images()

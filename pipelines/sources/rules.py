@@ -25,6 +25,7 @@ class ListingRules(Struct, frozen=True, kw_only=True):
     lists_are_flags: bool | None = None
     class_columns: tuple[str, ...] = ()
     masks: str | None = None
+    id_column: str | None = None  # of samples in containers; "" if they go by file and position
 
 
 # Not an argument, since `Source.entries` is public and users' sources call the built-in ones.

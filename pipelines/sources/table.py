@@ -16,9 +16,9 @@ from . import names
 from .base import CheckedListing, Listing
 from .class_sets import NAME_LISTS
 from .files import globs
-from .files.listing import list_tree
+from .files.listing import list_trees
 from .label_files.reading import SheetReader
-from .rooted import ChoosingSource, Locations, Names, sheet_in
+from .rooted import ChoosingSource, Labels, Locations, Names, sheet_in
 from .tables.columns import USUAL_NAMES, Columns
 from .tables.discovery import find_tables, table_of_another_split
 from .tables.labelling import Labeller
@@ -34,7 +34,8 @@ class Table(ChoosingSource):
         source: A folder, a zip or a tar; or `{split: location}`; or the label file itself, if the
             images lie in or below its folder.
         labels: The label file, or `{split: file}`. Default: the one table in `source`, or one in
-            each split. A split with no label file is unlabelled.
+            each split. A split with no label file is unlabelled. A pandas, Polars or Arrow table
+            may stand in place of a file.
         id_column: The column that names each image.
         label_column: The column of classes, or "" for none.
         path: Where a row's image lies below `source`, such as "images/{id}.jpg".
@@ -53,7 +54,7 @@ class Table(ChoosingSource):
         self,
         source: Locations,
         *,
-        labels: Locations | None = None,
+        labels: Labels | None = None,
         id_column: str | None = None,
         label_column: Names | None = None,
         path: str | None = None,
@@ -102,14 +103,14 @@ class Table(ChoosingSource):
         findings = self._findings()
         findings.record(split_names=self.split_names or findings.rules.split_names)
         findings.takes_label_column = True
-        self._own_unless_given(findings, "multi_label", self.multi_label)
+        findings.given_or_own("multi_label", self.multi_label)
         findings.record(label_separator=self.label_separator or findings.rules.label_separator)
         findings.is_separator_given = bool(self.label_separator)
         masks = self._mask_files(findings)
         given = dataclasses.replace(self.columns, of_masks=masks.columns if masks else ())
         labeller = Labeller(given, columns, findings)
         reader = SheetReader(findings, [*USUAL_NAMES, *given.mentioned(), *columns])
-        trees = {root: list_tree(root, findings) for root in dict.fromkeys(self.roots.values())}
+        trees = list_trees(self.roots.values(), findings)
         listed = {root: masks.without_masks(own) if masks else own for root, own in trees.items()}
         chosen = {root: globs.choose(tree.images(), findings) for root, tree in listed.items()}
         root_of = self._root_of

@@ -29,7 +29,11 @@ class Heartbeat:
         return self
 
     def advance(self) -> None:
-        self._rows += 1
+        self.reach(self._rows + 1)
+
+    def reach(self, count: int) -> None:
+        """Of rows; or, in indexing, of bytes."""
+        self._rows = count
         if time.monotonic() >= self._due:
             self._beat()
 
@@ -61,7 +65,7 @@ def rows_done(scratch: str) -> int:
 def stop(scratch: str, cause: BaseException) -> None:
     """Tell every task to end. Only the first cause is kept."""
     if not isinstance(cause, ShardkitError):
-        cause = ShardkitError(f"A shard task failed with {cause!r}.")
+        cause = ShardkitError(f"A task failed with {cause!r}.")
     with contextlib.suppress(OSError):
         # A task that sees the folder must find the cause in it. Renaming is atomic, and fails
         # where a full folder has the name.

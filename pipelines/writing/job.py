@@ -1,19 +1,24 @@
 """All that a worker is told, and its check that the build still has a claim on the output."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from shardkit import storage
 from shardkit.errors import ConflictError
+from shardkit.format import layout
 from shardkit.format.manifest import Manifest
 from shardkit.storage.gcs import settings as gcs_settings
 from shardkit.wording import called_from, is_from_command_line
 
+from ..sources.archives.scratch import copy_uri, finding_copies
 from ..sources.base import Source
 from ..state.manifests import StoredManifest, read_manifest
 from ..state.shard_plan import ShardPlan, read_shard_plan
 from ..state.states import Staging, root_of
+from .index_task import IndexJob
 
 Address = tuple[int, int]  # of a task: a version, and a position in that version's plan
 
@@ -64,6 +69,10 @@ class Job:
     def version(self) -> int:
         return len(self.fingerprints)
 
+    def reading_source(self) -> contextlib.AbstractContextManager[None]:
+        """Within the block, the source finds the copies that indexing has made."""
+        return finding_copies(partial(copy_uri, storage.join(self.output, layout.SCRATCH)))
+
     def is_staged(self, version: int) -> bool:
         return self.staging is not None and version == self.version
 
@@ -110,7 +119,7 @@ class Job:
         )
 
 
-def on_worker(element: Any, step: Callable[[Any, Job], Any], job: Job) -> Any:
+def on_worker(element: Any, step: Callable[[Any, Any], Any], job: Job | IndexJob) -> Any:
     """Run a step of the pipeline with the launcher's settings."""
     gcs_settings.adopt(job.environment)
     with called_from(command_line=job.from_command_line):

@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 
 _CHOOSING = ("include", "exclude", "text_columns", "masks")
 _LISTS = ("multi_label", "label_separator")
+_IN_CONTAINERS = ("image_key", "label_column", "id_column", "multi_label", "masks")
+# Where an argument is not called like its flag.
+_ARGUMENTS = {
+    "parquet": {"image_key": "image_column"},
+    "arrays": {"label_column": "labels", "id_column": "ids"},
+}
 # Each kind's class in `shardkit.pipelines`, and the flags that are its keyword arguments.
 _SOURCES = {
     "landmarks": ("Landmarks", ("labels",)),
@@ -35,6 +41,9 @@ _SOURCES = {
         ),
     ),
     "coco": ("COCO", ("labels", "masks")),
+    "parquet": ("Parquet", _IN_CONTAINERS),
+    "webdataset": ("WebDataset", _IN_CONTAINERS),
+    "arrays": ("Arrays", _IN_CONTAINERS),
     "tfrecords": ("TFRecords", ("image_key", "id_column", "label_column")),
 }
 KINDS = tuple(_SOURCES)
@@ -52,7 +61,11 @@ KAGGLE_INPUT = Path("/kaggle/input")
 _KAGGLE_LAYOUTS = {"landmarks": ("train", b"landmark_id"), "rsna": ("train_images", b"cancer")}
 
 source_options = group(
-    click.option("--source", metavar="SRC", help="A folder, a zip, or a tar or folder of tars."),
+    click.option(
+        "--source",
+        metavar="SRC",
+        help="A folder, a zip or a tar; or a file or pattern of containers.",
+    ),
     click.option(
         "--split",
         "splits",
@@ -80,12 +93,19 @@ source_options = group(
         help="A label lists classes, or --label-column A,B,C names 0/1 columns.",
     ),
     click.option("--label-separator", metavar="TEXT", help="Within a list.  [default: inferred]"),
-    click.option("--masks", metavar="TEMPLATE", help="For segmentation, as 'masks/{stem}.png'."),
+    click.option(
+        "--masks", metavar="TEMPLATE", help="For segmentation, as 'masks/{stem}.png'; or a column."
+    ),
     click.option("--path", metavar="TEMPLATE", help="As 'images/{id}.jpg'.  [default: inferred]"),
     click.option("--split-column", metavar="C", help="Names each row's split."),
     click.option("--split-names", metavar="V=NAME,V=NAME", help="The split for each value of it."),
     click.option("--text-columns", metavar="C,C", multiple=True, help="Never read as numbers."),
-    click.option("--image-key", metavar="KEY", help="In TFRecords.  [default: inferred]"),
+    click.option(
+        "--image-key",
+        "--image-column",
+        metavar="KEY",
+        help="Holds each sample's image.  [default: inferred]",
+    ),
 )
 
 
@@ -102,9 +122,10 @@ def make_source(kind: str, flags: Flags) -> "Source":
         if flags.get(name) in (None, (), False):
             continue
         if name not in own:
-            takers = " and ".join(other for other, (_, names) in _SOURCES.items() if name in names)
+            *others, last = (other for other, (_, names) in _SOURCES.items() if name in names)
+            takers = " and ".join(filter(None, [", ".join(others), last]))
             raise UsageError(f"--{name.replace('_', '-')} is for {takers}, not for {kind}.")
-        options[name] = _argument(name, flags[name])
+        options[_ARGUMENTS.get(kind, {}).get(name, name)] = _argument(name, flags[name])
     source: Source = getattr(pipelines, class_name)(roots, **options)
     return source
 

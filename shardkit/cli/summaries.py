@@ -24,15 +24,17 @@ if TYPE_CHECKING:
 
 def print_plan(plan: Mapping[str, Any]) -> None:
     """What `--dry-run` shows."""
-    echo(f"Plan for {_short(plan['output'])}: {plural(plan['classes'], 'class')}", "")
+    about, classes = "about " * plan["estimated"], plural(plan["classes"], "class")
+    sampled = "estimates from a sample, which has " * plan["estimated"]
+    echo(f"Plan for {_short(plan['output'])}: {sampled}{classes}", "")
     print_table(
         ("Split", "Images", "Shards", "Source", "Output, about"),
         (
             (
                 name,
-                f"{split['rows']:,}",
-                f"{split['shards']:,}",
-                format_bytes(split["source_bytes"]),
+                f"{about}{split['rows']:,}",
+                f"{about}{split['shards']:,}",
+                about + format_bytes(split["source_bytes"]),
                 format_bytes(split["estimated_bytes"]),
             )
             for name, split in plan["splits"].items()
@@ -42,9 +44,9 @@ def print_plan(plan: Mapping[str, Any]) -> None:
     deleting = f", {when} {plural(plan['files_to_delete'], 'file')}"
     echo(
         "",
-        f"Rows in: {plan['rows_in']:,}; rejected unread: {plan['rejects']:,}; left out: "
+        f"Rows in: {about}{plan['rows_in']:,}; rejected unread: {plan['rejects']:,}; left out: "
         f"{_by_reason(plan['left_out'])}.",
-        f"It would write {plural(plan['shards_to_write'], 'shard')} and reuse "
+        f"It would write {about}{plural(plan['shards_to_write'], 'shard')} and reuse "
         f"{plan['shards_reused']:,}{deleting * bool(plan['files_to_delete'])}.",
     )
     for line in plan["runner"]:

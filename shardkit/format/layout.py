@@ -13,6 +13,7 @@ REPORT = "report.html"
 TOP_LEVEL = (MANIFEST, REJECTS, DUPLICATES, REPORT)
 INTERNAL = "_shardkit"
 STAGING = f"{INTERNAL}/staged"  # holds a folder for each build that may not use the final names yet
+SCRATCH = f"{INTERNAL}/scratch"  # what indexing leaves for a build, until that is published
 # In each version's folder, beside its own manifest:
 CLASSES_TABLE = "classes.parquet"
 REJECTS_TABLE = "rejects.parquet"

@@ -1,7 +1,7 @@
 """Parquet files. They have page checksums, so reading a few columns is still a checked read."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -30,6 +30,14 @@ def encode_table(table: pa.Table) -> bytes:
 def read_table(uri: str) -> pa.Table:
     """A working file, which no manifest lists."""
     return _decode(pa.BufferReader(storage.read(uri)), uri)
+
+
+def read_columns(uri: str, choose: Callable[[pa.Schema], Sequence[str]] | None) -> pa.Table:
+    """The same, or the columns that are chosen from its schema. Only their bytes are fetched."""
+    if choose is None or (reader := RangeReader(uri)).size <= _SMALL_FILE_BYTES:
+        table = read_table(uri)
+        return table.select(choose(table.schema)) if choose else table
+    return _decode(reader, uri, choose(_decode(reader, uri, rows=False).schema))
 
 
 def read_listed_table(
@@ -72,12 +80,14 @@ def _decode(
     uri: str,
     columns: Sequence[str] | None = None,
     failing_that: Sequence[str] | None = None,
+    *,
+    rows: bool = True,
 ) -> pa.Table:
     try:
         with pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False) as file:
             if columns and failing_that and not set(columns) <= set(file.schema_arrow.names):
                 columns = failing_that
-            if file.num_row_groups:
+            if file.num_row_groups and rows:
                 table = file.read(columns, use_threads=False)
             else:  # which pyarrow 18 fails to read
                 table = file.schema_arrow.empty_table()

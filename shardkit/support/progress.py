@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from shardkit.errors import StorageError
+from shardkit.support.units import format_bytes
 from shardkit.wording import printable
 
 _PLAIN_LINE_SECONDS = 10
@@ -37,14 +38,19 @@ class Reporter:
 
     @contextlib.contextmanager
     def watch(
-        self, total: int, rows_done: Callable[[], int], *, poll_seconds: float = 0.25
+        self,
+        total: int,
+        rows_done: Callable[[], int],
+        *,
+        poll_seconds: float = 0.25,
+        in_bytes: bool = False,
     ) -> Iterator[None]:
-        """Show `rows_done()` of `total` images for as long as the block runs."""
+        """Show `rows_done()` of `total` images, or bytes, for as long as the block runs."""
         if not self._enabled or not total:
             yield
             return
         finished = threading.Event()
-        arguments = (total, rows_done, poll_seconds, finished)
+        arguments = (total, rows_done, poll_seconds, finished, in_bytes)
         thread = threading.Thread(target=self._show, args=arguments, daemon=True)
         thread.start()
         try:
@@ -54,7 +60,12 @@ class Reporter:
             thread.join()
 
     def _show(
-        self, total: int, rows_done: Callable[[], int], poll: float, finished: threading.Event
+        self,
+        total: int,
+        rows_done: Callable[[], int],
+        poll: float,
+        finished: threading.Event,
+        in_bytes: bool,
     ) -> None:
         console = Console(stderr=True)
         columns = (BarColumn(), TextColumn("{task.description}"))
@@ -67,19 +78,21 @@ class Reporter:
                     done = min(total, max(done, rows_done()))
                 seconds = time.monotonic() - began
                 if console.is_terminal:
-                    line = status_line(done, total, seconds)
+                    line = status_line(done, total, seconds, in_bytes=in_bytes)
                     bar.update(task, completed=done, description=line, refresh=True)
                 elif done and seconds >= next_line:
-                    self.say(status_line(done, total, seconds))
+                    self.say(status_line(done, total, seconds, in_bytes=in_bytes))
                     next_line = seconds + _PLAIN_LINE_SECONDS
 
 
-def status_line(done: int, total: int, seconds: float) -> str:
+def status_line(done: int, total: int, seconds: float, *, in_bytes: bool = False) -> str:
     """
     >>> status_line(1500, 20000, 2.0)
     '1,500 of 20,000 images, 750 per second, 0:00:25 left'
     """
+    shown = format_bytes if in_bytes else "{:,.0f}".format
+    part = f"{shown(done)} of {shown(total)} {'indexed' if in_bytes else 'images'}"
     if not done:
-        return f"0 of {total:,} images"
+        return part
     left = datetime.timedelta(seconds=round((total - done) * seconds / done))
-    return f"{done:,} of {total:,} images, {done / seconds:,.0f} per second, {left} left"
+    return f"{part}, {shown(done / seconds)} per second, {left} left"

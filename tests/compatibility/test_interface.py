@@ -21,6 +21,7 @@ RETURNED = (
 )
 # A runner's methods, and the like, are for shardkit itself to call.
 INTERNAL = {"check", "rehearse", "run", "launch", "store", "of", "fixed"}
+INTERNAL_TO_RUNNERS = {"index", "bytes_to_index_here"}
 
 
 def signature(function):
@@ -47,8 +48,9 @@ def describe(name, value):
         if "__init__" in members and value not in RETURNED
         else name
     )
+    internal = INTERNAL | (INTERNAL_TO_RUNNERS if name.endswith("Runner") else set())
     for member, item in sorted(members.items()):
-        if not member.startswith("_") and member not in INTERNAL:
+        if not member.startswith("_") and member not in internal:
             yield f"{name}.{member}{signature(item) if inspect.isfunction(item) else ''}"
 
 
@@ -60,7 +62,8 @@ def interface():
     yield from describe("shardkit.export.Export", Export)
     for name, command in sorted(main.commands.items()):
         for parameter in command.params:
-            yield f"shardkit {name} {' '.join(parameter.opts + parameter.secondary_opts)}"
+            for spelling in parameter.opts:
+                yield f"shardkit {name} {' '.join([spelling, *parameter.secondary_opts])}"
 
 
 def test_the_interface_is_the_one_on_record():

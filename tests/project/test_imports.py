@@ -102,7 +102,7 @@ LAYERS = {
         publishing preflight checking planned
         comparison new_shards transforms
         plan_maker runners
-        planner
+        first_stage planner
         builder
     """,
     "shardkit.loaders": """

@@ -13,17 +13,24 @@ from shardkit import storage
 
 def work_on(pipeline_url, *, publish=True):
     transforms = api.Pipeline.FromString(storage.read(pipeline_url)).components.transforms
+    specs = {each.unique_name: each.spec for each in transforms.values()}
 
     def step(label, element):
-        (spec,) = [each.spec for each in transforms.values() if each.unique_name == label]
-        pickled = api.ParDoPayload.FromString(spec.payload).do_fn.payload
+        pickled = api.ParDoPayload.FromString(specs[label].payload).do_fn.payload
         do_fn, arguments, keywords, *_ = pickler.loads(pickled)
         return list(do_fn.process(element, *arguments, **keywords))
 
-    lane, shards = 0, []
-    while tasks := step("List tasks", lane):
-        shards += [name for task in tasks for name in step("Write shard", task)]
-        lane += 1
+    def in_lanes(list_tasks, do_task):
+        lane, done = 0, []
+        while tasks := step(list_tasks, lane):
+            done += [name for task in tasks for name in step(do_task, task)]
+            lane += 1
+        return done
+
+    if "Index file" in specs:
+        in_lanes("List files", "Index file")
+        return
+    shards = in_lanes("List tasks", "Write shard")
     if publish:
         step("Publish", (0, shards))
 

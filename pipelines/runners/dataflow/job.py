@@ -36,15 +36,17 @@ class UnknownStateError(ShardkitError):
     """The service could not be asked about a job. The job itself may be well."""
 
 
-def record_job(root: str, version: int, job: DataflowJob) -> None:
-    """Note which job builds a version, for `wait` on any machine."""
-    storage.write(_record_uri(root, version), msgspec.json.encode(job))
+def record_job(folder: str, job: DataflowJob) -> None:
+    """Note which job works on a version's folder, or on the scratch folder, for any machine."""
+    storage.write(storage.join(folder, layout.DATAFLOW_JOB), msgspec.json.encode(job))
 
 
-def recorded_job(root: str, version: int) -> DataflowJob | None:
-    """The last job launched for a version, if there is a sound record of one."""
+def recorded_job(folder: str) -> DataflowJob | None:
+    """The last job launched for such a folder, if there is a sound record of one."""
     with contextlib.suppress(NotFoundError, msgspec.DecodeError, UnicodeDecodeError):
-        return msgspec.json.decode(storage.read(_record_uri(root, version)), type=DataflowJob)
+        return msgspec.json.decode(
+            storage.read(storage.join(folder, layout.DATAFLOW_JOB)), type=DataflowJob
+        )
     return None
 
 
@@ -121,7 +123,3 @@ def gist(message: str) -> str:
     lines = message.strip().splitlines() or [""]
     line = lines[-1] if "Traceback (most recent call last)" in message else " ".join(lines)
     return line.strip().rstrip(".")[:500]
-
-
-def _record_uri(root: str, version: int) -> str:
-    return storage.join(root, layout.versioned(version, layout.DATAFLOW_JOB))

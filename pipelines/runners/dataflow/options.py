@@ -22,17 +22,25 @@ _PROJECT_ID = r"([a-z0-9.-]+:)?[a-z][a-z0-9-]*[a-z0-9]"
 _REGION = r"[a-z]+(-[a-z]+)+\d+"
 
 
-def job_options(flags: list[str], output: str, version: int = 1) -> Any:
-    """Beam's options for a job on this output, with whatever `flags` leave open filled in."""
+def job_options(
+    flags: list[str], output: str, version: int = 1, *, indexing: str | None = None
+) -> Any:
+    """Beam's options for a job on this output, with whatever `flags` leave open filled in.
+
+    `indexing` tells a job of the first stage from others.
+    """
     options = parse_beam_flags(["--no_save_main_session", *flags])
     cloud = options.view_as(pipeline_options.GoogleCloudOptions)
     _check_place(cloud.project, cloud.region)
     # Under the version's folder, so that it goes with the version.
-    default_temp = storage.join(output, layout.versioned(version, layout.DATAFLOW_FILES))
+    home = layout.SCRATCH if indexing else layout.versioned(version)
+    default_temp = storage.join(output, home, layout.DATAFLOW_FILES)
     cloud.temp_location = _in_bucket("--temp_location", cloud.temp_location or default_temp)
     staging = cloud.staging_location or cloud.temp_location
     cloud.staging_location = _in_bucket("--staging_location", staging)
     cloud.job_name = cloud.job_name or job_name(output, version)
+    if indexing:
+        cloud.job_name = f"{cloud.job_name[:48]}-index-{indexing}"
     # It would run `python -m pip`, which not every environment has.
     options.view_as(pipeline_options.DebugOptions).add_experiment(
         "disable_logging_submission_environment"

@@ -4,7 +4,9 @@ import dataclasses
 import importlib.util
 import shlex
 import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ from shardkit.errors import (
     ShardkitError,
     UsageError,
 )
+from shardkit.format import layout
+from shardkit.images.convert import CONVERTER
 from shardkit.support.missing import pip_install
 from shardkit.support.progress import Reporter
 from shardkit.wording import either
@@ -22,12 +26,14 @@ from shardkit.wording import either
 from ...planned import Plan
 from ...publishing.publish import publish
 from ...sources.base import Source
+from ...sources.indexing.base import Container
+from ...writing.index_task import IndexJob
 from ..base import Runner, plain_failures
 from ..beam_flags import notes_on_unknown_flags
-from ..following import follow, is_finished, newest_build
+from ..following import follow, is_finished, newest_build, unindexed, wait_until, watch_listings
 from .beam_internals import job_already_exists_error
 from .job import DataflowJob, JobMonitor, UnknownStateError, gist, record_job, recorded_job
-from .sizing import size_pool
+from .sizing import size_indexing_pool, size_pool
 from .worker_package import kernel_for_workers, worker_requirements, write_wheel
 
 # Dataflow runs one task on each vCPU; a second thread converts while the first waits on a read.
@@ -73,7 +79,7 @@ class DataflowRunner(Runner):
         from .options import network_warnings
 
         options, pool = self._sized_options(plan, "--dry_run=true", "--no_auth")
-        job = _send(plan, options).job
+        job = _send_plan(plan, options).job
         requirements = worker_requirements(plan.job.source.extras(), _oldest_converter(plan))
         pins = [line for line in requirements if "==" in line]
         return [
@@ -92,31 +98,77 @@ class DataflowRunner(Runner):
 
     def launch(self, plan: Plan, reporter: Reporter) -> DataflowJob | None:
         """Store the plan and submit its job. With no shard to write, publish from here instead."""
-        from .options import network_warnings
-
         options, pool = self._sized_options(plan)
         plan.store()
         if not plan.to_write and not plan.job.reuse_from:
             publish(plan.job)
             return None
+        job = self._submit(
+            options, f"a Dataflow job, on {pool}", partial(_send_plan, plan), reporter
+        )
+        record_job(
+            storage.join(plan.job.root(plan.job.version), layout.versioned(plan.job.version)), job
+        )
+        return job
+
+    def index(self, containers: Sequence[Container], output: str, reporter: Reporter) -> None:
+        from ...transforms import run_index_job
+        from .options import set_workers
+
+        folder = storage.join(output, layout.SCRATCH)
+        with plain_failures():
+            endpoint = self._options(output).get_all_options()["dataflow_endpoint"]
+
+        def is_done() -> bool:
+            return not unindexed(containers, folder)
+
+        with watch_listings(containers, folder, reporter):
+            if (earlier := recorded_job(folder)) and _is_running(earlier, endpoint):
+                reporter.say(
+                    f"Waiting for the Dataflow job that is indexing already: {earlier.url}"
+                )
+                wait_until(lambda: is_done() or not _is_running(earlier, endpoint), reporter, None)
+            if not (left := unindexed(containers, folder)):
+                return
+            stored = IndexJob.store(left, folder)
+            options = self._options(output, indexing=stored.name[:8])
+            pool = set_workers(
+                options, size_indexing_pool([one.size for one in left]), self.workers
+            )
+            steps = partial(run_index_job, job=stored, files=len(left))
+            send = partial(_send, steps, output, (), CONVERTER)
+            job = self._submit(options, f"a Dataflow job to index them, on {pool}", send, reporter)
+            record_job(folder, job)
+            reporter.say(
+                "Planning needs its result, so this waits here before it submits the job that "
+                "writes the shards. If it is stopped, the same command goes on."
+            )
+            wait_until(is_done, reporter, JobMonitor(job, endpoint))
+
+    def _submit(
+        self, options: Any, what: str, send: Callable[[Any], Any], reporter: Reporter
+    ) -> DataflowJob:
+        from .options import network_warnings
+
         for note in notes_on_unknown_flags(self.beam_options):
             reporter.say(note)
         for warning in network_warnings(options):
-            reporter.warn(warning, stacklevel=3)
-        reporter.say(f"Submitting a Dataflow job, on {pool}.")
-        result = _send(plan, options)
+            reporter.warn(warning, stacklevel=4)
+        reporter.say(f"Submitting {what}.")
+        result = send(options)
         with plain_failures():
             settled = options.get_all_options()
         job = DataflowJob(project=settled["project"], region=settled["region"], id=result.job_id())
         reporter.say(f"Dataflow job: {job.url}")
-        record_job(plan.job.root(plan.job.version), plan.job.version, job)
         return job
 
-    def _options(self, output: str, *flags: str, version: int = 1) -> Any:
+    def _options(
+        self, output: str, *flags: str, version: int = 1, indexing: str | None = None
+    ) -> Any:
         from .options import job_options
 
         place = [f"--project={self.project or ''}", f"--region={self.region or ''}"]
-        return job_options([*place, *self.beam_options, *flags], output, version)
+        return job_options([*place, *self.beam_options, *flags], output, version, indexing=indexing)
 
     def _sized_options(self, plan: Plan, *flags: str) -> tuple[Any, str]:
         from .options import set_workers
@@ -126,20 +178,11 @@ class DataflowRunner(Runner):
 
     def _check_no_job_runs(self, output: str, endpoint: str) -> None:
         """Dataflow would refuse a second job of the same name, but only after the listing."""
-        try:
-            attempts = newest_build(output)
-            job = (
-                recorded_job(attempts[-1].root(output), attempts[-1].plan.version)
-                if attempts
-                else None
-            )
-            if (
-                job is None
-                or is_finished(output, attempts[-1])
-                or JobMonitor(job, endpoint).ending()
-            ):
-                return
-        except UnknownStateError:  # the service forgets old jobs
+        if not (attempts := newest_build(output)):
+            return
+        newest = attempts[-1]
+        job = recorded_job(storage.join(newest.root(output), layout.versioned(newest.plan.version)))
+        if job is None or is_finished(output, newest) or not _is_running(job, endpoint):
             return
         raise ConflictError(
             f"A Dataflow job is still at work on {output}. Follow it with `shardkit wait "
@@ -178,28 +221,45 @@ def _oldest_converter(plan: Plan) -> int:
     return min(attempt.plan.converter for attempt in plan.attempts)
 
 
-def _send(plan: Plan, options: Any) -> Any:
-    """Hand the job, and a wheel of this code, to Beam's Dataflow runner."""
+def _is_running(job: DataflowJob, endpoint: str) -> bool:
+    try:
+        return not JobMonitor(job, endpoint).ending()
+    except UnknownStateError:  # the service forgets old jobs
+        return False
+
+
+def _send_plan(plan: Plan, options: Any) -> Any:
+    from ...transforms import run_job
+
+    job = dataclasses.replace(plan.job, threads=_THREADS_PER_TASK)
+    steps = partial(run_job, job=job, tasks=plan.task_count)
+    return _send(steps, plan.output, job.source.extras(), _oldest_converter(plan), options)
+
+
+def _send(
+    add_steps: Callable[[Any], object],
+    output: str,
+    extras: Sequence[str],
+    converter: int,
+    options: Any,
+) -> Any:
+    """Hand a job, and a wheel of this code, to Beam's Dataflow runner."""
     import apache_beam as beam
     from apache_beam.options.pipeline_options import SetupOptions
-
-    from ...transforms import run_job
 
     already_exists = job_already_exists_error()
     with tempfile.TemporaryDirectory(prefix="shardkit-") as folder, plain_failures():
         setup = options.view_as(SetupOptions)
         # First, so that the user's own packages can depend on it.
-        wheel = write_wheel(Path(folder), plan.job.source.extras(), _oldest_converter(plan))
+        wheel = write_wheel(Path(folder), extras, converter)
         setup.extra_packages = [str(wheel), *(setup.extra_packages or ())]
-        job = dataclasses.replace(plan.job, threads=_THREADS_PER_TASK)
         try:
-            pipeline = beam.Pipeline("DataflowRunner", options)
-            run_job(pipeline, job, plan.task_count)
+            add_steps(pipeline := beam.Pipeline("DataflowRunner", options))
             return pipeline.run()
         except already_exists as error:
-            raise _already_running(plan.output) from error
+            raise _already_running(output) from error
         except Exception as error:  # Beam and the service's client raise many kinds
-            raise _refusal(error, plan.output) from error
+            raise _refusal(error, output) from error
 
 
 def _already_running(output: str) -> ConflictError:

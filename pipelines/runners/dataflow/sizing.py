@@ -36,3 +36,10 @@ def size_pool(tasks: Sequence[Task]) -> Pool:
     each = 4 if vcpus <= 4 else 8
     family = "highmem" if source_bytes / rows > _LARGE_IMAGE_BYTES else "standard"
     return Pool(f"e2-{family}-{each}", max(1, math.ceil(vcpus / each)))
+
+
+def size_indexing_pool(sizes: Sequence[int]) -> Pool:
+    """The same for the first stage, given the bytes of each file."""
+    vcpus = min(sum(sizes) / _BYTES_PER_SECOND / _TARGET_SECONDS, len(sizes), _MOST_VCPUS)
+    each = 4 if vcpus <= 4 else 8
+    return Pool(f"e2-standard-{each}", max(1, math.ceil(vcpus / each)))

@@ -1,1 +1,1 @@
-"""Zips and tars, read in place: `index` lists an archive once, and `reading` fetches a member."""
+"""The formats of zips and tars, and reading a member by range: in place, or from a scratch copy."""

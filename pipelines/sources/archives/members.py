@@ -5,25 +5,29 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardkit.errors import SourceError
 
 SEPARATOR = "!/"  # between an archive's address and a member's name
 TAR = -1  # a zip's own methods count from 0
 BROKEN_LINK = -2
+COPY = -3  # its bytes alone, in a scratch file
+RECORD = -4  # a TFRecord
 
 _HANDLE = np.dtype("<i2,<u2,<u8,<u4,<u4")
+HANDLE_BYTES = _HANDLE.itemsize
 
 
 class Handle(NamedTuple):
-    """Where a member lies.
+    """Where a member lies. As bytes, it is followed by the key of its scratch file, if any.
 
     Attributes:
         method: How it is stored.
         address_length: How many characters of its location are the archive's address.
         offset: Of its header.
         stored_bytes: Of its data, as the archive holds it.
-        crc32: Of its content, in a zip.
+        crc32: Of its content, in a zip or a copy.
     """
 
     method: int
@@ -34,15 +38,20 @@ class Handle(NamedTuple):
 
     @classmethod
     def unpack(cls, handle: bytes) -> "Handle":
-        return cls(*np.frombuffer(handle, _HANDLE)[0].item())
+        return cls(*np.frombuffer(handle, _HANDLE, 1)[0].item())
 
 
 # name, size, method, offset, stored bytes, CRC-32. Plain tuples, as there may be millions.
 Member = tuple[str, int, int, int, int, int]
 
 
-def member_table(uri: str, members: Sequence[Member], stamp: int | None) -> pa.Table:
-    """Columns `name`, `size`, `stamp` and `handle`. With no `stamp`, each member's is its CRC."""
+def member_table(
+    uri: str, members: Sequence[Member], stamp: int | None, suffix: bytes = b""
+) -> pa.Table:
+    """Columns `name`, `size`, `stamp` and `handle`. With no `stamp`, each member's is its CRC.
+
+    Each handle ends with `suffix`.
+    """
     names, sizes, methods, offsets, stored, crcs = list(zip(*members, strict=True)) or [()] * 6
     handles = np.empty(len(members), _HANDLE)
     # Members too large for the field are rejected by their size, and never read.
@@ -57,7 +66,7 @@ def member_table(uri: str, members: Sequence[Member], stamp: int | None) -> pa.T
             "name": pa.array(names, pa.string()),
             "size": pa.array(sizes, pa.int64()),
             "stamp": pa.array(crcs if stamp is None else np.full(len(members), stamp), pa.int64()),
-            "handle": packed.cast(pa.binary()),
+            "handle": pc.binary_join_element_wise(packed.cast(pa.binary()), suffix, b""),
         }
     )
 

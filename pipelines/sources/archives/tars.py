@@ -5,42 +5,75 @@ members, or has a damaged header, for a shorter one.
 """
 
 import contextlib
+import math
 import os
 import posixpath
+import re
 import zlib
 from collections.abc import Callable, Iterator
-
-import pyarrow as pa
+from typing import NamedTuple
 
 from shardkit import storage
-from shardkit.errors import SourceError, StorageError
+from shardkit.errors import ShardkitError, SourceError, StorageError
 from shardkit.storage.base import is_hidden
 from shardkit.storage.reader import RangeReader
 
-from .members import BROKEN_LINK, TAR, Handle, Member, damaged, decode_name, member_table
+from .members import BROKEN_LINK, TAR, Handle, Member, damaged, decode_name
 
 BLOCK = 512
 _ZEROS = bytes(BLOCK)
 _FILES, _LINKS, _EXTENSIONS = b"0\x007", b"12", b"LKxX"
 _SYMLINK, _LONG_NAME, _LONG_LINK, _SPARSE = b"2LKS"
-_MOST_EXTENSION_BYTES = 2**20
+_MOST_EXTENSION_BYTES = _MOST_TEXT_BYTES = 2**20
 _MOST_PADDING_BYTES = 4 * 2**20  # more zeros than this are a download that never filled its file
 _REMOTE_READ_BYTES = 16 * 2**20
 _LOCAL_READ_BYTES = 2**18
 _SMALL_MEMBER_BYTES = 2**15
 
 
-def index_tar(uri: str, stamp: int) -> pa.Table:
-    """The `member_table` of a tar's files. A tar inside it counts as a folder of its name."""
-    file = RangeReader(uri)
-    with _reading(file) as read:
-        return member_table(uri, _Scan(uri, read).members(0, file.size, nested=False), stamp)
+class Scanned(NamedTuple):
+    """`texts` has the content of some members, by the offset of their headers."""
+
+    members: list[Member]
+    texts: dict[int, bytes]
+
+
+def scan_tar(
+    file: RangeReader,
+    uri: str,
+    *,
+    stop: int | None = None,
+    text_names: str | None = None,
+    is_cut: bool = False,
+) -> Scanned:
+    """The files of a tar. A tar inside it counts as a folder of its name.
+
+    Args:
+        uri: What errors call it.
+        stop: Read only about so many bytes.
+        text_names: A pattern of the small members whose content is wanted. With it, members that
+            share a name are all listed.
+        is_cut: Whether the file is only the start of a tar, and ends at `stop`.
+    """
+    with _reading(file, stop) as read:
+        scan = _Scan(uri, read, stop or math.inf, text_names)
+        members = scan.members(0, 2**62 if is_cut else file.size, nested=False)
+    return Scanned([one for one in members if one[3] + BLOCK + one[1] <= file.size], scan.texts)
+
+
+def begins_with_header(data: bytes) -> bool:
+    return header_size(data[:BLOCK]) is not None
+
+
+def begins_as_tar(head: bytes) -> bool:
+    """An empty one does too."""
+    return begins_with_header(head) or head[:BLOCK] == _ZEROS
 
 
 def read_tar_member(uri: str, name: str, handle: Handle, size: int) -> bytes:
     """A member's content. A tar has no checksum of it, but its header shows if it has moved."""
     data = storage.read(uri, handle.offset, BLOCK + size)
-    if len(data) < BLOCK + size or header_size(data[:BLOCK]) is None:
+    if len(data) < BLOCK + size or not begins_with_header(data):
         raise damaged(uri, f"{name!r} is no longer where it was listed")
     return data[BLOCK:]
 
@@ -61,19 +94,26 @@ def header_size(header: bytes) -> int | None:
 
 
 @contextlib.contextmanager
-def _reading(file: RangeReader) -> Iterator[Callable[[int, int], bytes]]:
+def _reading(file: RangeReader, stop: int | None) -> Iterator[Callable[[int, int], bytes]]:
     """A function that gives at least (length) bytes at (offset), where the file has them."""
     if storage.is_remote(file.uri):
 
         def read_ahead(length: int, offset: int) -> bytes:
             file.seek(offset)  # a request costs more than the images between two headers
-            return file.read(max(length, _REMOTE_READ_BYTES))
+            return file.read(max(length, min(_REMOTE_READ_BYTES, (stop or file.size) - offset)))
 
         yield read_ahead
         return
     try:
         with open(file.uri, "rb", buffering=0) as local:
-            yield lambda length, offset: os.pread(local.fileno(), length, offset)
+
+            def read(length: int, offset: int) -> bytes:
+                file.seek(offset)  # which tells how far the scan has come
+                return os.pread(local.fileno(), length, offset)
+
+            yield read
+    except ShardkitError:
+        raise
     except OSError as error:
         raise StorageError(f"Cannot read {file.uri}: {error.strerror}.") from error
 
@@ -81,9 +121,12 @@ def _reading(file: RangeReader) -> Iterator[Callable[[int, int], bytes]]:
 class _Scan:
     """One pass over a tar, from header to header."""
 
-    def __init__(self, uri: str, read: Callable[[int, int], bytes]) -> None:
-        self._uri = uri
-        self._read = read
+    def __init__(
+        self, uri: str, read: Callable[[int, int], bytes], stop: float, text_names: str | None
+    ) -> None:
+        self.texts: dict[int, bytes] = {}
+        self._uri, self._read, self._stop = uri, read, stop
+        self._text_names = re.compile(text_names) if text_names else None
         self._window, self._window_at = b"", 0
 
     def members(self, start: int, end: int, *, nested: bool) -> list[Member]:
@@ -106,7 +149,10 @@ class _Scan:
                 inner = self.members(at + BLOCK, at + BLOCK + size, nested=True)
                 found |= {member[0]: member for member in _moved_into(name[:-4], inner)}
             else:
-                found[name] = (name, size, TAR, at, size, 0)
+                is_repeat = self._text_names and name in found
+                found[f"{name}/{at}" if is_repeat else name] = (name, size, TAR, at, size, 0)
+                if self._text_names and size <= _MOST_TEXT_BYTES and self._text_names.search(name):
+                    self.texts[at] = self._bytes(at + BLOCK, size, ahead=False)
         found |= _followed(links, found)
         return list(found.values())
 
@@ -115,6 +161,8 @@ class _Scan:
         extended: dict[bytes, bytes] = {}
         size = padding = 0
         while at + BLOCK <= end and padding < _MOST_PADDING_BYTES:
+            if at + 3 * BLOCK > self._stop:
+                return
             header = self._bytes(at, BLOCK, ahead=size < _SMALL_MEMBER_BYTES)
             if header == _ZEROS:  # the end, unless another tar was joined on
                 at, padding, size = at + BLOCK, padding + BLOCK, 0
@@ -125,6 +173,8 @@ class _Scan:
             if at + BLOCK + size > end:
                 raise damaged(self._uri, f"it ends within the member at byte {at:,}")
             if header[156] in _EXTENSIONS:
+                if at + BLOCK + size > self._stop:
+                    return
                 extended |= self._extension(header[156], at, size)
             else:
                 yield at, header, size, extended

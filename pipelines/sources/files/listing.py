@@ -3,8 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -14,18 +13,16 @@ from shardkit import storage
 from shardkit.errors import SourceError
 from shardkit.format import layout
 from shardkit.storage.base import is_hidden, listing
-from shardkit.support.threads import map_in_order
 from shardkit.support.units import plural
 
 from .. import names
-from ..archives.index import ARCHIVE_NAME, COMPRESSED_TAR_NAME, index_archive
 from ..archives.members import SEPARATOR
 from ..findings import Findings
-from . import containers, globs
-from .tree import FILES, Tree, split_address
-from .unpacked import merge_archives
-
-_ARCHIVES_AT_ONCE = 8
+from ..indexing.archives import as_tars, first_members, list_archives
+from ..indexing.indexer import SMALL_BYTES
+from . import globs, other_kinds
+from .tree import FILES, File, Tree, split_address
+from .unpacked import are_among, merge_archives
 
 
 def list_files(root: str) -> tuple[str, pa.Table]:
@@ -44,43 +41,117 @@ def list_files(root: str) -> tuple[str, pa.Table]:
     return root, files
 
 
-def list_tree(
-    root: str, findings: Findings, *, class_tars: bool = False, unopened: Collection[str] = ()
-) -> Tree:
-    """The files of a folder or an archive. Archives in a folder count as unpacked where they lie.
+def list_trees(
+    roots: Iterable[str],
+    findings: Findings,
+    *,
+    class_tars: bool = False,
+    unopened: Collection[str] = (),
+) -> dict[str, Tree]:
+    """The files of each folder or archive. Archives in a folder count as unpacked where they lie.
 
     Args:
-        root: A folder, an archive, or `archive!/folder`.
+        roots: Each a folder, an archive, or `archive!/folder`.
         class_tars: An archive that has no folders of its own counts as a folder of its name.
         unopened: Top folders whose archives are of no interest.
     """
-    address, inner = split_address(root)
-    folder, files = list_files(address)
-    if folder == address:
-        tree = _without_litter(Tree(f"{root}/", _placed(root, files)), findings)
-        tree = _open_archives(tree, findings, class_tars, unopened)
-    else:
-        members = _members(address, files["size"][0].as_py(), files["stamp"][0].as_py())
-        tree = _without_litter(Tree(address + SEPARATOR, members).below(inner), findings)
-    if not len(tree):
-        raise SourceError(f"Found no files in {root}. Check that it exists and has images.")
-    if not any(names.may_be_image(chunk).true_count for chunk in tree.paths.chunks):
-        if sign := containers.recognise(tree):
-            raise SourceError(sign.evidence)
-        packed = tree.named(ARCHIVE_NAME) + tree.named(COMPRESSED_TAR_NAME)
-        advice = "Unpack the outer archive first" if packed else "Check the path"
-        example = packed[0] if packed else tree.paths[0].as_py()
-        raise SourceError(f"Found no images in {root}, only files such as {example!r}. {advice}.")
-    return tree
+    found = {root: _find(root, findings, unopened) for root in dict.fromkeys(roots)}
+    archives = list({file.location: file for _, own in found.values() for file in own}.values())
+    members = {  # of all the roots at once, since a stage on Dataflow takes minutes to start
+        archives[number].location: _members(archives[number].location, table)
+        for number, table in list_archives(archives, as_tars(archives))
+    }
+    trees = {}
+    for root, (loose, own) in found.items():
+        if loose is None:
+            address, inner = split_address(root)
+            files = members.get(address, FILES.empty_table())
+            tree = _without_litter(Tree(address + SEPARATOR, files).below(inner), findings)
+        else:
+            packed = {
+                file.location: _as_unpacked(
+                    file, members[file.location], loose.prefix, findings, class_tars
+                )
+                for file in own
+                if file.location in members
+            }
+            tree = merge_archives(loose, packed, findings)
+        trees[root] = _with_images(root, tree)
+    return trees
 
 
 def list_members(archive: str) -> Tree:
     """An archive's files, which need not be images."""
-    folder, files = list_files(archive)
-    if folder == archive:
+    loose, files = _find(archive, Findings(), ())
+    if loose is not None:
         raise SourceError(f"The archive {archive} does not exist.")
-    size, stamp = (files[name][0].as_py() for name in ("size", "stamp"))
-    return Tree(archive + SEPARATOR, _members(archive, size, stamp))
+    found = [_members(archive, table) for _, table in list_archives(files, as_tars(files))]
+    return Tree(archive + SEPARATOR, found[0] if found else FILES.empty_table())
+
+
+def _find(
+    root: str, findings: Findings, unopened: Collection[str]
+) -> tuple[Tree | None, list[File]]:
+    """A folder's loose files and the archives to open in it; or None, and the root's archive."""
+    address = split_address(root)[0]
+    folder, files = list_files(address)
+    if folder != address:
+        return None, list(Tree("", _placed(folder, files)).each())
+    tree = _without_litter(Tree(f"{root}/", _placed(root, files)), findings)
+    is_packed = pc.match_substring_regex(tree.paths, names.ARCHIVE_NAME)
+    if not pc.any(is_packed).as_py():
+        return tree, []
+    loose = tree.where(pc.invert(is_packed))
+    wanted = tree.where(pc.and_not(is_packed, globs.matches(tree.paths, findings.rules.exclude)))
+    archives = [
+        file for file in sorted(wanted.each()) if file.path.partition("/")[0] not in unopened
+    ]
+    return loose, _without_copies(archives, loose.images(), findings)
+
+
+def _without_copies(archives: list[File], images: Tree, findings: Findings) -> list[File]:
+    """Less the compressed tars whose content is there already: to open one is to unpack it all."""
+    compressed = {file for file in archives if re.search(names.COMPRESSED_TAR_NAME, file.path)}
+    plain = {
+        re.sub(names.ARCHIVE_NAME, "", file.path) for file in archives if file not in compressed
+    }
+
+    def is_wanted(file: File) -> bool:
+        if re.sub(names.ARCHIVE_NAME, "", file.path) in plain:
+            return False
+        if not len(images):
+            return True
+        if file.size > SMALL_BYTES and (tar := as_tars([file])[0]):
+            start = Tree("", _members(file.location, first_members(tar))).images()
+            if len(start) and are_among(start, images):
+                findings.notes.append(
+                    f"Ignored {file.location}, since its first images are unpacked."
+                )
+                return False
+        return findings.corrects(f"{file.location} is not read")
+
+    return [file for file in archives if file not in compressed or is_wanted(file)]
+
+
+def _as_unpacked(
+    archive: File, files: pa.Table, prefix: str, findings: Findings, class_tars: bool
+) -> Tree:
+    members = _without_litter(Tree(archive.location + SEPARATOR, files), findings)
+    folder = _unpacked_into(archive.path, members, class_tars)
+    return Tree(prefix, members.files.set_column(0, "path", names.prefixed(folder, members.paths)))
+
+
+def _with_images(root: str, tree: Tree) -> Tree:
+    if not len(tree):
+        raise SourceError(f"Found no files in {root}. Check that it exists and has images.")
+    if not any(names.may_be_image(chunk).true_count for chunk in tree.paths.chunks):
+        if sign := other_kinds.recognise(tree):
+            raise SourceError(sign.evidence)
+        packed = tree.named(names.ARCHIVE_NAME)
+        advice = "Unpack the outer archive first" if packed else "Check the path"
+        example = packed[0] if packed else tree.paths[0].as_py()
+        raise SourceError(f"Found no images in {root}, only files such as {example!r}. {advice}.")
+    return tree
 
 
 def _placed(folder: str, files: pa.Table) -> pa.Table:
@@ -90,8 +161,7 @@ def _placed(folder: str, files: pa.Table) -> pa.Table:
     return pa.table([*columns, handles], schema=FILES)
 
 
-def _members(uri: str, size: int, stamp: int) -> pa.Table:
-    members = index_archive(uri, size, stamp)
+def _members(uri: str, members: pa.Table) -> pa.Table:
     paths = members["name"]
     # Every hidden name, and every name that needs tidying, has a part that begins or ends so.
     odd = pc.match_substring_regex(paths, r"(^|/)[._/]|\.(db|ini)$|^$")
@@ -111,39 +181,6 @@ def _members(uri: str, size: int, stamp: int) -> pa.Table:
     return pa.table(columns, schema=FILES)
 
 
-def _open_archives(
-    tree: Tree, findings: Findings, class_tars: bool, unopened: Collection[str]
-) -> Tree:
-    packed = pc.match_substring_regex(tree.paths, f"{ARCHIVE_NAME}|{COMPRESSED_TAR_NAME}")
-    if not pc.any(packed).as_py():
-        return tree
-    loose = tree.where(pc.invert(packed))
-    images = loose.images()
-    archives: list[dict[str, Any]] = []
-    compressed: list[dict[str, Any]] = []
-    wanted = pc.and_not(packed, globs.matches(tree.paths, findings.rules.exclude))
-    for row in tree.where(wanted).files.sort_by("path").to_pylist():
-        if row["path"].partition("/")[0] not in unopened:
-            (archives if re.search(ARCHIVE_NAME, row["path"]) else compressed).append(row)
-    plain = {re.sub(ARCHIVE_NAME, "", row["path"]) for row in archives}
-    compressed = [r for r in compressed if re.sub(COMPRESSED_TAR_NAME, "", r["path"]) not in plain]
-    if compressed and not len(images):
-        archives = compressed + archives  # to be refused, with the command that helps
-    elif compressed:
-        first = compressed[0]["location"]
-        findings.notes.append(f"Left {first} alone: a compressed tar cannot be read.")
-
-    def unpack(archive: dict[str, Any]) -> pa.Table:
-        members = _members(archive["location"], archive["size"], archive["stamp"])
-        members = _without_litter(Tree(archive["location"] + SEPARATOR, members), findings).files
-        folder = _unpacked_into(archive["path"], Tree("", members), class_tars)
-        return members.set_column(0, "path", names.prefixed(folder, members["path"]))
-
-    listed = map_in_order(unpack, archives, workers=_ARCHIVES_AT_ONCE)
-    members = {a["location"]: Tree(tree.prefix, m) for a, m in zip(archives, listed, strict=True)}
-    return merge_archives(loose, members, findings)
-
-
 def _without_litter(tree: Tree, findings: Findings) -> Tree:
     is_litter = pc.match_substring_regex(tree.paths, names.LITTER)
     if not len(litter := tree.paths.filter(is_litter)):
@@ -161,7 +198,7 @@ def _without_litter(tree: Tree, findings: Findings) -> Tree:
 def _unpacked_into(path: str, members: Tree, class_tars: bool) -> str:
     """The prefix of an archive's members: its own folder, and below that its split or its class."""
     folder, name = posixpath.split(path)
-    stem = re.sub(ARCHIVE_NAME, "", name)
+    stem = re.sub(names.ARCHIVE_NAME, "", name)
     if not class_tars:
         return posixpath.join(folder, "")
     tops = members.folders()

@@ -122,5 +122,5 @@ def split_address(root: str) -> tuple[str, str]:
     >>> split_address("/data/pets.zip!/train"), split_address("/data/pets")
     (('/data/pets.zip', 'train'), ('/data/pets', ''))
     """
-    match = re.fullmatch(r"(?is)(.*?\.(?:zip|tar))!(?:/(.*))?", root)
+    match = re.fullmatch(rf"(?is)(.*?{names.ARCHIVE_SUFFIX})!(?:/(.*))?", root)
     return (match[1], match[2] or "") if match else (root, "")

@@ -71,6 +71,11 @@ def merge_archives(loose: Tree, archives: Mapping[str, Tree], findings: Findings
     return Tree(loose.prefix, pa.concat_tables(tree.files for tree in (loose, *added)))
 
 
+def are_among(members: Tree, images: Tree) -> bool:
+    """Whether each has a file of its name and size."""
+    return bool(pc.all(pc.is_in(_fingerprints(members), _fingerprints(images))).as_py())
+
+
 def _as_unpacked(members: Tree, copies: Tree, images: Tree, *, is_twin: bool) -> Tree | None:
     """The members under the paths that unpacking gave them, if `copies` show that it took place."""
     pairs = _pairs(members.images(), copies)

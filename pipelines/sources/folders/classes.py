@@ -12,7 +12,6 @@ from shardkit.format.layout import TRAIN
 from shardkit.wording import either, option, option_name
 
 from .. import names
-from ..archives.index import ARCHIVE_NAME
 from ..files.tree import Tree
 from ..findings import Findings
 from ..rules import dataset_rules
@@ -70,7 +69,7 @@ def classes_of(
         if is_twin and findings.corrects(f"{only!r} is no class"):
             break
         # A lone folder of images is a class, unless it is clearly there only to hold them.
-        repeats_name = only == re.sub(ARCHIVE_NAME, "", str(tree).rpartition("/")[2])
+        repeats_name = only == re.sub(names.ARCHIVE_NAME, "", str(tree).rpartition("/")[2])
         if not (inner.folders() or trained or repeats_name) and not (
             names.means_only_images(only) and findings.corrects(f"{only!r} is a class")
         ):

@@ -21,7 +21,7 @@ from ..findings import Findings
 from ..tables import cells
 from ..tables.cells import name_key
 from ..tables.sheet import Sheet
-from . import delimited, limits, typed, workbooks
+from . import delimited, frames, limits, typed, workbooks
 from .dialects import find_dialect
 from .encodings import to_utf8
 from .first_guess import DELIMITERS
@@ -59,13 +59,24 @@ class SheetReader:
             raise SourceError(
                 f"There is not enough memory to read {uri}. Save only the columns that are needed."
             ) from None
+        self._tell_of(skipped, uri)
+        return sheet
+
+    def read_frame(self, name: str, frame: frames.Frame) -> Sheet:
+        """Its columns keep their types, as those of Parquet do."""
+        skipped: Counter[str] = Counter()
+        table, faults = typed.plain_columns(frames.as_table(frame), name)
+        sheet = self._tidied(name, table, skipped, has_types=True, faults=faults)
+        self._tell_of(skipped, name)
+        return sheet
+
+    def _tell_of(self, skipped: Counter[str], uri: str) -> None:
         if skipped := +skipped:
             self.findings.left_out += skipped
             kinds = (
                 plural(count, f"{kind.replace('_', ' ')} row") for kind, count in skipped.items()
             )
             self.findings.notes.append(f"Skipped {', '.join(kinds)} in {uri}.")
-        return sheet
 
     def _read(
         self, uri: str, fetch: Callable[[], bytes], images: ImageNames, skipped: Counter[str]

@@ -64,6 +64,29 @@ def read_parquet(
     return pa.table(arrays, [field.name for field in fields]), faults
 
 
+def plain_columns(table: pa.Table, uri: str) -> tuple[pa.Table, Faults]:
+    """One that is in memory, with the types that `read_parquet` gives."""
+    columns, faults = [], {}
+    for field, values in zip(table.schema, table.columns, strict=True):
+        try:
+            columns.append(_plain_column(values))
+        except (_Unusable, pa.ArrowException, ValueError) as fault:
+            reason = fault if isinstance(fault, _Unusable) else _not_single(str(field.type))
+            faults[field.name.strip()] = f"The column {field.name!r} of {uri} {reason}"
+            columns.append(pa.nulls(len(table)))
+    return pa.table(columns, table.column_names), faults
+
+
+def _plain_column(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    if is_list(values.type) and not pa.types.is_nested(values.type.value_type):
+        return with_values(values, _plain_column(pc.list_flatten(values)))
+    if pa.types.is_nested(getattr(values.type, "storage_type", values.type)):
+        raise _Unusable(_not_single(str(values.type)))
+    return _plain(values)
+
+
 def read_json(data: bytes, uri: str) -> tuple[pa.Table, Faults, list[int]]:
     """A table from an object a line, or from one array of objects; and each row's line."""
     is_array = data[:1024].lstrip().startswith(b"[")
@@ -73,9 +96,9 @@ def read_json(data: bytes, uri: str) -> tuple[pa.Table, Faults, list[int]]:
     for number, line in enumerate([data] if is_array else data.splitlines(), start=1):
         try:
             if is_array:
-                rows = _decode(line, list[dict[str, Any]])
+                rows = decode_json(line, list[dict[str, Any]])
             else:
-                rows.append(_decode(line, dict[str, Any]) if line.strip() else {})
+                rows.append(decode_json(line, dict[str, Any]) if line.strip() else {})
                 numbers.append(number)
         except (ValueError, RecursionError) as error:
             where = uri if is_array else f"{uri}, line {number:,},"
@@ -143,11 +166,7 @@ def _read_lists(file: pq.ParquetFile, field: pa.Field, room: int) -> pa.ChunkedA
     own = [part for part in parts if part.path_in_schema.rsplit(".", 2)[0] == field.name]
     _check_room(sum(max(4 * part.num_values, part.total_uncompressed_size) for part in own), room)
     try:
-        lists = file.read([field.name]).column(0)
-        values = pc.list_flatten(lists)
-        if pa.types.is_dictionary(values.type):
-            values = values.cast(values.type.value_type)
-        return with_values(lists, _plain(values))
+        return _plain_column(file.read([field.name]).column(0))
     except (pa.ArrowException, OSError, ValueError) as error:
         raise _Unusable(f"holds {field.type} that cannot be read ({_reason(error)}).") from None
 
@@ -202,14 +221,14 @@ def _reason(error: Exception) -> str:
     return str(error).partition("\n")[0]
 
 
-def _decode(text: bytes, kind: Any) -> Any:
+def decode_json(text: bytes, kind: Any) -> Any:
     try:
         return msgspec.json.decode(text, type=kind)
     except msgspec.DecodeError:
         # Python writes a missing number as NaN, and half an emoji as it is. Neither is JSON.
         value = json.loads(text, parse_constant=lambda word: None if word == "NaN" else float(word))
         rows = value if isinstance(value, list) and kind != dict[str, Any] else [value]
-        if not all(isinstance(row, dict) for row in rows):
+        if kind is not Any and not all(isinstance(row, dict) for row in rows):
             raise
         return value
 

@@ -125,11 +125,9 @@ def label_column(sheet: Sheet, given: Columns, used: Sequence[str], kept: Sequen
     elif len(spare) == 1 and not usual:
         found = spare[0]
     else:
-        raise UsageError(
-            f"Cannot tell which of {listed(usual or spare)} in {sheet.uri} is the label. "
-            f"Give {option('label_column')}, or {option('label_column', '')} for none."
-            + f" If each stands for a class, give {option('multi_label', True)}."
-            * (not (usual or sheet.findings.rules.multi_label))
+        several = f" If each stands for a class, give {option('multi_label', True)}."
+        raise which_label(
+            usual or spare, sheet.uri, several * (not (usual or sheet.findings.rules.multi_label))
         )
     if sheet.findings.rules.multi_label:
         return found
@@ -144,6 +142,27 @@ def label_column(sheet: Sheet, given: Columns, used: Sequence[str], kept: Sequen
         f"{sheet.cell(found, pc.index(fractions, True).as_py())} is not a whole number. For a "
         f"regression target give the column to {option('keep')}; if these are classes, to "
         f"{option('label_column')}."
+    )
+
+
+def usual_ids(names: Sequence[str]) -> list[str]:
+    """Those that may name each sample, the likeliest first."""
+    usual = (*_ID_NAMES, "key", *_FILE_NAMES[:-3])
+    return [name for key in usual for name in names if cells.name_key(name) == key]
+
+
+def usual_label(names: Sequence[str], source: str) -> str:
+    """The one that is called like a label, or ""."""
+    usual = [name for key in _LABEL_NAMES for name in names if cells.name_key(name) == key]
+    if len(usual) > 1 and cells.name_key(usual[0]) != "label":
+        raise which_label(usual, source)
+    return next(iter(usual), "")
+
+
+def which_label(names: Sequence[str], source: str, more: str = "") -> UsageError:
+    return UsageError(
+        f"Cannot tell which of {listed(names)} in {source} is the label. Give "
+        f"{option('label_column')}, or {option('label_column', '')} for none.{more}"
     )
 
 

@@ -39,7 +39,7 @@ class Joiner:
     ) -> None:
         """Add files that no table describes."""
         table = tree.files.set_column(0, "id", ids)
-        self._add(split, table if labels is None else table.append_column("label", labels))
+        self.add(split, table if labels is None else table.append_column("label", labels))
 
     def add_rows(
         self,
@@ -80,20 +80,20 @@ class Joiner:
             if shared
             else tree.where(pa.chunked_array([used])).files
         )
-        self._add(split, _beside(arrow.take(rows, found), files.drop_columns("path")))
+        self.add(split, _beside(arrow.take(rows, found), files.drop_columns("path")))
 
         if len(lost := np.flatnonzero(fresh & (positions < 0))):
             table = arrow.take(rows, lost).append_column(
                 "location", match.tried(lost).cast(pa.large_string())
             )
             self._missing += table["id"].chunks
-            self._add(split, _rejected(table, "missing", "The file does not exist."))
+            self.add(split, _rejected(table, "missing", "The file does not exist."))
         if len(nameless := np.flatnonzero(~named)):
             places = [sheet.place(position) for position in nameless.tolist()]
             table = pa.table(
                 {"id": places, "location": pa.array([sheet.uri] * len(places), pa.large_string())}
             )
-            self._add(split, _rejected(table, "no_id", "The row names no image."))
+            self.add(split, _rejected(table, "no_id", "The row names no image."))
         if self._first_sheet is None:
             self._first_sheet = sheet.take(found[:0])
 
@@ -139,7 +139,8 @@ class Joiner:
                 )
             )
 
-    def _add(self, split: str, table: pa.Table) -> None:
+    def add(self, split: str, table: pa.Table) -> None:
+        """Rows that have a listing's columns already."""
         if table.num_rows:
             self._parts.append(table.append_column("split", pa.repeat(split, table.num_rows)))
 

@@ -17,10 +17,11 @@ from .. import names
 from ..class_sets import as_texts
 from ..files.tree import Tree
 from ..findings import Findings
+from ..indexing.indexer import current_indexer
 from . import cells, columns, multi_label, split_column
 from .columns import Columns
 from .join import Joiner
-from .matching import ANYWHERE, Match, Route, follow, infer_route
+from .matching import ANYWHERE, Match, Route, follow, infer_route, rows_naming
 from .path_labels import labels_from_paths
 from .sheet import Sheet
 from .templates import IN_TEMPLATE
@@ -67,6 +68,10 @@ class Labeller(Joiner):
         Add train first: the others take their label column from it.
         """
         given = self._given
+        if current_indexer().is_sampled and not len(
+            sheet := sheet.take(rows_naming(sheet.table, tree))
+        ):
+            return
         files = None if given.path else columns.file_column(sheet, given, tree.paths)
         if not (files or given.path or sheet.has_header or len(sheet.names) > 1):
             self._add_in_name_order(split, sheet, tree)

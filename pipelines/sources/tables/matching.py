@@ -43,6 +43,15 @@ def evenly_spaced(count: int) -> Integers:
     return np.linspace(0, count - 1, min(count, _SAMPLED_ROWS)).astype(np.int64)
 
 
+def rows_naming(table: pa.Table, tree: Tree) -> Integers:
+    """Those with a cell that has the name of one of these files."""
+    stems, found = names.stems(tree.paths), np.zeros(len(table), np.bool_)
+    for values in table.columns:
+        if values.type == pa.string() or pa.types.is_integer(values.type):
+            found |= pc.is_in(names.stems(values.cast(pa.string())), stems).to_numpy()
+    return np.flatnonzero(found)
+
+
 def locate(wanted: pa.ChunkedArray, keys: pa.ChunkedArray, tree: Tree) -> Integers:
     """The position of the key that equals each wanted value, or -1. Two such keys are an error."""
     rows = pc.index_in(keys, wanted, skip_nulls=True).fill_null(-1).to_numpy()

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 
@@ -39,6 +40,17 @@ def checksum(path: str) -> int:
         while piece := file.read(BUFFER_BYTES):
             crc = crc32c(piece, crc)
     return crc
+
+
+def free_bytes(path: str) -> int:
+    """On the disk of a folder that is to be written, and need not exist yet."""
+    folder = path
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    if not os.path.isdir(folder) or not os.access(folder, os.W_OK | os.X_OK):
+        fault = "is read-only" if os.path.isdir(folder) else "is not a folder"
+        raise StorageError(f"Cannot write to {path}: {folder} {fault}. Choose another output.")
+    return shutil.disk_usage(folder).free
 
 
 @contextlib.contextmanager

@@ -3,7 +3,6 @@ import gzip
 import lzma
 import os
 import pickle
-import subprocess
 import tarfile
 import zipfile
 
@@ -11,7 +10,6 @@ import pytest
 
 from shardkit.errors import SourceError
 from shardkit.pipelines import Folder, Settings, Table, build
-from shardkit.pipelines.sources.archives import index
 from tests.support.commands import shardkit
 from tests.support.datasets import snapshot, write_files
 from tests.support.sources import Listed, images, saved, tarred, zipped
@@ -188,16 +186,17 @@ def test_an_archive_that_changes_or_goes_after_listing_is_an_error(tmp_path):
 
 
 @pytest.mark.parametrize(("suffix", "module"), [("tar.gz", gzip), ("tbz2", bz2), ("tar", lzma)])
-def test_a_compressed_tar_is_refused_with_the_command_that_helps(tmp_path, suffix, module):
+def test_a_compressed_tar_is_told_by_its_content(tmp_path, suffix, module):
     archive = saved(tmp_path / f"my pets.{suffix}", module.compress(tarred(FILES)))
     for source in (archive, tmp_path):
-        with pytest.raises(SourceError, match="cannot be read by range") as refusal:
-            Listed(Folder(source))
-    command = str(refusal.value).partition("plain tar: ")[2]
-    assert command.startswith({gzip: "gzip -dc", bz2: "bzip2 -dc", lzma: "xz -dc"}[module])
-    if module is gzip:  # the one that every system has
-        subprocess.run(command, shell=True, check=True)
-        assert Listed(Folder(tmp_path)).contents() == FILES
+        assert Listed(Folder(source)).contents() == FILES
+
+
+def test_a_compressed_tar_beside_its_own_files_adds_nothing(tmp_path):
+    write_files(tmp_path, FILES | {"pets.tar.gz": gzip.compress(tarred(FILES))})
+    listed = Listed(Folder(tmp_path))
+    assert listed.contents() == FILES
+    assert not any("!/" in location for location in listed.column("location").values())
 
 
 def test_an_encrypted_zip_is_refused(tmp_path):
@@ -249,15 +248,14 @@ def test_a_bucket_is_indexed_in_a_few_requests_and_read_in_one_a_member(bucket, 
 
 
 def test_a_tar_in_a_bucket_is_scanned_once_until_it_changes(bucket, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(index, "_WORTH_KEEPING_BYTES", 0)
+    monkeypatch.setenv("SHARDKIT_INDEX_CACHE", str(tmp_path))
     bucket.put("a.tar", tarred(FILES))
     source = Folder(f"{bucket.uri}/a.tar")
     first = Listed(source).rows
     bucket.reset_counts()
     assert Listed(source).rows == first
     assert bucket.counts()["bytes_read"] < 2000
-    saved(next(tmp_path.rglob("*.parquet")), b"damaged")
+    saved(next(tmp_path.rglob("*.listing")), b"damaged")
     assert Listed(source).rows == first
     bucket.put("a.tar", tarred(under("dog", images("new.jpg"))))
     assert list(Listed(source).labels()) == ["dog/new.jpg"]

@@ -8,6 +8,7 @@ import tarfile
 import tracemalloc
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,8 +17,8 @@ from shardkit.errors import CorruptShardError, SourceError
 from shardkit.format import tfrecord
 from shardkit.format.example import decode_example, encode_example
 from shardkit.format.manifest import decode_manifest
-from shardkit.pipelines.sources.archives.index import index_archive
 from shardkit.pipelines.sources.archives.reading import read_member
+from shardkit.pipelines.sources.indexing.archives import as_tars, list_archives
 from tests.support.sources import saved, tarred, zipped
 
 MUTANTS = 300
@@ -89,7 +90,8 @@ def frames(data):
 def unpack(tmp_path):
     def unpack(data):
         uri = str(saved(tmp_path / "sample.zip", data))
-        rows = index_archive(uri, len(data), 0).to_pylist()
+        files = [SimpleNamespace(location=uri, size=len(data), stamp=hash(bytes(data)))]
+        rows = dict(list_archives(files, as_tars(files)))[0].to_pylist()
         return [read_member(f"{uri}!/{row['name']}", row["handle"], row["size"]) for row in rows]
 
     unpack(zipped(MEMBERS))  # imports are no part of what is bounded

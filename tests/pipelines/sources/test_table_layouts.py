@@ -157,7 +157,10 @@ def test_columns_reach_records_and_batches_through_the_command(tmp_path, monkeyp
     ("arguments", "message"),
     [
         ("folder --source x --path {id}", "--path is for table, not for folder"),
-        ("landmarks --source x --id-column id", "--id-column is for table and tfrecords, not"),
+        (
+            "landmarks --source x --id-column id",
+            "--id-column is for table, parquet, webdataset, arrays and",
+        ),
         ("tfrecords --source x --labels l.csv", "not for tfrecords"),
         ("table --source x --labels a.csv --labels b.csv", "names 'train' twice"),
         ("table --source x --labels a.csv --labels test=b.csv --split-column s", "one label file"),

@@ -14,17 +14,16 @@ from ..findings import Sign
 from .tree import Tree
 
 _PARTS_OF_SAMPLES = r"(?i)\.(cls|txt|json)$"
-_SHARD_NAME = r"(?i)(^|[-_.])\d{3,}(-of-\d+)?\.tar$"
+_SHARD_NAME = r"(?i)(^|[-_.])\d{3,}(-of-\d+)?\.(tar(\.\w+)?|tgz)$"
 _LOOKED_AT = 2_000
 _FEW_IMAGES = 10  # such as a README's
-_OWN_SOURCE = "Write its images out as files with a table of labels, or write a Source of your own."
 
 
 def recognise(tree: Tree) -> Sign | None:
-    """The sign that a tree is WebDataset, Parquet or TFRecords."""
+    """The sign that a tree is WebDataset, Parquet, TFRecords or arrays."""
     images = tree.where(names.has_image_suffix(tree.paths))
     if len(images) <= _FEW_IMAGES and (
-        evidence := _records(tree, images) or _parquet(tree, images)
+        evidence := _records(tree, images) or _parquet(tree, images) or _arrays(tree)
     ):
         return Sign(evidence=evidence, is_strong=True)
     return _web_dataset(tree)
@@ -38,10 +37,9 @@ def _records(tree: Tree, images: Tree) -> str | None:
         files = others if tfrecord.is_header(head) else files
     if not len(files) or _bytes(files) <= _bytes(images):
         return None
-    kind = either(flags="`shardkit build tfrecords`", arguments="TFRecords")
     return (
         f"{tree} holds {plural(len(files), 'TFRecord file')}, such as "
-        f"{pc.min(files.paths).as_py()}, and not image files. Read it with {kind}."
+        f"{pc.min(files.paths).as_py()}, and not image files. {_read_with('TFRecords')}"
     )
 
 
@@ -54,9 +52,14 @@ def _parquet(tree: Tree, images: Tree) -> str | None:
         return None
     return (
         f"{tree} holds {plural(len(files), 'Parquet file')}, such as "
-        f"{pc.min(files.paths).as_py()}, and not image files. Images inside Parquet are not read. "
-        f"{_OWN_SOURCE}"
+        f"{pc.min(files.paths).as_py()}, and not image files. {_read_with('Parquet')}"
     )
+
+
+def _arrays(tree: Tree) -> str | None:
+    if len(tree.images()) or not (files := tree.named(r"(?i)\.npz$")):
+        return None
+    return f"{tree} holds arrays, such as {files[0]}, and not image files. {_read_with('Arrays')}"
 
 
 def _web_dataset(tree: Tree) -> Sign | None:
@@ -64,7 +67,7 @@ def _web_dataset(tree: Tree) -> Sign | None:
     if not len(images := members.where(names.has_image_suffix(members.paths))):
         return None
     tar = next(images.each()).location.rpartition("!/")[0]
-    if not tar.lower().endswith(".tar"):
+    if tar.lower().endswith(".zip"):
         return None
     samples = pc.replace_substring_regex(members.paths, r"\.[^/]*$", "")
     is_part = pc.match_substring_regex(members.paths, _PARTS_OF_SAMPLES)
@@ -80,10 +83,14 @@ def _web_dataset(tree: Tree) -> Sign | None:
         return None
     example = f", with files such as {parts[0].as_py()} beside the images" if has_parts else ""
     return Sign(
-        evidence=f"{tar} looks like a WebDataset shard{example}. Its name is no class, and the "
-        f"labels in WebDataset are not read. {_OWN_SOURCE}",
+        evidence=f"{tar} looks like a WebDataset shard{example}. Its name is no class. "
+        + _read_with("WebDataset"),
         is_strong=has_parts or "shard" in name,
     )
+
+
+def _read_with(kind: str) -> str:
+    return f"Read it with {either(flags=f'`shardkit build {kind.lower()}`', arguments=kind)}."
 
 
 def _bytes(tree: Tree) -> int:

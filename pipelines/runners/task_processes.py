@@ -1,9 +1,10 @@
-"""Shard tasks in processes of their own, which Beam's threads reach through private pipes.
+"""Tasks in processes of their own, which Beam's threads reach through private pipes.
 
 Beam's own multi-processing mode would talk over ports that any machine can connect to.
 """
 
 import contextlib
+import functools
 import os
 import pickle
 import queue
@@ -13,26 +14,29 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, Pipe
+from typing import Any
 
 from shardkit.errors import ShardkitError
 from shardkit.support.subprocesses import child_environment, sendable
 
-from ..writing.job import Address, Job, on_worker
-from ..writing.shard_task import write_shard
+from ..writing.index_task import IndexJob
+from ..writing.job import Job, on_worker
+
+Step = Callable[[Any, Any], str]
 
 # By the job's scratch folder. Beam pickles its steps, even those that stay in this process.
 _idle: dict[str | None, "queue.SimpleQueue[_Process]"] = {}
 
 
 @contextlib.contextmanager
-def shard_writer(job: Job, processes: int) -> Iterator[Callable[[Address, Job], str]]:
-    """`write_shard`, spread over this many processes for as long as the block runs."""
+def spread(step: Step, job: Job | IndexJob, processes: int) -> Iterator[Step]:
+    """A step, spread over this many processes for as long as the block runs."""
     if processes == 1:
-        yield write_shard
+        yield step
         return
     import cloudpickle  # unlike pickle, it carries a script's own Source
 
-    pickled = cloudpickle.dumps(job)
+    pickled = cloudpickle.dumps((step, job))
     with contextlib.ExitStack() as stack:
         _idle[job.scratch] = queue.SimpleQueue()
         stack.callback(_idle.pop, job.scratch)
@@ -40,15 +44,15 @@ def shard_writer(job: Job, processes: int) -> Iterator[Callable[[Address, Job], 
         for process in started:
             process.begin(pickled)
             _idle[job.scratch].put(process)
-        yield _write_in_a_process
+        yield functools.partial(_in_a_process, step)
 
 
-def _write_in_a_process(address: Address, job: Job) -> str:
+def _in_a_process(step: Step, task: Any, job: Job | IndexJob) -> str:
     if (idle := _idle.get(job.scratch)) is None:  # the user has had Beam start processes after all
-        return write_shard(address, job)
+        return step(task, job)
     process = idle.get()
     try:
-        return process.write_shard(address)
+        return process.carry_out(task)
     finally:
         idle.put(process)
 
@@ -70,9 +74,9 @@ class _Process:
         with contextlib.suppress(OSError):  # one that has ended says so at its first task
             self._link.send_bytes(pickled_job)
 
-    def write_shard(self, address: Address) -> str:
+    def carry_out(self, task: Any) -> str:
         try:
-            self._link.send(address)
+            self._link.send(task)
             answer: str | Exception = self._link.recv()
         except (EOFError, OSError):
             raise ShardkitError(
@@ -96,11 +100,11 @@ def _serve(link: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the launcher gets it too, and ends this process
     threading.Thread(target=end_with_the_launcher, daemon=True).start()
     with contextlib.suppress(EOFError, ConnectionError):
-        job = pickle.loads(link.recv_bytes())
+        step, job = pickle.loads(link.recv_bytes())
         while True:
-            address = link.recv()
+            task = link.recv()
             try:
-                link.send(on_worker(address, write_shard, job))
+                link.send(on_worker(task, step, job))
             except Exception as error:
                 link.send(sendable(error))
 

@@ -1,0 +1,226 @@
+"""Images in NumPy arrays: in memory, or in an `.npz` file such as MedMNIST's."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from shardkit import storage
+from shardkit.errors import UsageError
+from shardkit.format.layout import TRAIN
+
+from . import names
+from .archives.reading import read_member
+from .base import Entry, Listing, Source
+from .findings import Findings
+from .indexing.arrays import ArrayInMemory
+from .indexing.base import Container
+from .indexing.indexer import current_indexer
+from .npz import ID, LABEL, NpzFile, Part, check_images
+from .rooted import Location, by_split
+from .tables.row_files import masks_beside
+from .tables.samples import NAME, PLACE, SampleReader, Samples
+
+BySplit = ArrayLike | Mapping[str, ArrayLike]
+
+
+class Arrays(Source):
+    """uint8 images, [N, H, W] or [N, H, W, C]. By default they are stored as raw pixels.
+
+    Args:
+        images: An array, or `{split: array}`; or an `.npz` file, or `{split: file}`. A file's
+            arrays go to the split that their names mention, as in `train_images` and `y_test`.
+        labels: A class for each image, [N] or [N, 1]; [N, K] of 0 and 1; or a list of lists. For a
+            file, the name of that array without its split, or "" for none. Default there: `labels`
+            or `y`.
+        ids: Default: each image's position.
+        masks: Segmentation masks, uint8 [N, H, W]; for a file, the name of their array.
+        meta: By name, arrays for `keep` and `group_by`. A file's other arrays serve as they are.
+        multi_label: Take [N, K] for several labels, even if each row has just one.
+        image_key: For a file, the name of the images' array. Default: the one that can be.
+    """
+
+    def __init__(
+        self,
+        images: BySplit | Location | Mapping[str, Location],
+        labels: BySplit | None = None,
+        *,
+        ids: BySplit | None = None,
+        masks: BySplit | None = None,
+        meta: Mapping[str, BySplit] | None = None,
+        multi_label: bool = False,
+        image_key: str | None = None,
+    ) -> None:
+        given = by_split(images)
+        self.multi_label = bool(multi_label)
+        self._files: list[NpzFile] = []
+        self._parts: list[Part] | None = []
+        if not given:
+            raise UsageError("images names no split. Give an array, or {split: array}.")
+        if all(isinstance(one, str | os.PathLike) for one in given.values()):
+            keys = {"labels": labels, "ids": ids, "masks": masks}
+            if meta or not all(one is None or isinstance(one, str) for one in keys.values()):
+                raise UsageError(
+                    "With an .npz file, give labels, ids and masks as the names of its arrays."
+                )
+            self._files = [
+                NpzFile(storage.normalize(file), split, image_key, labels, ids, masks)
+                for split, file in given.items()
+            ]
+            return
+        columns = {LABEL: labels, ID: ids, **(meta or {})}
+        for name, array in given.items():
+            split = name or TRAIN
+            own = {key: _of_split(values, split, given) for key, values in columns.items()}
+            own_masks = _of_split(masks, split, given)
+            self._parts.append(
+                Part(
+                    split,
+                    _in_memory(array, f"the {split} images"),
+                    None if own_masks is None else _in_memory(own_masks, f"the {split} masks"),
+                    {key: values for key, values in own.items() if values is not None},
+                    np.shape(array),
+                )
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers read the scratch copy, and need no array."""
+        return vars(self) | {"_parts": None if self._parts else self._parts}
+
+    def __repr__(self) -> str:
+        return f"Arrays({', '.join(repr(file.uri) for file in self._files) or '…'})"
+
+    def defaults(self) -> Mapping[str, Any]:
+        shapes = [part.shape for part in self._all_parts((), Findings(), read=False)]
+        return {"encoding": "raw", "channels": 3 if any(s[3:] > (1,) for s in shapes) else 1}
+
+    def locations(self) -> Sequence[str]:
+        return [file.uri for file in self._files]
+
+    def read(self, entry: Entry) -> bytes:
+        return read_member(entry.location, entry.handle or b"", entry.size)
+
+    def entries(self, columns: Sequence[str]) -> Listing:
+        findings = Findings()
+        findings.given_or_own("multi_label", self.multi_label)
+        parts = self._all_parts(columns, findings, read=True)
+        containers = [one for part in parts for one in (part.images, part.masks) if one]
+        listed = {containers[n].key: table for n, table in current_indexer().listings(containers)}
+        are_one_hot = not findings.rules.multi_label and all(
+            _is_one_hot(part.columns[LABEL]) for part in parts if LABEL in part.columns
+        )
+        has_masks, found = any(part.masks for part in parts), []
+        for part in parts:
+            files = _files(part.images, listed)
+            if files is None:
+                continue
+            if has_masks:
+                masks = _files(part.masks, listed) if part.masks else None
+                files = files if masks is None else files.slice(0, len(masks))
+                none = pa.nulls(len(files), pa.int64())
+                files = masks_beside(
+                    files, files.take(none) if masks is None else masks.slice(0, len(files))
+                )
+            own = {
+                name: _column(name, values, part, findings, are_one_hot=are_one_hot)[: len(files)]
+                for name, values in part.columns.items()
+                if name in (LABEL, ID, *columns)
+            }
+            found.append(Samples(part.split, files, pa.table(own)))
+        ids = ID if any(ID in part.columns for part in parts) else []
+        return SampleReader(
+            source=repr(self), labels=[LABEL], ids=ids, kept=columns, findings=findings
+        ).listing(found)
+
+    def _all_parts(self, columns: Sequence[str], findings: Findings, *, read: bool) -> list[Part]:
+        if self._parts is None:
+            raise UsageError("A copy of Arrays leaves its arrays behind. Make the source anew.")
+        return [
+            *self._parts,
+            *(part for file in self._files for part in file.parts(columns, findings, read=read)),
+        ]
+
+
+def _of_split(values: Any, split: str, images: Mapping[str | None, Any]) -> Any:
+    if not isinstance(values, Mapping):
+        if values is not None and len(images) > 1:
+            raise UsageError("images is given by split, so give labels and the rest by split too.")
+        return values
+    if unknown := values.keys() - {name or TRAIN for name in images}:
+        raise UsageError(f"There are values for the split {min(unknown)!r}, but no images.")
+    return values.get(split)
+
+
+def _in_memory(values: Any, name: str) -> ArrayInMemory:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise UsageError(
+            f"{name.capitalize()} differ in size. Save them as files, for Folder or Table."
+        ) from None
+    check_images(array.shape, array.dtype, name)
+    return ArrayInMemory(uri=name, size=array.nbytes, stamp=0, images=array)
+
+
+def _files(container: Container, listed: Mapping[bytes, pa.Table]) -> pa.Table | None:
+    """None if a dry run has passed it over."""
+    if (table := listed.get(container.key)) is None:
+        return None
+    numbers = pa.chunked_array([np.arange(len(table))]).cast(pa.string())
+    prefix = container.prefix.removesuffix("#") + "#"
+    table = (
+        table.replace_schema_metadata().set_column(0, NAME, numbers).append_column(PLACE, numbers)
+    )
+    return table.append_column("location", names.prefixed(prefix, numbers).cast(pa.large_string()))
+
+
+def _is_one_hot(labels: Any) -> bool:
+    is_table = isinstance(labels, np.ndarray) and labels.ndim == 2 and labels.dtype.kind in "biuf"
+    return (
+        is_table
+        and labels.shape[1] > 1
+        and bool((np.sort(labels) == np.eye(labels.shape[1])[-1]).all())
+    )
+
+
+def _column(
+    name: str, given: Any, part: Part, findings: Findings, *, are_one_hot: bool
+) -> pa.Array:
+    what = f"The {part.split} " + {LABEL: "labels", ID: "ids"}.get(name, f"values of {name!r}")
+    if not hasattr(given, "__len__") or len(given) != part.shape[0]:
+        raise UsageError(f"{what} must have a value for each of {part.shape[0]:,} images.")
+    if isinstance(given, list | tuple):
+        plain = [one.tolist() if isinstance(one, np.ndarray | np.generic) else one for one in given]
+        try:
+            array = pa.array(plain)
+        except (pa.ArrowException, OverflowError) as error:
+            raise UsageError(f"{what} are not all of one type ({error}).") from None
+        if not pa.types.is_floating(array.type):
+            return array
+        given = array.to_numpy(zero_copy_only=False)
+    values: NDArray[Any] = np.asarray(given)
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    values = np.char.decode(values) if values.dtype.kind == "S" else values
+    if values.ndim > 2:
+        raise UsageError(
+            f"{what} have the shape {values.shape}. If they are segmentation masks, give them as "
+            "masks."
+        )
+    if name == LABEL and values.dtype.kind == "f" and np.mod(np.nan_to_num(values), 1).any():
+        raise UsageError(
+            f"{what} have fractions, so they are no classes. For regression, keep them as a column."
+        )
+    if name == LABEL and values.ndim == 2 and are_one_hot:
+        findings.notes.append("Each row of the labels has one 1, so it is read as one class.")
+        findings.class_order |= dict.fromkeys(map(str, range(values.shape[1])))
+        return pa.array(values.argmax(axis=1))
+    if name == LABEL and values.ndim == 2 and not np.isin(values, (0, 1)).all():
+        raise UsageError(
+            f"{what} have the shape {values.shape}, but not only 0 and 1. Give one class for each "
+            "image."
+        )
+    flat = pa.array(values.ravel().astype(values.dtype.newbyteorder("=")), from_pandas=True)
+    return pa.FixedSizeListArray.from_arrays(flat, values.shape[1]) if values.ndim == 2 else flat

@@ -1,0 +1,77 @@
+"""A file of another tool's TFRecords, gzipped or not."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from shardkit.format import tfrecord
+from shardkit.format.example import decode_example
+from shardkit.format.fields.base import META
+from shardkit.kernel.checksums import crc32c
+
+from ..archives.compression import READ_BYTES, unpacking
+from ..archives.members import RECORD, member_table
+from ..example_keys import Keys, check_encoded, image_of, label_of, single
+from .base import Container, Task
+
+KEYS = b"shardkit.keys"  # in a listing's metadata: the `Keys` that were used, if it has any record
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordFile(Container):
+    """Its listing has `id`, `label`, `size`, `stamp`, `handle` and the kept columns.
+
+    Every record's checksums are checked. The handle of one that is read in place ends with the key
+    of its image.
+    """
+
+    is_gzipped: bool
+    is_training: bool
+    keys: Keys
+    columns: tuple[str, ...]
+
+    @property
+    def copy_bytes(self) -> int:
+        return self.size * self.is_gzipped
+
+    def index(self, task: Task) -> tuple[pa.Table, float]:
+        file, keys, share = task.open(), None, 1.0
+        members, ids, labels = [], [], []
+        kept: dict[str, list[Any]] = {name: [] for name in self.columns}
+        read_bytes = READ_BYTES // 64 if self.most_bytes else READ_BYTES
+        with (
+            unpacking(file, self.uri, "gzip" if self.is_gzipped else None, read_bytes) as stream,
+            task.copying() if self.is_gzipped else contextlib.nullcontext() as copy,
+        ):
+            for number, (offset, payload) in enumerate(tfrecord.read_frames(stream.read, self.uri)):
+                where = f"{self.uri}#{number}"
+                features = decode_example(payload, where)
+                if keys is None:
+                    keys = self.keys.settled(features, self.uri, training=self.is_training)
+                    check_encoded(features, keys.image, where)
+                image, own_id = image_of(features, keys.image), single(features, keys.id, where)
+                length = tfrecord.FRAMING_BYTES + len(payload)
+                in_place = ("", len(image), RECORD, offset, length, crc32c(image))
+                members.append(copy.add(image) if copy else in_place)
+                ids.append(None if own_id in (None, "") else str(own_id))
+                labels.append(label_of(features, keys.label, where))
+                for name, values in kept.items():
+                    values.append(
+                        single(features, name if name in features else META + name, where)
+                    )
+                if self.most_bytes and self.most_bytes <= file.tell() < self.size:
+                    share = file.tell() / self.size
+                    break
+        suffix = self.key if self.is_gzipped else str(keys and keys.image).encode()
+        table = member_table(self.uri, members, None, suffix).drop_columns("name")
+        for name, texts in (("id", ids), ("label", labels)):
+            table = table.append_column(name, pa.array(texts, pa.string()))
+        for name, values in kept.items():
+            if any(value is not None for value in values):
+                is_text = any(isinstance(value, str) for value in values)
+                texts = [None if value is None else str(value) for value in values]
+                table = table.append_column(META + name, pa.array(texts if is_text else values))
+        return table.replace_schema_metadata({KEYS: msgspec.json.encode(keys)}), share

@@ -1,0 +1,222 @@
+"""Images inside Parquet files, as Hugging Face publishes them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardkit.errors import SourceError, UsageError
+from shardkit.format.layout import split_order
+from shardkit.wording import either, listed, option
+
+from . import hugging_face, names
+from .base import Listing
+from .files.patterns import Found, find_containers, lacking_parts, split_pattern
+from .findings import Findings, Sign
+from .indexing.indexer import current_indexer
+from .indexing.parquet import FILES, ParquetFile
+from .rooted import ContainerSource, Locations, Names
+from .tables import samples
+from .tables.cells import name_key
+from .tables.columns import usual_ids, usual_label, which_label
+from .tables.row_files import masks_beside, rejecting
+from .tables.samples import NAME, PLACE, SampleReader, Samples
+
+_IMAGE_NAMES = ("image", "img", "jpg", "jpeg", "png", "webp", "pixelvalues", "imagebytes", "bytes")
+
+
+class _Choice(NamedTuple):
+    """The columns to use. Those of a struct are called `struct.field`."""
+
+    image: str
+    mask: str | None
+    labels: list[str]
+    ids: str | list[str]
+    others: set[str]
+
+
+class Parquet(ContainerSource):
+    """Parquet files with a column of images: as bytes, or as a struct of `bytes` and `path`.
+
+    Args:
+        source: A folder, a file, or a pattern such as `data/train-*.parquet`; or
+            `{split: location}`. Files go to the split that their name or folder mentions.
+        image_column: Default: the one that holds images.
+        label_column: The column of classes, or of lists of them; or "" for none. Default: the
+            `ClassLabel` in Hugging Face's metadata, or one with a usual name.
+        id_column: Default: one with a usual name, else the images' paths, if that tells the rows
+            apart. "" names each by its file and position.
+        multi_label: A label's text lists classes, or `label_column` names a column of 0 and 1 for
+            each.
+        masks: The column of segmentation masks.
+    """
+
+    def __init__(
+        self,
+        source: Locations,
+        *,
+        image_column: str | None = None,
+        label_column: Names | None = None,
+        id_column: str | None = None,
+        multi_label: bool = False,
+        masks: str | None = None,
+    ) -> None:
+        super().__init__(source)
+        self.image_column, self.label_column, self.id_column = image_column, label_column, id_column
+        self.multi_label, self.masks = bool(multi_label), masks
+
+    def entries(self, columns: Sequence[str]) -> Listing:
+        findings = Findings(takes_label_column=True)
+        findings.given_or_own("multi_label", self.multi_label)
+        files = self._files(findings)
+        containers = [ParquetFile(uri=f.location, size=f.size, stamp=f.stamp) for f in files]
+        indexer = current_indexer()
+        first, schema = indexer.first_schema(containers)
+        choice = self._choose(schema, files[first].location, columns, findings)
+        wanted = {choice.image, choice.mask, *choice.others}
+
+        def needed(schema: pa.Schema) -> list[str]:
+            return [f.name for f in schema if not wanted.isdisjoint([f.name, *_flat_names(f)])]
+
+        parts, are_named = [], False
+        for number, table in indexer.listings(containers, needed):
+            classes = hugging_face.class_names(table.schema) if len(choice.labels) == 1 else {}
+            others = table.select([f.name for f in table.schema if not _holds_files(f)]).flatten()
+            others = {name: others[name] for name in others.column_names if name in choice.others}
+            for name in classes.keys() & set(choice.labels):
+                if name in columns:
+                    raise UsageError(f"The column {name!r} is the label, so it cannot be kept too.")
+                others[name] = hugging_face.named(
+                    others[name], classes[name], name, files[number].location
+                )
+                findings.class_order |= dict.fromkeys(classes[name])
+                are_named = True
+            parts.append(
+                Samples(files[number].split, _rows(table, files[number], choice), pa.table(others))
+            )
+        source = ", ".join(dict.fromkeys(self.roots.values()))
+        return SampleReader(
+            source=source,
+            labels=choice.labels,
+            are_named=are_named,
+            ids=choice.ids,
+            kept=columns,
+            findings=findings,
+        ).listing(parts)
+
+    def _files(self, findings: Findings) -> list[Found]:
+        """With the largest of train first: its columns are taken for everyone's."""
+        files = []
+        for name, root in self.roots.items():
+            own = find_containers(
+                {name: root},
+                "Parquet files",
+                lambda path, _: path.endswith((".parquet", ".pq")),
+                hugging_face.split_of,
+            )
+            if split_pattern(root)[0] == root:  # whoever gives a pattern means those files
+                hugging_face.check_one_configuration(own)
+                if own[0].location != root and (evidence := lacking_parts(own)):
+                    findings.signs.append(Sign(evidence=evidence, is_strong=True))
+            files += own
+        return sorted(files, key=lambda file: (split_order(file.split), -file.size))
+
+    def _choose(
+        self, schema: pa.Schema, uri: str, kept: Sequence[str], findings: Findings
+    ) -> _Choice:
+        of_files = [field.name for field in schema if _holds_files(field)]
+        known = [name for field in schema if not _holds_files(field) for name in _flat_names(field)]
+        if mask := findings.given_or_own("masks", self.masks):
+            mask = samples.require_column(mask, of_files, uri, "masks")
+        image = self._image(schema, uri, [name for name in of_files if name != mask])
+        kept = [samples.require_column(name, known, uri, "keep") for name in kept]
+        if self.label_column is not None:
+            labels = samples.label_names(self.label_column, known, uri)
+        else:
+            named = [name for name in hugging_face.class_names(schema) if name not in kept]
+            label = usual_label(named or [name for name in known if name not in kept], uri)
+            if len(named) > 1 and not label:
+                raise which_label(named, uri)
+            labels = [*filter(None, [label])] or named
+            findings.guessed_label = "".join(labels) or None
+        ids = usual_ids(known) if self.id_column is None else self.id_column
+        if ids and isinstance(ids, str):
+            ids = samples.require_column(ids, known, uri, "id_column")
+        others = {*labels, *kept, *([ids] if isinstance(ids, str) else ids)}
+        others |= {name for name in known if name == findings.rules.id_column}
+        chosen = {"image_column": image, "label_column": ",".join(labels)} | (
+            {"masks": mask} if mask else {}
+        )
+        unused = [name for name in known if name not in others]
+        samples.tell_of_columns(
+            uri, chosen, unused, findings, has_more=bool(labels or mask or kept)
+        )
+        if spare := [name for name in of_files if name not in (image, mask)]:
+            (findings.notes if labels or mask else findings.warnings).append(
+                f"The files in {listed(spare)} are not used. If they are segmentation masks, give "
+                f"{option('masks', spare[0])}."
+            )
+        return _Choice(image, mask, labels, ids, others)
+
+    def _image(self, schema: pa.Schema, uri: str, of_files: list[str]) -> str:
+        if self.image_column:
+            return samples.require_column(self.image_column, of_files, uri, "image_column")
+        images = [
+            name for name in of_files if schema.field(name).metadata[FILES] == b"images"
+        ] or of_files
+        usual = [name for name in images if name_key(name) in _IMAGE_NAMES]
+        if len(usual) == 1 or len(images) == 1:
+            return (usual or images)[0]
+        if images:
+            raise UsageError(
+                f"Cannot tell which of {listed(images)} in {uri} holds the image. Give "
+                f"{option('image_column')}."
+            )
+        table = either(flags="`shardkit build table`", arguments="Table")
+        raise SourceError(
+            f"No column of {uri} holds an image for each row. If it names image files, give it as "
+            f"the labels of {table}."
+        )
+
+
+def _holds_files(field: pa.Field) -> bool:
+    return FILES in (field.metadata or {})
+
+
+def _flat_names(field: pa.Field) -> list[str]:
+    return [own.name for own in field.flatten()]
+
+
+def _rows(table: pa.Table, file: Found, choice: _Choice) -> pa.Table:
+    if choice.image not in table.column_names or not _holds_files(table.schema.field(choice.image)):
+        raise SourceError(
+            f"{file.location} has no column {choice.image!r} of images, as the other files do. "
+            "Give a pattern that leaves it out."
+        )
+    numbers = pa.chunked_array([np.arange(len(table))]).cast(pa.string())
+    locations = names.prefixed(f"{file.location}#", numbers)
+
+    def files_in(column: str, locations: pa.ChunkedArray) -> pa.Table:
+        own = pa.Table.from_struct_array(table[column])
+        return own.append_column("location", locations.cast(pa.large_string()))
+
+    rows = files_in(choice.image, locations).append_column(
+        PLACE, names.prefixed(f"{file.path}#", numbers)
+    )
+    detail = pc.if_else(
+        pc.equal(rows[NAME], ""),
+        "The row has no image.",
+        pc.binary_join_element_wise("The row has no image, only the path ", rows[NAME], ".", ""),
+    )
+    rows = rejecting(rows, rows["is_absent"], "missing", detail).drop_columns("is_absent")
+    if not choice.mask:
+        return rows
+    has_masks = choice.mask in table.column_names
+    masks = files_in(
+        choice.mask if has_masks else choice.image,
+        pc.binary_join_element_wise(locations, choice.mask, "/"),
+    )
+    is_absent = masks["is_absent"].to_numpy() | (not has_masks)
+    return masks_beside(rows, masks.take(pa.array(np.arange(len(masks)), mask=is_absent)))

@@ -1,0 +1,27 @@
+"""Columns of a listing that say why a row is a reject, and where its mask is."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardkit.support import hashing
+
+
+def rejecting(table: pa.Table, is_faulty: pa.ChunkedArray, reason: str, detail: object) -> pa.Table:
+    """With a reason for each of these rows that has none yet."""
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    none = pa.chunked_array([pa.nulls(len(table), pa.string())])
+    is_new = pc.and_(is_faulty, columns.get("reason", none).is_null())
+    for name, value in (("reason", reason), ("detail", detail)):
+        columns[name] = pc.if_else(is_new, value, columns.get(name, none))
+    return pa.table(columns)
+
+
+def masks_beside(files: pa.Table, masks: pa.Table) -> pa.Table:
+    """`masks` has `location`, `size`, `stamp` and `handle` for each row; null where it has none."""
+    for name in ("location", "size", "handle"):
+        files = files.append_column(f"mask_{name}", masks[name])
+    # The row's stamp changes when either file may have.
+    stamp, size = (masks[name].fill_null(0).to_numpy() for name in ("stamp", "size"))
+    stamps = files["stamp"].fill_null(0).to_numpy() ^ hashing.mix(1, stamp + size).view(np.int64)
+    return files.set_column(files.column_names.index("stamp"), "stamp", pa.array(stamps))

@@ -1,0 +1,122 @@
+"""WebDataset's tars, in which a sample is the members that share a name up to its first dot."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from shardkit.errors import SourceError, UsageError
+from shardkit.wording import listed, option
+
+from . import names
+from .base import Listing
+from .files.patterns import find_containers, lacking_parts, split_pattern
+from .findings import Findings, Sign
+from .indexing.archives import as_tars
+from .indexing.indexer import current_indexer
+from .rooted import ContainerSource, Locations, Names
+from .tables import samples
+from .tables.cells import name_key
+from .tables.columns import is_usual_label, usual_label
+from .tables.samples import SampleReader, Samples
+from .webdataset_shards import CAPTION, TEXT, TEXTS, Shard, bare
+
+_CLASS = "cls"
+
+
+class WebDataset(ContainerSource):
+    """Tars, compressed or not. A sample's columns are `cls`, `caption` and the keys of its `.json`.
+
+    Args:
+        source: A folder, a tar, or a pattern such as `{00000..00099}.tar`; or `{split: location}`.
+            Tars go to the split that their name or folder mentions.
+        image_key: The suffix of the image, such as "jpg". Default: the one that is an image's.
+        label_column: The column of classes, or of lists of them; or "" for none. Default: `cls`, or
+            a key with a usual name.
+        id_column: Default: the samples' names, if those tell them apart. "" puts the tar's before
+            each.
+        multi_label: A label's text lists classes, or `label_column` names a key of 0 and 1 for
+            each.
+        masks: The suffix of the segmentation mask, such as "mask.png".
+    """
+
+    def __init__(
+        self,
+        source: Locations,
+        *,
+        image_key: str | None = None,
+        label_column: Names | None = None,
+        id_column: str | None = None,
+        multi_label: bool = False,
+        masks: str | None = None,
+    ) -> None:
+        super().__init__(source)
+        self.image_key, self.label_column, self.id_column = image_key, label_column, id_column
+        self.multi_label, self.masks = bool(multi_label), masks
+
+    def entries(self, columns: Sequence[str]) -> Listing:
+        findings = Findings(takes_label_column=True)
+        findings.given_or_own("multi_label", self.multi_label)
+        mask = findings.given_or_own("masks", self.masks)
+        files = find_containers(self.roots, "tars", _is_tar)
+        are_folders = all(split_pattern(root)[0] == root for root in self.roots.values())
+        if are_folders and len(files) > len(self.roots) and (evidence := lacking_parts(files)):
+            findings.signs.append(Sign(evidence=evidence, is_strong=True))
+        tars = []
+        for file, tar in zip(files, as_tars(files), strict=True):
+            if tar is None:
+                raise SourceError(f"{file.location} is a zip, and WebDataset has only tars.")
+            tars.append(dataclasses.replace(tar, text_names=TEXTS))
+        given = (
+            [self.label_column] if isinstance(self.label_column, str) else self.label_column or ()
+        )
+        wanted = [
+            *columns,
+            *given,
+            *",".join(given).split(","),
+            self.id_column or findings.rules.id_column or "",
+        ]
+        keys = set(map(name_key, wanted))
+        parts = []
+        known: dict[str, None] = {}
+        suffixes: dict[str, None] = {}
+        for number, members in current_indexer().listings(tars):
+            shard = Shard(members, files[number])
+            texts = shard.texts()
+            known |= dict.fromkeys(texts)
+            suffixes |= dict.fromkeys(shard.suffixes)
+            used = [n for n in texts if name_key(n) in keys or n == _CLASS or is_usual_label(n)]
+            table = pa.table({name: texts[name]() for name in used})
+            parts.append(Samples(files[number].split, shard.rows(self.image_key, mask), table))
+        source = ", ".join(dict.fromkeys(self.roots.values()))
+        for name, suffix in (("image_key", self.image_key), ("masks", mask)):
+            if suffix and bare(suffix) not in suffixes:
+                raise UsageError(
+                    f"No member of {source} ends in {suffix!r}, for {option(name)}. They end in "
+                    f"{listed(list(suffixes))}."
+                )
+        kept = [samples.require_column(name, list(known), source, "keep") for name in columns]
+        if self.label_column is None:
+            spare = [name for name in known if name not in kept]
+            labels = [_CLASS] if _CLASS in spare else [*filter(None, [usual_label(spare, source)])]
+            findings.guessed_label = "".join(labels) or None
+        else:
+            labels = samples.label_names(self.label_column, list(known), source)
+        taken = {*labels, *kept, self.id_column, *[TEXT, CAPTION] * (TEXT in kept), TEXT}
+        unused = sorted(known.keys() - taken, key=lambda name: (name != CAPTION, name))
+        samples.tell_of_columns(
+            source,
+            {"label_column": ",".join(labels)},
+            unused,
+            findings,
+            has_more=bool(labels or kept or mask),
+        )
+        ids = [] if self.id_column is None else self.id_column
+        return SampleReader(
+            source=source, labels=labels, ids=ids, kept=columns, findings=findings
+        ).listing(parts)
+
+
+def _is_tar(path: str, _: str) -> bool:
+    return bool(re.search(names.ARCHIVE_NAME, path)) and not path.lower().endswith(".zip")
