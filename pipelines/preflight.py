@@ -6,6 +6,7 @@ from shardkit import storage
 from shardkit.errors import StorageError, TooManyRejectsError
 from shardkit.format.schema import Schema
 from shardkit.storage.disk.files import free_bytes
+from shardkit.support.arrays import evenly_spaced
 from shardkit.support.units import format_bytes, plural
 from shardkit.wording import option, option_name
 
@@ -46,8 +47,8 @@ def estimate_bytes(
     estimates = {}
     failures, has_remedy = [], False
     for split, positions in selection.splits.items():
-        spaced = np.linspace(0, len(positions) - 1, min(len(positions), _TRIED_PER_SPLIT))
-        rows = selection.task_rows(split, positions[spaced.astype(np.int64)])
+        sample = positions[evenly_spaced(len(positions), _TRIED_PER_SPLIT)]
+        rows = selection.task_rows(split, sample)
         outcomes = convert_rows(rows, source, settings, schema, converter=converter)
         tried = list(zip(rows.to_pylist(), outcomes, strict=True))
         failures += [f"{row['location']}: {out.detail}" for row, out in tried if out.reason]

@@ -44,10 +44,7 @@ class Split:
         return self._records
 
     def __getitem__(self, index: SupportsIndex) -> Record:
-        position = operator.index(index)
-        if not -len(self) <= position < len(self):
-            raise IndexError(f"Split {self.name!r} has {len(self):,} records; {position} is none.")
-        position %= len(self)
+        position = self._position(index)
         features, where = self._features(position)
         encoded = one_string(features, example.ENCODED)
         height, width = (int(self.array(name)[position]) for name in ("height", "width"))
@@ -146,6 +143,12 @@ class Split:
             values.setflags(write=False)
             self._arrays[column] = values
         return self._arrays[column]
+
+    def _position(self, index: SupportsIndex) -> int:
+        position = operator.index(index)
+        if not -len(self) <= position < len(self):
+            raise IndexError(f"Split {self.name!r} has {len(self):,} records; {position} is none.")
+        return position % len(self)
 
     def _features(self, position: int) -> tuple[Features, str]:
         """A record's, and what an error calls it."""

@@ -74,6 +74,11 @@ def option_name(name: str) -> str:
     return option(name).removesuffix("=")
 
 
+def source_kind(name: str) -> str:
+    """How the caller names a kind of source, given its class: `Table`, or its command."""
+    return either(flags=f"`shardkit build {name.lower()}`", arguments=name)
+
+
 def split_option(name: str = "NAME", place: str = "SRC") -> str:
     """How the caller gives a split a source of its own."""
     return either(flags=f"--split {name}={place}", arguments=f"source={{{name!r}: {place}}}")

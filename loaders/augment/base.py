@@ -7,16 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardkit.errors import UsageError
 from shardkit.kernel.binding import OPERATION, Kind, Rows
 from shardkit.support import hashing
-from shardkit.support.arrays import Integers
+from shardkit.support.arrays import Floats, Integers
 
 from ..values import require_int, require_items, require_real
 
-Floats = NDArray[np.float64]
 Colour = int | Sequence[int]
 
 

@@ -18,11 +18,11 @@ TRIES = 10  # at a random crop that fits, as in Inception's and torchvision's
 
 _CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))  # (low, right), in the order of torchvision's five_crop
 
-Floats = Any  # float64, as an array or a tensor
-Box = tuple[Floats, Floats, Floats, Floats]  # top, left, height and width
+Numbers = Any  # float64, as an array or a tensor
+Box = tuple[Numbers, Numbers, Numbers, Numbers]  # top, left, height and width
 
 
-class Boxes(NamedTuple):
+class Rectangles(NamedTuple):
     """A rectangle of pixels for each image."""
 
     top: Integers
@@ -39,8 +39,8 @@ class Boxes(NamedTuple):
 class Placement(NamedTuple):
     """`source` of each stored image is resized to `target` of its row, and mirrored if `flip`."""
 
-    source: Boxes
-    target: Boxes
+    source: Rectangles
+    target: Rectangles
     flip: NDArray[np.bool_]
 
 
@@ -96,7 +96,7 @@ class Cropping:
             np, height.astype(float), width.astype(float), uniform
         )
         return Placement(
-            Boxes(*np.array(source, np.int64)), Boxes(*np.array(target, np.int64)), flip
+            Rectangles(*np.array(source, np.int64)), Rectangles(*np.array(target, np.int64)), flip
         )
 
     def fixed_views(self, *, mirrors: bool) -> list[FixedView]:
@@ -117,7 +117,7 @@ class Cropping:
         return Placement(source, target, np.full_like(flip, view.is_mirrored))
 
     def arithmetic(
-        self, arrays: Any, height: Floats, width: Floats, uniform: Callable[[str], Floats]
+        self, arrays: Any, height: Numbers, width: Numbers, uniform: Callable[[str], Numbers]
     ) -> tuple[Box, Box, Any]:
         """The source box, target box and flip of each image, in NumPy or in a TensorFlow graph.
 
@@ -140,7 +140,7 @@ class Cropping:
         return source, target, (uniform("flip") < 0.5) & self.flip
 
     def _random(
-        self, arrays: Any, height: Floats, width: Floats, uniform: Callable[[str], Floats]
+        self, arrays: Any, height: Numbers, width: Numbers, uniform: Callable[[str], Numbers]
     ) -> Box:
         least, most = self.scale
         area = height * width * (least + (most - least) * uniform("area"))
@@ -174,10 +174,10 @@ def shrunk_edge(edge: Any, shrink: Any) -> Any:
     return (edge + shrink // 2) // shrink
 
 
-def _centered(arrays: Any, tall: Floats, wide: Floats, height: Floats, width: Floats) -> Box:
+def _centered(arrays: Any, tall: Numbers, wide: Numbers, height: Numbers, width: Numbers) -> Box:
     tall, wide = _pixels(arrays, tall), _pixels(arrays, wide)
     return arrays.floor((height - tall) / 2), arrays.floor((width - wide) / 2), tall, wide
 
 
-def _pixels(arrays: Any, length: Floats) -> Floats:
+def _pixels(arrays: Any, length: Numbers) -> Numbers:
     return arrays.maximum(arrays.rint(length), 1)

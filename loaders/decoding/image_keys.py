@@ -18,7 +18,7 @@ from shardkit.support.arrays import Integers
 from ..augment.base import Augmentation, Draws, check_channels, draw_operations
 from ..options import Options
 from ..views import View
-from .crops import Boxes, Cropping, FixedView, Placement
+from .crops import Cropping, FixedView, Placement, Rectangles
 
 
 class Drawn(NamedTuple):
@@ -76,7 +76,7 @@ class ImageKey:
 def whole_images(height: NDArray[Any], width: NDArray[Any]) -> Drawn:
     """All of each, at its own size."""
     zero = np.zeros(len(height), np.int64)
-    box = Boxes(zero, zero, zero + height, zero + width)
+    box = Rectangles(zero, zero, zero + height, zero + width)
     return Drawn(Placement(box, box, zero.astype(np.bool_)), (height, width))
 
 

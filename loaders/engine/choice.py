@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from shardkit.dataset import Dataset, open_dataset
 from shardkit.errors import UsageError
 from shardkit.settings import Crop
-from shardkit.support.arrays import Integers
+from shardkit.support.arrays import Booleans, Integers
 
 from ..mixture import Part
 from ..options import Options
-from ..order.selection import Mask, mask_of, require_one_per_record, weights_of
+from ..order.selection import mask_of, require_one_per_record, weights_of
 from ..reading.catalog import Catalog, join_catalogs, open_catalog
 
 _SELDOM = 0.1  # of the share that a part's size would give it
@@ -24,7 +24,8 @@ _SELDOM = 0.1  # of the share that a part's size would give it
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Choice:
-    """
+    """The parts that a loader reads, and which of their records it uses.
+
     Attributes:
         parts: As they were given, but with each `select` as a mask of its own.
         catalogs: Of each part.
@@ -37,8 +38,8 @@ class Choice:
     parts: tuple[Part, ...]
     catalogs: tuple[Catalog, ...]
     catalog: Catalog
-    select: Mask | None
-    selected: Mask | None
+    select: Booleans | None
+    selected: Booleans | None
     selection: NDArray[np.int32] | None
     sample_weights: NDArray[np.float64] | None
 
@@ -173,7 +174,7 @@ def _has_grown(catalog: Catalog) -> bool:
     return any(dataset.version > 1 for dataset in catalog.datasets)
 
 
-def _mask(name: str, select: Any, catalog: Catalog) -> Mask | None:
+def _mask(name: str, select: Any, catalog: Catalog) -> Booleans | None:
     if select is None:
         return None
     return mask_of(

@@ -25,7 +25,8 @@ from .choice import Choice
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Keys:
-    """
+    """The keys of a loader's batches, by what makes them.
+
     Attributes:
         images: Those that the kernel draws.
         pictures: One row of each of those, or of what `record_transform` gives in their place.

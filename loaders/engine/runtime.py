@@ -66,12 +66,8 @@ class Runtime:
 
     def stream(self, step: int = 0) -> Stream:
         """Start making local batches from `step`. Streams are independent of each other."""
-        plan, monitor, workers, step = (
-            self.plan,
-            self.monitor,
-            self.workers,
-            require_int("step", step),
-        )
+        plan, monitor, workers = self.plan, self.monitor, self.workers
+        step = require_int("step", step)
         if plan.options.processes:
             replicas = self._local_replicas
             return Stream(ProcessBatches(plan, step, monitor, workers, replicas), monitor)
@@ -89,10 +85,8 @@ def _setup(plan: ReadPlan, workers: int, cpus: int) -> Setup:
     """Compares a sample of the stored sizes with what the crop needs."""
     sample = slice(None, None, 1 + len(plan.split) // 1000)
     height, width = plan.catalog.height[sample], plan.catalog.width[sample]
-    stored_side, encoding = (
-        int(np.median(np.minimum(height, width))),
-        plan.dataset.manifest.encoding,
-    )
+    stored_side = int(np.median(np.minimum(height, width)))
+    encoding = plan.dataset.manifest.encoding
     if not plan.images:
         return Setup(workers, cpus, stored_side, stored_side, encoding, plan.options.cache)
     cropping = max((key.cropping for key in plan.images), key=lambda one: math.prod(one.size))

@@ -9,9 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.kernel.binding import WARP_BITS, Kind, Rows
-
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
+from shardkit.support.arrays import Booleans, Floats
 
 THINNEST = 0.5  # pixels. What is left of a box that was cut must be this wide and tall
 _CORNERS = [[0, 1], [2, 1], [2, 3], [0, 3]]
@@ -29,7 +27,7 @@ def uncropped(boxes: Floats, crops: Rows) -> Floats:
     return np.asarray(_mirrored(boxes - target, crops) / zoom + source)
 
 
-def visible(boxes: Floats, crops: Rows, operations: Rows | None) -> tuple[Floats, Flags]:
+def visible(boxes: Floats, crops: Rows, operations: Rows | None) -> tuple[Floats, Booleans]:
     """The part of each `cropped` box that the finished image shows, and whether there is any.
 
     `operations` is [box, operation]. A warped box becomes the one around what is left of it.
@@ -64,8 +62,8 @@ def _mirrored(boxes: Floats, crops: Rows) -> Floats:
 
 
 def _warped(
-    boxes: Floats, operations: Rows, is_warp: Flags, size: tuple[int, int]
-) -> tuple[Floats, Flags]:
+    boxes: Floats, operations: Rows, is_warp: Booleans, size: tuple[int, int]
+) -> tuple[Floats, Booleans]:
     """As polygons, since one warp loses for good what it moves out of the image."""
     points, is_cut = boxes[:, _CORNERS], np.zeros(len(boxes), np.bool_)
     for column in np.flatnonzero(is_warp.any(axis=0)):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from shardkit.errors import MissingDependencyError
 from shardkit.support.missing import installed, pip_install
+from shardkit.support.user_cache import user_cache
 
 
 def compiler_folder() -> Path | None:
@@ -25,5 +26,4 @@ def _usual_folder() -> Path:
         return Path(given).absolute()
     if sys.prefix != sys.base_prefix:
         return Path(sys.prefix, "tpu-compiler")
-    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(cache, "shardkit", f"tpu-compiler-{sys.implementation.cache_tag}")
+    return user_cache("shardkit", f"tpu-compiler-{sys.implementation.cache_tag}")

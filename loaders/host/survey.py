@@ -23,7 +23,8 @@ _VARIABLES = ("PJRT_DEVICE", "JAX_PLATFORMS", "TPU_PROCESS_ADDRESSES")
 
 @dataclass(frozen=True, kw_only=True)
 class Host:
-    """
+    """The chips and packages of one machine.
+
     Attributes:
         versions: Of the frameworks and of libtpu, where they are installed.
         libtpu_wanted: The libtpu that a package asks for, which may end in "*".

@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from shardkit.errors import UsageError
 
 from ..engine.buffers import Batch
-from ..order.shares import Shares, shares_of
+from ..order.shares import Shares, rows_per_block, shares_of
 
 Axes = str | Sequence[str]
 
@@ -36,17 +36,12 @@ class Placement:
             raise UsageError(f"mesh is {mesh!r}; give a jax.sharding.Mesh.")
         axes = _axes(mesh, axis)
         ways = math.prod(mesh.shape[name] for name in axes)
-        if batch_size % ways:
-            raise UsageError(
-                f"global_batch_size is {batch_size:,}, which the mesh cannot split {ways} ways. "
-                f"Use a multiple of {ways}, such as {-(-batch_size // ways) * ways:,}."
-            )
+        rows = rows_per_block(batch_size, ways)
         sharding = NamedSharding(mesh, PartitionSpec(axes if len(axes) > 1 else axes[0]))
         spans = sharding.addressable_devices_indices_map((batch_size,))
         starts = {device: span[0].start or 0 for device, span in spans.items() if span}
         if not starts:
             raise UsageError(f"The mesh has no device of this host, process {jax.process_index()}.")
-        rows = batch_size // ways
         shares = shares_of([start // rows for start in starts.values()], ways)
         return cls(sharding, batch_size, rows, starts, shares)
 

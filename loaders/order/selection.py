@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 
 from shardkit.errors import UsageError
 from shardkit.format.fields.base import META
+from shardkit.support.arrays import Booleans
 
 from ..values import require_array
-
-Mask = NDArray[np.bool_]
 
 
 def require_one_per_record(
@@ -37,7 +36,7 @@ def mask_of(
     has_grown: bool,
     columns: Sequence[str],
     read: Callable[[Sequence[str]], pa.Table],
-) -> Mask:
+) -> Booleans:
     """From a mask, positions or an expression. `read` gives some of the index's `columns`."""
     if isinstance(select, pc.Expression):
         return _evaluate(name, select, records, columns, read)
@@ -91,7 +90,7 @@ def _evaluate(
     records: int,
     columns: Sequence[str],
     read: Callable[[Sequence[str]], pa.Table],
-) -> Mask:
+) -> Booleans:
     """A kept column goes by its own name too, unless the index has another of that name."""
     from pyarrow.dataset import dataset
 

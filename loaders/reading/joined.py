@@ -1,6 +1,5 @@
 """Several splits as one, with their classes matched by name."""
 
-import operator
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, SupportsIndex
@@ -71,10 +70,7 @@ class JoinedSplit(Split):
         ]
 
     def __getitem__(self, index: SupportsIndex) -> Record:
-        position = operator.index(index)
-        if not -len(self) <= position < len(self):
-            raise IndexError(f"Split {self.name!r} has {len(self):,} records; {position} is none.")
-        part, split, own = self._locate(position % len(self))
+        part, split, own = self._locate(self._position(index))
         return Record(**self._as_joined(part, vars(split[own])))
 
     def _features(self, position: int) -> tuple[Features, str]:

@@ -26,17 +26,8 @@ class _WithoutValues(torch.overrides.TorchFunctionMode):
     """Asking for a value would run the step on placeholders, and crash the process."""
 
     _ASKING = frozenset(
-        {
-            "item",
-            "tolist",
-            "numpy",
-            "cpu",
-            "nonzero",
-            "unique",
-            "masked_select",
-            "equal",
-            "allclose",
-        }
+        {"item", "tolist", "numpy", "cpu", "nonzero", "unique", "masked_select"}
+        | {"equal", "allclose"}
         | {f"__{name}__" for name in ("bool", "int", "float", "index", "repr", "format", "array")}
     )
 
@@ -47,9 +38,8 @@ class _WithoutValues(torch.overrides.TorchFunctionMode):
         by_mask = name == "__getitem__" and any(
             getattr(k, "dtype", None) == torch.bool for k in keys
         )
-        if (name in self._ASKING or by_mask or (name == "to" and "cpu" in places)) and args[
-            0
-        ].is_xla:
+        needs_values = name in self._ASKING or by_mask or (name == "to" and "cpu" in places)
+        if needs_values and args[0].is_xla:
             raise UsageError(
                 f"The step needs the values of a tensor, for {name}, but compile_for never runs "
                 "it. Take that out of the step."

@@ -19,7 +19,7 @@ from shardkit.errors import UsageError
 from shardkit.support.chips import find_chips
 
 from ..engine.buffers import ArraySpec, Batch
-from ..order.shares import shares_of
+from ..order.shares import rows_per_block, shares_of
 from ..pytorch.tensors import to_array
 from ..reading.sharing import shared
 from . import internals
@@ -89,11 +89,7 @@ class Spmd:
         self._mesh, self._axes = mesh, _axis_numbers(mesh, axis)
         self.in_use = int(mesh.size())
         ways = math.prod(mesh.mesh_shape[number] for number in self._axes)
-        if batch_size % ways:
-            raise UsageError(
-                f"global_batch_size is {batch_size:,}, which the mesh cannot split {ways} ways. "
-                f"Use a multiple of {ways}, such as {-(-batch_size // ways) * ways:,}."
-            )
+        self._block_rows = rows_per_block(batch_size, ways)
         self.rank, hosts = int(xr.process_index()), int(xr.process_count())
         self._is_split = hosts > 1 and ways == self.in_use
         if hosts > 1 and not self._is_split:
@@ -108,7 +104,6 @@ class Spmd:
         # torch_xla deals a host's rows to its devices in their own order, wherever the mesh has
         # them. On a pod their ids are rarely one run: a v3-32's first host has 0-3 and 8-11.
         self._blocks = _blocks(mesh, self._axes) if self._is_split else list(range(ways))
-        self._block_rows = batch_size // ways
         self.ranks, self.world_size = shares_of(self._blocks, ways)
         self._share_blocks = ways // self.world_size
         self.local_replicas = len(self.ranks)

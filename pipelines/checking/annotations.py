@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from shardkit.errors import MissingDependencyError
 from shardkit.format.fields.segmentation import OUTSIDE
@@ -13,7 +12,7 @@ from shardkit.images import general
 from shardkit.images.faults import BadImage
 from shardkit.images.masks import decode_mask, palette_of
 from shardkit.settings import Settings
-from shardkit.support.arrays import Integers
+from shardkit.support.arrays import Integers, evenly_spaced
 from shardkit.support.threads import map_in_order
 from shardkit.support.units import plural
 from shardkit.wording import option
@@ -23,7 +22,7 @@ from ..sources.base import Source
 from ..sources.findings import Sign
 from ..writing.annotations import frame_of
 from ..writing.records import Files, Row, fetch
-from .sampling import FILE_COLUMNS, spaced
+from .sampling import FILE_COLUMNS
 
 _LOOKED_AT = 32
 _READERS = 8
@@ -52,7 +51,7 @@ def sample_annotations(
     if {"mask_location", "boxes"}.isdisjoint(rows.annotation_columns):
         return AnnotationSample([], [])
     table = rows.table.select([*FILE_COLUMNS, *rows.annotation_columns])
-    sample = table.take(spaced(pa.table({"at": positions}), _LOOKED_AT)["at"])
+    sample = table.take(positions[evenly_spaced(len(positions), _LOOKED_AT)])
     listed = [row | {"origin": row["split"]} for row in sample.to_pylist()]
     masks, upright = [], []
     for row, files in map_in_order(lambda row: fetch(source, row), listed, workers=_READERS):

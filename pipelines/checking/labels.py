@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardkit.wording import either, option
+from shardkit.wording import option, source_kind
 
 from ..sources.findings import Findings, Sign
 from .sampling import spaced
@@ -45,7 +45,7 @@ def label_signs(labels: pa.ChunkedArray, findings: Findings) -> Iterator[Sign]:
         if findings.takes_label_column:
             yield Sign(evidence=evidence, reading="divide them", remedy={"multi_label": True})
         else:
-            table = either(flags="`shardkit build table`", arguments="Table")
+            table = source_kind("Table")
             yield Sign(
                 evidence=f"{evidence} {table} divides them, with {option('multi_label', True)}."
             )

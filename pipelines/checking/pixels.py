@@ -15,10 +15,10 @@ from shardkit.images.convert import CONVERTER, decode_by_library
 from shardkit.images.faults import BadImage
 from shardkit.images.identify import has_image_signature
 from shardkit.settings import Settings
+from shardkit.support.arrays import Booleans
 from shardkit.support.units import plural
 from shardkit.wording import option
 
-from ..planning.holdout import Mask
 from ..sources import names
 from ..sources.base import Source
 from .sampling import FILE_COLUMNS, contents, spaced
@@ -39,7 +39,9 @@ class PixelSample(NamedTuple):
     warnings: list[str]
 
 
-def sample_pixels(source: Source, table: pa.Table, is_new: Mask, settings: Settings) -> PixelSample:
+def sample_pixels(
+    source: Source, table: pa.Table, is_new: Booleans, settings: Settings
+) -> PixelSample:
     """Choose the scale of new 16-bit files, unless `settings` has one, and tell of fourth bands."""
     groups = _groups(table, is_new, skipped=f"{_EIGHT_BITS}|{_DICOM}")
     found = _bands(source, groups, _FIRST_FILES)
@@ -111,7 +113,7 @@ def outdated_pixels(
     return []
 
 
-def _groups(table: pa.Table, is_chosen: Mask, *, skipped: str) -> list[pa.Table]:
+def _groups(table: pa.Table, is_chosen: Booleans, *, skipped: str) -> list[pa.Table]:
     """By split and suffix, so that a few TIFFs among many PNGs are seen."""
     is_skipped = pc.match_substring_regex(table["location"], skipped).fill_null(True).to_numpy()
     table = table.select(FILE_COLUMNS).filter(is_chosen & ~is_skipped)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from shardkit.support.arrays import evenly_spaced
 from shardkit.support.threads import map_in_order
 
 from ..sources.base import Source
@@ -16,7 +17,7 @@ FILE_COLUMNS = ["id", "split", "location", "size", "stamp", "handle"]
 
 
 def spaced(table: pa.Table, count: int) -> pa.Table:
-    return table.take(np.linspace(0, len(table) - 1, min(len(table), count)).astype(np.int64))
+    return table.take(evenly_spaced(len(table), count))
 
 
 def runs_of_neighbours(table: pa.Table) -> pa.Table:

@@ -6,14 +6,11 @@
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
-from shardkit.support.arrays import Integers
+from shardkit.support.arrays import Booleans, Integers
 from shardkit.support.hashing import mix, stream
 
 from .ranks import rank_in_run
-
-Mask = NDArray[np.bool_]
 
 
 def quotas(counts: Integers, most: Integers, fraction: float, key: int) -> Integers:
@@ -43,7 +40,7 @@ def quotas(counts: Integers, most: Integers, fraction: float, key: int) -> Integ
     return taken
 
 
-def hold_out(labels: Integers, fraction: float, *, key: int, trained: Mask) -> Mask:
+def hold_out(labels: Integers, fraction: float, *, key: int, trained: Booleans) -> Booleans:
     """Which records go to validation. `trained` marks classes that have training images already."""
     classes, members, counts = np.unique(labels, return_inverse=True, return_counts=True)
     wanted = quotas(counts, counts - _must_keep(classes, trained), fraction, stream(key, "ties"))
@@ -54,8 +51,8 @@ def hold_out(labels: Integers, fraction: float, *, key: int, trained: Mask) -> M
 
 
 def hold_out_groups(
-    labels: Integers, groups: Integers, fraction: float, *, key: int, trained: Mask
-) -> Mask:
+    labels: Integers, groups: Integers, fraction: float, *, key: int, trained: Booleans
+) -> Booleans:
     """`hold_out`, with no group on both sides. The total is as near as whole groups allow."""
     classes, members, counts = np.unique(labels, return_inverse=True, return_counts=True)
     spare = (counts - _must_keep(classes, trained)).tolist()
@@ -98,7 +95,7 @@ def assign_folds(labels: Integers, groups: Integers | None, folds: int, *, key: 
     return fold_of[groups]
 
 
-def _must_keep(classes: Integers, trained: Mask) -> Integers:
+def _must_keep(classes: Integers, trained: Booleans) -> Integers:
     """1 for each class that would otherwise lose its last training image."""
     exempt = np.append(trained, True)  # the unlabelled, -1, are no class
     return (~exempt[classes]).astype(np.int64)

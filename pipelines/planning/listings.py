@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -15,7 +14,7 @@ from shardkit.errors import SourceError, UsageError
 from shardkit.format.fields.base import META
 from shardkit.format.fields.columns import FLOAT, INT, TEXT, column_field
 from shardkit.format.fields.multi_label import LABELS
-from shardkit.format.layout import SPLIT_NAME, TRAIN
+from shardkit.format.layout import TRAIN
 from shardkit.format.manifest import ColumnKind
 from shardkit.support.arrow import narrowed
 from shardkit.support.ragged import is_list
@@ -23,6 +22,7 @@ from shardkit.wording import option
 
 from ..sources.base import FIELD_COLUMNS, LISTING_SCHEMA, Entry
 from ..sources.class_sets import NAME_LISTS, as_sets, as_texts
+from ..sources.names import check_split_name
 from ..sources.vectors import as_vectors, vector_kind
 
 MAX_ROWS = 20_000_000
@@ -93,11 +93,7 @@ def typed_columns(
             raise SourceError(f"The source lists a row with no {name}; every image needs one.")
     arrays["size"] = arrays["size"].fill_null(0)
     for split in pc.unique(arrays["split"]).to_pylist():
-        if not re.fullmatch(SPLIT_NAME, split):
-            raise UsageError(
-                f"{split!r} cannot name a split. Use lower-case letters, digits and underscores, "
-                "beginning with a letter."
-            )
+        check_split_name(split)
     arrays |= _field_columns(table)
     kinds: dict[str, ColumnKind] = {}
     for name in columns:

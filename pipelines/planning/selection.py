@@ -13,7 +13,7 @@ from shardkit.format.fields.base import META
 from shardkit.format.fields.boxes import Boxes
 from shardkit.format.layout import TRAIN, VALIDATION
 from shardkit.settings import FOLD_COLUMN, Settings
-from shardkit.support.arrays import Integers
+from shardkit.support.arrays import Booleans, Integers
 from shardkit.support.arrow import narrowed
 from shardkit.support.hashing import stream
 from shardkit.support.ragged import with_values
@@ -21,7 +21,7 @@ from shardkit.wording import option
 
 from .classes import number_classes
 from .history import LEDGER_SCHEMA, History, positions_in
-from .holdout import Mask, assign_folds, hold_out, hold_out_groups
+from .holdout import assign_folds, hold_out, hold_out_groups
 from .rows import Rows
 from .strata import class_numbers, strata
 
@@ -159,7 +159,7 @@ def ledger(rejected: pa.Table) -> pa.Table:
     return rejected.select(LEDGER_SCHEMA.names).cast(LEDGER_SCHEMA)
 
 
-def _unchanged(table: pa.Table, rejects: pa.Table, rejected_at: np.ndarray) -> Mask:
+def _unchanged(table: pa.Table, rejects: pa.Table, rejected_at: np.ndarray) -> Booleans:
     again = np.flatnonzero(rejected_at >= 0)
     now, before = table.take(again), rejects.take(rejected_at[again])
     same = pc.and_(pc.equal(now["size"], before["size"]), pc.equal(now["stamp"], before["stamp"]))
@@ -169,7 +169,9 @@ def _unchanged(table: pa.Table, rejects: pa.Table, rejected_at: np.ndarray) -> M
     return result
 
 
-def _in_small_class(table: pa.Table, usable: Mask, settings: Settings, history: History) -> Mask:
+def _in_small_class(
+    table: pa.Table, usable: Booleans, settings: Settings, history: History
+) -> Booleans:
     if settings.min_class_size == 1:
         return np.zeros(table.num_rows, bool)
     in_train = pc.equal(table["split"], TRAIN).to_numpy()

@@ -8,7 +8,7 @@ from ..state.guarded import Seen, delete_seen, file_sizes, look_at
 from ..state.manifests import read_manifest
 from ..state.output import read_output
 from ..state.ownership import own_shards
-from ..state.states import Staging
+from ..state.states import Empty, Foreign, Staging, State
 from ..writing.job import Job, overtaken
 
 
@@ -45,10 +45,14 @@ def delete_stale_staging(output: str) -> None:
 
 def delete_scratch(output: str, seen: Seen) -> None:
     """What indexing left before a version was published, unless an unfinished build needs it."""
-    if seen and not getattr(read_output(output).state, "attempts", ()):
+    if seen and not _has_attempts(read_output(output).state):
         delete_seen(output, seen, seen)
         storage.sweep_partials(storage.join(output, layout.SCRATCH), recursive=False)
         storage.remove_empty_folders(storage.join(output, layout.SCRATCH))
+
+
+def _has_attempts(state: State) -> bool:
+    return not isinstance(state, Empty | Foreign) and bool(state.attempts)
 
 
 def _delete_dataset(job: Job) -> None:

@@ -69,10 +69,8 @@ class DaskRunner(Runner):
     def index(self, containers: Sequence[Container], output: str, reporter: Reporter) -> None:
         from ..transforms import run_index_job
 
-        job, files = (
-            IndexJob.store(containers, storage.join(output, layout.SCRATCH)),
-            len(containers),
-        )
+        job = IndexJob.store(containers, storage.join(output, layout.SCRATCH))
+        files = len(containers)
         watching = watch_listings(containers, job.folder, reporter)
         self._run(
             lambda start: run_index_job(start, job, files),
@@ -164,9 +162,8 @@ class DaskRunner(Runner):
                 threads_per_worker=1,
                 host="127.0.0.1",
                 dashboard_address=None,
-                scheduler_kwargs={
-                    "dashboard_address": "127.0.0.1:0"
-                },  # its status pages always listen
+                # Its status pages always listen.
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
                 silence_logs=logging.CRITICAL,
             ) as cluster,
         ):

@@ -58,10 +58,10 @@ class LocalRunner(Runner):
             processes if processes > 1 else min(files, max(cores, _FILES_IN_A_BUCKET * is_remote))
         )
         job = IndexJob.store(containers, storage.join(output, layout.SCRATCH))
-        with _reporting(reporter, sum(one.size for one in containers), in_bytes=True) as scratch:
-            job = dataclasses.replace(job, scratch=scratch)
+        with _reporting(reporter, sum(one.size for one in containers), in_bytes=True) as folder:
+            job = dataclasses.replace(job, heartbeats=folder)
             with spread(index_file, job, processes) as step:
-                self._run(lambda start: run_index_job(start, job, files, step), tasks, scratch)
+                self._run(lambda start: run_index_job(start, job, files, step), tasks, folder)
 
     def run(self, plan: Plan, reporter: Reporter) -> None:
         from ..transforms import run_job
@@ -69,22 +69,22 @@ class LocalRunner(Runner):
         cores, processes = self.workers or usable_cpus(), self._processes(len(plan.to_write))
         tasks = _TASKS_IN_A_BUCKET if storage.is_remote(plan.output) else _TASKS_ON_DISK
         plan.store()
-        with _reporting(reporter, plan.rows_to_convert, in_bytes=False) as scratch:
+        with _reporting(reporter, plan.rows_to_convert, in_bytes=False) as folder:
             job = dataclasses.replace(
                 plan.job,
                 threads=math.ceil(cores / processes),
                 shared_threads=self.workers is not None,
-                scratch=scratch,
+                heartbeats=folder,
             )
             with spread(write_shard, job, processes) as step:
                 tasks = processes if processes > 1 else tasks
-                self._run(lambda start: run_job(start, job, plan.task_count, step), tasks, scratch)
+                self._run(lambda start: run_job(start, job, plan.task_count, step), tasks, folder)
 
     def _processes(self, tasks: int) -> int:
         wanted = self.processes or math.ceil((self.workers or usable_cpus()) / _THREADS_PER_PROCESS)
         return max(1, min(wanted, tasks))
 
-    def _run(self, add_steps: Callable[[Any], object], tasks_at_once: int, scratch: str) -> None:
+    def _run(self, add_steps: Callable[[Any], object], tasks_at_once: int, folder: str) -> None:
         import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions
 
@@ -100,7 +100,7 @@ class LocalRunner(Runner):
         try:
             pipeline.run().wait_until_finish()
         except BaseException as error:
-            heartbeat.stop(scratch, error)
+            heartbeat.stop(folder, error)
             raise
 
 
@@ -108,8 +108,8 @@ class LocalRunner(Runner):
 def _reporting(reporter: Reporter, total: int, *, in_bytes: bool) -> Iterator[str]:
     """A folder for the tasks' heartbeats, which are shown as progress."""
     with (
-        tempfile.TemporaryDirectory(prefix="shardkit-", ignore_cleanup_errors=True) as scratch,
-        reporter.watch(total, lambda: heartbeat.rows_done(scratch), in_bytes=in_bytes),
+        tempfile.TemporaryDirectory(prefix="shardkit-", ignore_cleanup_errors=True) as folder,
+        reporter.watch(total, lambda: heartbeat.rows_done(folder), in_bytes=in_bytes),
         plain_failures(),
     ):
-        yield scratch
+        yield folder

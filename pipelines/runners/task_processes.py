@@ -24,7 +24,7 @@ from ..writing.job import Job, on_worker
 
 Step = Callable[[Any, Any], str]
 
-# By the job's scratch folder. Beam pickles its steps, even those that stay in this process.
+# By the job's `heartbeats`. Beam pickles its steps, even those that stay in this process.
 _idle: dict[str | None, "queue.SimpleQueue[_Process]"] = {}
 
 
@@ -38,17 +38,19 @@ def spread(step: Step, job: Job | IndexJob, processes: int) -> Iterator[Step]:
 
     pickled = cloudpickle.dumps((step, job))
     with contextlib.ExitStack() as stack:
-        _idle[job.scratch] = queue.SimpleQueue()
-        stack.callback(_idle.pop, job.scratch)
+        _idle[job.heartbeats] = queue.SimpleQueue()
+        stack.callback(_idle.pop, job.heartbeats)
         started = [stack.enter_context(contextlib.closing(_Process())) for _ in range(processes)]
         for process in started:
             process.begin(pickled)
-            _idle[job.scratch].put(process)
+            _idle[job.heartbeats].put(process)
         yield functools.partial(_in_a_process, step)
 
 
 def _in_a_process(step: Step, task: Any, job: Job | IndexJob) -> str:
-    if (idle := _idle.get(job.scratch)) is None:  # the user has had Beam start processes after all
+    if (
+        idle := _idle.get(job.heartbeats)
+    ) is None:  # the user has had Beam start processes after all
         return step(task, job)
     process = idle.get()
     try:

@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import ExifTags, Image
 
 from shardkit.support.cpus import usable_cpus
-from shardkit.support.threads import map_in_order
+from shardkit.support.threads import for_each
 
 from .scenes import CLASSES, draw_scene
 
@@ -61,7 +61,7 @@ def draw(folder: Path) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
 
-    list(map_in_order(write, range(len(ids)), workers=usable_cpus()))
+    for_each(write, range(len(ids)), workers=usable_cpus())
     rows = sorted((labels[landmark], name) for landmark, name in zip(train, ids, strict=False))
     lines = "".join(f"{name},{label}\n" for label, name in rows)
     (folder / "train.csv").write_text(f"id,landmark_id\n{lines}")

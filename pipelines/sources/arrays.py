@@ -169,7 +169,7 @@ def _files(container: Container, listed: Mapping[bytes, pa.Table]) -> pa.Table |
     """None if a dry run has passed it over."""
     if (table := listed.get(container.key)) is None:
         return None
-    numbers = pa.chunked_array([np.arange(len(table))]).cast(pa.string())
+    numbers = names.numbered(len(table))
     prefix = container.prefix.removesuffix("#") + "#"
     table = (
         table.replace_schema_metadata().set_column(0, NAME, numbers).append_column(PLACE, numbers)

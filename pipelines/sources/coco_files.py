@@ -17,6 +17,7 @@ from shardkit.support.units import plural
 
 from .findings import Findings, Sign
 from .label_files.typed import table_of_objects
+from .names import distinct_classes
 from .tables import cells
 from .tables.cells import name_key
 from .tables.sheet import Sheet
@@ -145,11 +146,7 @@ def _ids_and_sizes(images: list[dict[str, Any]], uri: str) -> tuple[list[str], I
 def _classes(categories: list[_Category], findings: Findings) -> dict[int, str]:
     """By category id. Two categories of one name stay two classes."""
     names = {one.id: str(one.name).strip() for one in sorted(categories, key=lambda one: one.id)}
-    times = Counter(names.values())
-    found = {
-        id: name if name and times[name] == 1 else f"{name} ({id})".strip()
-        for id, name in names.items()
-    }
+    found = distinct_classes(names)
     order: dict[str, int | None] = {name: id for id, name in found.items()}
     findings.warnings += category_warnings(order, findings.class_order)
     findings.class_order |= {

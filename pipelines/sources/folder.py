@@ -152,7 +152,7 @@ def _add_classes(
 def _without_non_image_files(tree: Tree, findings: Findings) -> Tree:
     """Drop a README, `annotations/` and the like. Such a file among images stays, as a reject."""
     may_be_image = names.may_be_image(tree.paths)
-    is_code = pc.match_substring_regex(tree.paths, names.OTHER_PAPER_NAME)
+    is_code = pc.match_substring_regex(tree.paths, names.CODE_NAME)
     if len(code := tree.paths.filter(is_code)) and findings.corrects(f"{code[0]} is listed"):
         may_be_image = pc.and_not(may_be_image, is_code)
     if pc.all(may_be_image).as_py():

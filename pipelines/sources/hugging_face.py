@@ -3,7 +3,6 @@
 import json
 import posixpath
 import re
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from shardkit.format.layout import SPLIT_NAME
 from shardkit.support.ragged import is_list, with_values
 
 from .files.patterns import Found, named_split
-from .names import SPLIT_WORDS
+from .names import SPLIT_WORDS, distinct_classes
 
 _SHARD = r"(.+?)-\d+-of-\d+(-\w+)?\.parquet"
 _NO_SPLIT = ("data", "part", "shard", "file", "chunk", "dataset", "images")
@@ -58,7 +57,7 @@ def class_names(schema: pa.Schema) -> dict[str, list[str]]:
     except (KeyError, ValueError, TypeError, AttributeError, IndexError):
         return {}
     return {
-        column: _distinct(names)
+        column: list(distinct_classes(dict(enumerate(names))).values())
         for column, names in found.items()
         if names and column in schema.names
     }
@@ -89,11 +88,3 @@ def _names_in(feature: Any) -> list[str]:
         if isinstance(feature.get("_type"), str) and "feature" in feature
         else []
     )
-
-
-def _distinct(names: list[str]) -> list[str]:
-    times = Counter(names)
-    return [
-        name if name and times[name] == 1 else f"{name} ({n})".strip()
-        for n, name in enumerate(names)
-    ]

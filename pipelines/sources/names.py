@@ -2,12 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardkit.format.layout import TEST, TRAIN, VALIDATION
+from shardkit.errors import UsageError
+from shardkit.format.layout import SPLIT_NAME, TEST, TRAIN, VALIDATION
 
 IMAGE_NAME = r"(?i)\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|hei[cf]|jxl|jp2|p[pgb]m|dcm|dicom)$"
 TABLE_NAME = r"(?i)\.((csv|tsv|jsonl|ndjson)(\.gz)?|parquet)$"
@@ -16,16 +19,14 @@ ARCHIVE_SUFFIX = rf"\.(?:zip|{_COMPRESSED_TAR}|tar)"
 ARCHIVE_NAME = rf"(?i){ARCHIVE_SUFFIX}$"
 COMPRESSED_TAR_NAME = rf"(?i)\.(?:{_COMPRESSED_TAR})$"
 # An image is known by its content and may have any name, so it is the others that are listed.
-_PAPER_NAME = (
+_NON_IMAGE_NAME = (
     r"(?i)(\.(csv|tsv|jsonl?|ndjson|parquet|txt|md|rst|pdf|html?|xml|ya?ml|xlsx?|docx?|ipynb|py|sh"
     r"|log|md5|sha\d+|mat|np[yz]|pkl|h5|pth?|zip|tar|t?gz|bz2|xz|zst|7z|rar)"
     r"|(^|/)(readme|licen[cs]e|dicomdir))$"
 )
 RECORDS_NAME = r"(?i)(\.(tfrec\w*|records?|tfr)|-\d+-of-\d+)(\.gz|\.gzip)?$"
 # Code and other files that publishers put beside the data, and that the first rules listed.
-OTHER_PAPER_NAME = (
-    r"(?i)\.(m|c|cpp|lua|bat|bib|tex|cfg|toml|lst|names|arrow|feather|ods|pptx?|rtf)$"
-)
+CODE_NAME = r"(?i)\.(m|c|cpp|lua|bat|bib|tex|cfg|toml|lst|names|arrow|feather|ods|pptx?|rtf)$"
 # What file servers and desktops add, beyond the hidden files that no listing has.
 LITTER = (
     r"(^|/)(@eaDir|@__thumb|@Recycle|@Recently-Snapshot|#recycle|[#~]snapshot|(?i:\$RECYCLE\.BIN)"
@@ -53,6 +54,27 @@ def split_in(name: str) -> str | None:
     """
     splits = {SPLIT_WORDS.get(word) for word in re.findall("[a-z]+", name.lower())} - {None}
     return splits.pop() if len(splits) == 1 else None
+
+
+def check_split_name(name: object) -> None:
+    if not (isinstance(name, str) and re.fullmatch(SPLIT_NAME, name)):
+        raise UsageError(
+            f"{name!r} cannot name a split. Use lower-case letters, digits and underscores, "
+            "beginning with a letter."
+        )
+
+
+def distinct_classes(names: Mapping[int, str]) -> dict[int, str]:
+    """By number. A name that is blank, or that two classes share, gets its number.
+
+    >>> distinct_classes({0: "crane", 1: "owl", 7: "crane"})
+    {0: 'crane (0)', 1: 'owl', 7: 'crane (7)'}
+    """
+    times = Counter(names.values())
+    return {
+        number: name if name and times[name] == 1 else f"{name} ({number})".strip()
+        for number, name in names.items()
+    }
 
 
 def words(name: str) -> list[str]:
@@ -119,7 +141,7 @@ def has_image_suffix(paths: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def may_be_image(paths: pa.ChunkedArray) -> pa.ChunkedArray:
     """False for tables, documents and archives."""
-    return pc.invert(pc.match_substring_regex(paths, _PAPER_NAME))
+    return pc.invert(pc.match_substring_regex(paths, _NON_IMAGE_NAME))
 
 
 def first_part(paths: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -141,6 +163,11 @@ def without_suffix(paths: pa.ChunkedArray) -> pa.ChunkedArray:
 def stems(paths: pa.ChunkedArray) -> pa.ChunkedArray:
     """`a/b.c.jpg` as `b.c`."""
     return without_suffix(last_parts(paths))
+
+
+def numbered(count: int) -> pa.ChunkedArray:
+    """The texts "0", "1" and so on."""
+    return pa.chunked_array([np.arange(count)]).cast(pa.string())
 
 
 def prefixed(prefix: str, texts: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from shardkit.errors import SourceError, UsageError
 from shardkit.format.layout import split_order
-from shardkit.wording import either, listed, option
+from shardkit.wording import listed, option, source_kind
 
 from . import hugging_face, names
 from .base import Listing
@@ -174,7 +174,7 @@ class Parquet(ContainerSource):
                 f"Cannot tell which of {listed(images)} in {uri} holds the image. Give "
                 f"{option('image_column')}."
             )
-        table = either(flags="`shardkit build table`", arguments="Table")
+        table = source_kind("Table")
         raise SourceError(
             f"No column of {uri} holds an image for each row. If it names image files, give it as "
             f"the labels of {table}."
@@ -195,7 +195,7 @@ def _rows(table: pa.Table, file: Found, choice: _Choice) -> pa.Table:
             f"{file.location} has no column {choice.image!r} of images, as the other files do. "
             "Give a pattern that leaves it out."
         )
-    numbers = pa.chunked_array([np.arange(len(table))]).cast(pa.string())
+    numbers = names.numbered(len(table))
     locations = names.prefixed(f"{file.location}#", numbers)
 
     def files_in(column: str, locations: pa.ChunkedArray) -> pa.Table:

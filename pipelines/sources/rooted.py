@@ -7,7 +7,7 @@ from typing import Any
 
 from shardkit import storage
 from shardkit.errors import SourceError, UsageError
-from shardkit.format.layout import SPLIT_NAME, TRAIN, split_order
+from shardkit.format.layout import TRAIN, split_order
 from shardkit.wording import either, option, options, split_option
 
 from .archives.members import SEPARATOR
@@ -21,6 +21,7 @@ from .label_files import frames
 from .label_files.reading import SheetReader
 from .label_files.workbooks import split_sheet_name
 from .mask_files import MaskFiles
+from .names import check_split_name
 from .tables.sheet import Sheet
 
 Location = str | os.PathLike[str]
@@ -40,6 +41,9 @@ class RootedSource(Source):
     def locations(self) -> Sequence[str]:
         return [split_address(root)[0] for root in self.roots.values()]
 
+    def read(self, entry: Entry) -> bytes:
+        return read_file(entry.location, entry.handle, entry.size)
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.roots.get(None, self.roots)!r})"
 
@@ -49,9 +53,6 @@ class ContainerSource(RootedSource):
 
     def locations(self) -> Sequence[str]:
         return [split_pattern(root)[0] for root in self.roots.values()]
-
-    def read(self, entry: Entry) -> bytes:
-        return read_file(entry.location, entry.handle, entry.size)
 
 
 class TreeSource(RootedSource):
@@ -79,9 +80,6 @@ class TreeSource(RootedSource):
     def __getstate__(self) -> dict[str, Any]:
         """Workers get their rows from the plan, and need no data frame."""
         return vars(self) | {"_frames": dict.fromkeys(self._frames)}
-
-    def read(self, entry: Entry) -> bytes:
-        return read_file(entry.location, entry.handle, entry.size)
 
     def _given_sheet(self, split: str, tree: Tree, reader: SheetReader) -> Sheet | None:
         """The label file given for a split: the one at that location, else one in `tree`."""
@@ -180,9 +178,5 @@ def by_split(locations: Any) -> dict[str | None, Any]:
     if not isinstance(locations, Mapping):
         return {None: locations}
     for name in locations:
-        if not (isinstance(name, str) and re.fullmatch(SPLIT_NAME, name)):
-            raise UsageError(
-                f"{name!r} cannot name a split. Use lower-case letters, digits and underscores, "
-                "beginning with a letter."
-            )
+        check_split_name(name)
     return {name: locations[name] for name in sorted(locations, key=split_order)}

@@ -25,13 +25,12 @@ from .files.patterns import Found, find_containers
 from .findings import Findings
 from .indexing.indexer import current_indexer
 from .indexing.records import KEYS, RecordFile
-from .names import RECORDS_NAME, prefixed
+from .names import RECORDS_NAME, numbered, prefixed
 from .rooted import ContainerSource, Locations
 from .tables import cells
 
 _HEADS_AT_ONCE = 32
 _HEAD_BYTES = 2**14
-_NO_LABEL = "-1"  # as TensorFlow Datasets marks a test record
 
 
 class TFRecords(ContainerSource):
@@ -129,19 +128,16 @@ class TFRecords(ContainerSource):
 
 
 def _with_labels(table: pa.Table, findings: Findings) -> pa.Table:
-    """One split. If every label is -1 it is unlabelled; among others, -1 may well be a class."""
-    labels = table["label"]
-    if pc.all(pc.equal(labels, _NO_LABEL)).as_py():
-        labels = pa.nulls(len(table), pa.string())
-    elif (spelling := cells.missing_among_numbers(labels)) and findings.corrects(
-        f"the label {spelling!r} is a class"
-    ):
+    """One split, with null for each label that stands for none."""
+    labels = cells.without_placeholder(table["label"])
+    spelling = cells.missing_among_numbers(labels)
+    if spelling and findings.corrects(f"the label {spelling!r} is a class"):
         labels = cells.without_missing(labels)
     return table.set_column(table.column_names.index("label"), "label", labels)
 
 
 def _placed(table: pa.Table, file: Found) -> pa.Table:
-    numbers = pa.chunked_array([np.arange(len(table))]).cast(pa.string())
+    numbers = numbered(len(table))
     columns = {
         "split": pa.repeat(file.split, len(table)),
         "location": prefixed(f"{file.location}#", numbers).cast(pa.large_string()),

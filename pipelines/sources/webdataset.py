@@ -20,7 +20,7 @@ from .tables import samples
 from .tables.cells import name_key
 from .tables.columns import is_usual_label, usual_label
 from .tables.samples import SampleReader, Samples
-from .webdataset_shards import CAPTION, TEXT, TEXTS, Shard, bare
+from .webdataset_shards import CAPTION, TEXT, TEXTS, SampleTar, bare
 
 _CLASS = "cls"
 
@@ -82,7 +82,7 @@ class WebDataset(ContainerSource):
         known: dict[str, None] = {}
         suffixes: dict[str, None] = {}
         for number, members in current_indexer().listings(tars):
-            shard = Shard(members, files[number])
+            shard = SampleTar(members, files[number])
             texts = shard.texts()
             known |= dict.fromkeys(texts)
             suffixes |= dict.fromkeys(shard.suffixes)

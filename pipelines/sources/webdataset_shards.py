@@ -30,7 +30,7 @@ def bare(suffix: str) -> str:
     return suffix.lstrip(".").lower()
 
 
-class Shard:
+class SampleTar:
     """`members` is the listing of a `Tar`, with its `TEXTS`."""
 
     def __init__(self, members: pa.Table, file: Found) -> None:
@@ -54,7 +54,7 @@ class Shard:
             is_first = np.diff(self._sample_of, prepend=-1) != 0
             self._keys = self._keys.take(self._sample_of[is_first])
             self._sample_of = np.cumsum(is_first) - 1
-            self._places = pa.chunked_array([np.arange(len(self._keys))]).cast(pa.string())
+            self._places = names.numbered(len(self._keys))
 
     def rows(self, image_key: str | None, mask: str | None) -> pa.Table:
         """As `Samples.files`."""

@@ -24,7 +24,7 @@ class IndexJob:
 
     folder: str
     name: str
-    scratch: str | None = None
+    heartbeats: str | None = None
     environment: Mapping[str, str] = field(default_factory=gcs_settings.for_workers, compare=False)
     from_command_line: bool = field(default_factory=is_from_command_line)
 
@@ -43,7 +43,7 @@ def files_in_lane(lane: int, job: IndexJob, *, lanes: int) -> list[bytes]:
 def index_file(task: bytes, job: IndexJob) -> str:
     """Carry out a task unless it is done, and return its file's address."""
     container = tasks.decode_task(task)
-    with Heartbeat(job.scratch, container.key.hex()) as heartbeat:
+    with Heartbeat(job.heartbeats, container.key.hex()) as heartbeat:
         tasks.index(container, job.folder, lambda done: heartbeat.reach(min(done, container.size)))
         heartbeat.reach(container.size)
     return container.uri

@@ -42,7 +42,7 @@ class Job:
         cause_of_rejects: What to say of too many, if a misread layout explains them.
         threads: Images that one task converts at once. Default: the worker's CPUs.
         shared_threads: Whether the tasks of one process have that many between them instead.
-        scratch: A local folder shared with the launcher, for live progress and for stopping.
+        heartbeats: A local folder shared with the launcher, for live progress and for stopping.
         environment: The launcher's storage settings, such as the project that pays for reads.
         from_command_line: Whether errors name flags.
     """
@@ -61,7 +61,7 @@ class Job:
     cause_of_rejects: str = ""
     threads: int | None = None
     shared_threads: bool = False
-    scratch: str | None = None
+    heartbeats: str | None = None
     environment: Mapping[str, str] = field(default_factory=gcs_settings.for_workers)
     from_command_line: bool = field(default_factory=is_from_command_line)
 

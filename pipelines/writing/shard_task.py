@@ -13,7 +13,7 @@ from shardkit.format import layout, tfrecord
 from shardkit.format.manifest import Shard
 from shardkit.format.parquet import read_table
 from shardkit.format.schema import CRC
-from shardkit.storage.base import UploadLostError
+from shardkit.storage.base import restarting_uploads
 from shardkit.wording import option
 
 from ..planning.history import positions_in
@@ -26,7 +26,6 @@ from .heartbeat import Heartbeat
 from .job import Address, Job
 from .records import Outcome
 
-_UPLOAD_RESTARTS = 2
 _OF_A_REJECT = ("digest", "mask_digest", "reason", "detail")
 
 
@@ -35,21 +34,12 @@ def write_shard(address: Address, job: Job) -> str:
     plan, root = job.plan(address[0]), job.root(address[0])
     task = plan.tasks[address[1]]
     uris = (plan.receipt_uri(root, task), storage.join(root, task.shard))
-    with Heartbeat(job.scratch, task.shard) as heartbeat, job.reading_source():
+    with Heartbeat(job.heartbeats, task.shard) as heartbeat, job.reading_source():
         needed = uris[1:] if plan.version <= job.published else uris  # readers need no receipt
         is_done = all(map(storage.stat, needed)) or _reuse(job, plan, task, address)
         if address in job.redo or not is_done:
-            _write_until_kept(job, plan, task, heartbeat)
+            restarting_uploads(lambda: _write(job, plan, task, heartbeat))
     return task.shard
-
-
-def _write_until_kept(job: Job, plan: ShardPlan, task: Task, heartbeat: Heartbeat) -> None:
-    """The bytes of a dropped upload are gone from memory, so they are converted again."""
-    for _ in range(_UPLOAD_RESTARTS):
-        with contextlib.suppress(UploadLostError):
-            return _write(job, plan, task, heartbeat)
-        heartbeat.restart()
-    return _write(job, plan, task, heartbeat)
 
 
 def _reuse(job: Job, plan: ShardPlan, task: Task, address: Address) -> bool:
@@ -72,6 +62,7 @@ def _reuse(job: Job, plan: ShardPlan, task: Task, address: Address) -> bool:
 
 
 def _write(job: Job, plan: ShardPlan, task: Task, heartbeat: Heartbeat) -> None:
+    heartbeat.restart()
     root = job.root(plan.version)
     uri, receipt_uri = storage.join(root, task.shard), plan.receipt_uri(root, task)
     old_shard, old_receipt = map(storage.object_generation, (uri, receipt_uri))

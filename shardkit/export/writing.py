@@ -11,7 +11,7 @@ from shardkit import storage
 from shardkit.dataset import Dataset
 from shardkit.errors import ConflictError, NotFoundError
 from shardkit.export import offsets, tfds
-from shardkit.support.threads import map_in_order
+from shardkit.support.threads import for_each
 from shardkit.wording import option
 
 LISTING = "shardkit-export.json"
@@ -54,8 +54,8 @@ def export(dataset: Dataset, *, to: str | os.PathLike[str] | None = None) -> Exp
             "finish, or run that again, and then export."
         )
     metadata = tfds.tfds_files(dataset, beside_shards=folder == dataset.uri)
-    shards = [shard for split in manifest.splits.values() for shard in split.shards]
-    paths, earlier = [*metadata, *map(offsets.index_path, shards)], exported_files(folder)
+    paths = [*metadata, *map(offsets.index_path, manifest.shards())]
+    earlier = exported_files(folder)
 
     def refuse_if_foreign(path: str) -> None:
         if storage.stat(uri := storage.join(folder, path)):
@@ -72,12 +72,12 @@ def export(dataset: Dataset, *, to: str | os.PathLike[str] | None = None) -> Exp
         write((LISTING, msgspec.json.format(msgspec.json.encode(listing), indent=1) + b"\n"))
 
     unclaimed = sorted({*paths, *_TFDS_FILES, LISTING} - set(earlier))
-    list(map_in_order(refuse_if_foreign, unclaimed, workers=_WRITERS))
+    for_each(refuse_if_foreign, unclaimed, workers=_WRITERS)
     for path in sorted(set(earlier) - {*paths, LISTING}):
         storage.delete(storage.join(folder, path))
     write_listing(paths)  # before the files, so that an export which is killed can be run again
     files = chain(offsets.index_files(dataset), metadata.items())
-    list(map_in_order(write, files, workers=_WRITERS))
+    for_each(write, files, workers=_WRITERS)
     splits = {name: "+".join(parts) for name, parts in tfds.tfds_splits(manifest).items()}
     return Export(folder, paths, splits)
 

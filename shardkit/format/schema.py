@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 
@@ -26,8 +26,6 @@ _PLACE = {
     "offset": pa.int64(),  # of the record's frame in its shard
     "length": pa.int32(),  # of the frame, header and footer included
 }
-
-Kind = TypeVar("Kind", bound=Field)
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ class Schema:
         """Those that only the records hold, by key."""
         return {column.key: column for column in self.columns.values() if not column.is_indexed}
 
-    def has(self, kind: type[Kind]) -> bool:
+    def has(self, kind: type[Field]) -> bool:
         return any(isinstance(field, kind) for field in self.fields)
 
     def keys(self) -> dict[str, Key]:

@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.images.stored import Pixels
+from shardkit.support.arrays import Booleans, Floats
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]
 
 _COLOURS = ("Red", "Green", "Blue")
 
@@ -111,7 +110,7 @@ def _rescaled(dataset: "Dataset", stored: NDArray[Any]) -> Floats:
     return values if slope is None or intercept is None else values * slope + intercept
 
 
-def _is_padding(dataset: "Dataset", stored: NDArray[Any]) -> Mask:
+def _is_padding(dataset: "Dataset", stored: NDArray[Any]) -> Booleans:
     """Which values mark what lies outside the picture."""
     is_float = stored.dtype.kind == "f"
     prefix = {4: "Float", 8: "DoubleFloat"}[stored.itemsize] if is_float else ""

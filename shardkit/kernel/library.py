@@ -15,6 +15,7 @@ from typing import Any
 from shardkit.errors import MissingDependencyError, UsageError
 from shardkit.kernel import compiler
 from shardkit.support.missing import pip_install
+from shardkit.support.user_cache import user_cache
 
 CODE_PATHS = ("portable", "avx2")  # in the order of `sk_code_path`
 _CHOICE = "SHARDKIT_KERNEL"
@@ -105,8 +106,7 @@ def _find_or_compile() -> Library:
     target = compiler.this_platform()
     name = compiler.library_name(target)
     package = Path(__file__).parent
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folders = (package, Path(caches, "shardkit-kernel"))
+    folders = (package, user_cache("shardkit-kernel"))
     for folder in folders:
         with contextlib.suppress(OSError):  # it is not there, or was built for a newer system
             return Library(folder / name)

@@ -11,6 +11,7 @@ from shardkit.images.geometry import resize_nearest, target_size
 from shardkit.kernel.whole_images import resize
 from shardkit.report.overlays import label_of, overlaid
 from shardkit.split import Split
+from shardkit.support.arrays import evenly_spaced
 from shardkit.support.threads import map_in_order
 
 THUMBNAILS = 24
@@ -65,7 +66,7 @@ def _choose(split: Split) -> list[int]:
     counts = np.roll(np.bincount(split._strata + 1, minlength=len(split.class_counts) + 1), -1)
     labels = np.append(np.arange(len(counts) - 1), -1)
     ranked = labels[np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]]
-    chosen = ranked[np.linspace(0, len(ranked) - 1, min(len(ranked), THUMBNAILS)).astype(int)]
+    chosen = ranked[evenly_spaced(len(ranked), THUMBNAILS)]
     turns = sorted(
         (turn, rank, position)
         for rank, label in enumerate(chosen.tolist())

@@ -10,7 +10,7 @@ from shardkit.dataset import Dataset
 from shardkit.report import sections
 from shardkit.report.contact_sheet import contact_sheet
 from shardkit.split import Split
-from shardkit.support.threads import map_in_order
+from shardkit.support.threads import for_each
 from shardkit.support.units import format_bytes, plural
 
 _LONGEST_TEXT = 200
@@ -45,13 +45,8 @@ def _fetch_index(filled: Sequence[Split]) -> None:
     wanted = [(split, column) for split in filled for column in _COLUMNS]
     wanted += [(split, "label") for split in filled if not split._schema.classes.class_column]
     wanted += [(filled[0], column) for column in ("shard", "offset", "length")]
-    list(
-        map_in_order(
-            lambda pair: pair[0].array(pair[1]),
-            wanted,
-            workers=storage.workers_for(filled[0].shard_uris[0]),
-        )
-    )
+    workers = storage.workers_for(filled[0].shard_uris[0])
+    for_each(lambda pair: pair[0].array(pair[1]), wanted, workers=workers)
 
 
 @cache

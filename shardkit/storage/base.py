@@ -1,7 +1,8 @@
 """What a kind of storage provides. `shardkit.storage` documents each operation."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from shardkit.errors import ConflictError, StorageError
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 ABSENT = 0  # the object generation of a file that is not there
 PARTIAL_SUFFIX = ".shardkit-partial"  # of a file on disk that is still being written
+_UPLOAD_RESTARTS = 2
 _UNREADABLE = ("System Volume Information", "lost+found")
 _LITTER = frozenset({"__MACOSX", "Thumbs.db", "desktop.ini", "__pycache__", *_UNREADABLE})
 
@@ -26,6 +28,14 @@ class FileInfo(NamedTuple):
 
 class UploadLostError(StorageError):
     """The service has dropped an upload, which has to begin again from its first byte."""
+
+
+def restarting_uploads(write: Callable[[], None]) -> None:
+    """Call `write`, and again if the service drops its upload, whose bytes are gone from memory."""
+    for _ in range(_UPLOAD_RESTARTS):
+        with contextlib.suppress(UploadLostError):
+            return write()
+    return write()
 
 
 class Upload(ABC):

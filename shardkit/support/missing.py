@@ -19,6 +19,7 @@ _GROUPS = (
     {"click": "click", "rich": "rich"},
     {
         "apache_beam": "apache-beam",
+        "bracex": "bracex",
         "cloudpickle": "cloudpickle",
         "cv2": "opencv-python-headless",
         "cykooz_resizer": "cykooz.resizer",

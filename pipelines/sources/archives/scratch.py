@@ -10,6 +10,7 @@ from contextvars import ContextVar
 
 from shardkit import storage
 from shardkit.errors import NotFoundError, SourceError
+from shardkit.support.user_cache import user_cache
 
 KEY_BYTES = 16
 COPY_SUFFIX, LISTING_SUFFIX = ".copy", ".listing"
@@ -17,8 +18,7 @@ COPY_SUFFIX, LISTING_SUFFIX = ".copy", ".listing"
 
 def cache_folder() -> str:
     """Where this machine indexes for `plan`, and keeps listings between builds."""
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    usual = os.path.join(caches, "shardkit", "indexes")
+    usual = user_cache("shardkit", "indexes")
     return os.path.abspath(os.environ.get("SHARDKIT_INDEX_CACHE") or usual)
 
 

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from shardkit import storage
 from shardkit.format import tfrecord
 from shardkit.support.units import plural
-from shardkit.wording import either
+from shardkit.wording import source_kind
 
 from .. import names
 from ..findings import Sign
@@ -90,7 +90,7 @@ def _web_dataset(tree: Tree) -> Sign | None:
 
 
 def _read_with(kind: str) -> str:
-    return f"Read it with {either(flags=f'`shardkit build {kind.lower()}`', arguments=kind)}."
+    return f"Read it with {source_kind(kind)}."
 
 
 def _bytes(tree: Tree) -> int:

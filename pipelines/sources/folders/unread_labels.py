@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from shardkit.format.layout import TEST, TRAIN, VALIDATION
 from shardkit.support.units import plural
-from shardkit.wording import either, option
+from shardkit.wording import option, source_kind
 
 from .. import names
 from ..files import globs
@@ -21,7 +21,7 @@ _LIST_NAME = r"(?i)\.(txt|csv|tsv|json|mat|lst)$"
 
 
 def use_table() -> str:
-    kind = either(flags="`shardkit build table`", arguments="Table")
+    kind = source_kind("Table")
     return f"To choose its columns, use {kind}."
 
 

@@ -18,7 +18,7 @@ from ..archives.members import damaged
 from ..archives.tars import BLOCK, begins_as_tar
 from ..archives.zips import index_zip
 from ..names import ARCHIVE_NAME
-from .base import Task
+from .base import IndexTask
 from .indexer import current_indexer
 from .tars import Tar
 
@@ -56,7 +56,7 @@ def first_members(tar: Tar) -> pa.Table:
     """A `member_table` of its start, whose handles lead nowhere."""
     start = dataclasses.replace(tar, most_bytes=_FIRST_BYTES)
     with tempfile.TemporaryDirectory(prefix="shardkit-") as folder:
-        return start.index(Task(start, folder, lambda _: None))[0]
+        return start.index(IndexTask(start, folder, lambda _: None))[0]
 
 
 def _as_tar(file: Stored) -> Tar | None:

@@ -21,7 +21,7 @@ from shardkit.storage.reader import RangeReader
 from ..archives.compression import READ_BYTES
 from ..archives.members import SEPARATOR, damaged
 from ..label_files.limits import MAX_UNPACKED_BYTES, ZIP_ERRORS
-from .base import Container, Task
+from .base import Container, IndexTask
 
 
 class Header(NamedTuple):
@@ -51,7 +51,7 @@ class StoredArray(Container):
     def copy_bytes(self) -> int:
         return self.nbytes
 
-    def index(self, task: Task) -> tuple[pa.Table, float]:
+    def index(self, task: IndexTask) -> tuple[pa.Table, float]:
         read_bytes = READ_BYTES // 64 if self.most_bytes else READ_BYTES
         with (
             opened_npz(task.open(), read_bytes) as archive,
@@ -83,7 +83,7 @@ class ArrayInMemory(Container):
             digest.update(image.tobytes())
         return digest.digest()
 
-    def index(self, task: Task) -> tuple[pa.Table, float]:
+    def index(self, task: IndexTask) -> tuple[pa.Table, float]:
         count = math.ceil(len(self.images) * min(1, (self.most_bytes or self.size) / self.size))
         return _copied(self.images[:count], task), count / len(self.images)
 
@@ -125,7 +125,7 @@ def read_values(file: IO[bytes], header: Header, name: str) -> NDArray[Any]:
     return values.reshape(header.shape, order="F" if header.is_fortran else "C")
 
 
-def _copied(images: Iterable[NDArray[Any]], task: Task) -> pa.Table:
+def _copied(images: Iterable[NDArray[Any]], task: IndexTask) -> pa.Table:
     with task.copying() as copy:
         return copy.files([copy.add(_as_file(image)) for image in images])
 

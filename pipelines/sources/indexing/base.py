@@ -56,7 +56,7 @@ class Container(ABC):
         return self.size
 
     @abstractmethod
-    def index(self, task: "Task") -> tuple[pa.Table, float]:
+    def index(self, task: "IndexTask") -> tuple[pa.Table, float]:
         """Its listing, and the share of the file that this covers."""
 
 
@@ -94,7 +94,7 @@ class Copy:
         return member_table(self._container.uri, members, None, self._container.key)
 
 
-class Task:
+class IndexTask:
     """`on_read` is told how many bytes of the container have been dealt with."""
 
     def __init__(self, container: Container, folder: str, on_read: Callable[[int], None]) -> None:

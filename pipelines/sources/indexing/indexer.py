@@ -20,7 +20,7 @@ from shardkit.support.units import plural
 from ..archives.members import HANDLE_BYTES
 from ..archives.scratch import KEY_BYTES, cache_folder, copy_uri, finding_copies, listing_uri
 from . import cache, tasks
-from .base import Container, Task, check_room
+from .base import Container, IndexTask, check_room
 
 Run = Callable[[Sequence[Container], str], None]  # indexes containers into a folder
 Choose = Callable[[pa.Schema], Sequence[str]]  # the columns of a listing to read
@@ -163,9 +163,9 @@ class Indexer:
             return
         storage.sweep_partials(self.home, recursive=False)
         cache.prune()
-        what = containers[0].uri + f" and {plural(len(containers) - 1, 'other file')}" * (
-            len(containers) > 1
-        )
+        what = containers[0].uri
+        if len(containers) > 1:
+            what += f" and {plural(len(containers) - 1, 'other file')}"
         check_room(self.home, sum(one.copy_bytes for one in containers), of=what)
         self.written += containers
         self._run(containers, self.home)
@@ -183,7 +183,7 @@ class Indexer:
             if self._known_bytes > SMALL_BYTES:
                 cache.keep(uri, container)
             return table
-        table = tasks.listing_of(container, Task(container, self.home, lambda _: None))
+        table = tasks.listing_of(container, IndexTask(container, self.home, lambda _: None))
         return table.select(choose(table.schema)) if choose else table
 
     def _listing(self, container: Container) -> str | None:

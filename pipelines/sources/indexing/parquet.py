@@ -12,7 +12,7 @@ from shardkit.images.identify import LFS_ADVICE, LFS_POINTER, has_image_signatur
 
 from ..archives.compression import READ_BYTES
 from ..archives.members import damaged
-from .base import Container, Copy, Task
+from .base import Container, Copy, IndexTask
 
 FILES = b"shardkit.files"  # in the metadata of a listing's column of files: b"images" or b"other"
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -27,7 +27,7 @@ class ParquetFile(Container):
     A column of files becomes a struct of the columns of a `member_table`, and they are copied.
     """
 
-    def index(self, task: Task) -> tuple[pa.Table, float]:
+    def index(self, task: IndexTask) -> tuple[pa.Table, float]:
         reader = task.open()
         try:
             file = pq.ParquetFile(

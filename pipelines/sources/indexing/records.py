@@ -15,7 +15,7 @@ from shardkit.kernel.checksums import crc32c
 from ..archives.compression import READ_BYTES, unpacking
 from ..archives.members import RECORD, member_table
 from ..example_keys import Keys, check_encoded, image_of, label_of, single
-from .base import Container, Task
+from .base import Container, IndexTask
 
 KEYS = b"shardkit.keys"  # in a listing's metadata: the `Keys` that were used, if it has any record
 
@@ -37,7 +37,7 @@ class RecordFile(Container):
     def copy_bytes(self) -> int:
         return self.size * self.is_gzipped
 
-    def index(self, task: Task) -> tuple[pa.Table, float]:
+    def index(self, task: IndexTask) -> tuple[pa.Table, float]:
         file, keys, share = task.open(), None, 1.0
         members, ids, labels = [], [], []
         kept: dict[str, list[Any]] = {name: [] for name in self.columns}

@@ -11,7 +11,7 @@ from shardkit.storage.reader import RangeReader
 from ..archives.compression import READ_BYTES, unpacking
 from ..archives.members import member_table
 from ..archives.tars import begins_as_tar, scan_tar
-from .base import Container, Task
+from .base import Container, IndexTask
 
 _PIECE_BYTES = 2**20
 
@@ -31,7 +31,7 @@ class Tar(Container):
     def copy_bytes(self) -> int:
         return self.size if self.codec else 0
 
-    def index(self, task: Task) -> tuple[pa.Table, float]:
+    def index(self, task: IndexTask) -> tuple[pa.Table, float]:
         if self.codec:
             share = (
                 1.0 if storage.stat(task.copy_uri) and not self.most_bytes else self._unpack(task)
@@ -51,7 +51,7 @@ class Tar(Container):
             table = table.append_column("text", pa.array(own, pa.large_binary()))
         return table, share
 
-    def _unpack(self, task: Task) -> float:
+    def _unpack(self, task: IndexTask) -> float:
         file, read_bytes = task.open(), _PIECE_BYTES // 16 if self.most_bytes else READ_BYTES
         with unpacking(file, self.uri, self.codec, read_bytes) as stream, task.copying() as copy:
             while piece := stream.read(read_bytes if self.most_bytes else _PIECE_BYTES):

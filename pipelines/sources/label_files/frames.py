@@ -14,9 +14,8 @@ class Frame(Protocol):
 
 
 def checked(frame: Any) -> Frame:
-    if not (hasattr(frame, "iloc") or hasattr(frame, "__arrow_c_stream__")) or not hasattr(
-        frame, "columns"
-    ):
+    is_readable = hasattr(frame, "iloc") or hasattr(frame, "__arrow_c_stream__")
+    if not (is_readable and hasattr(frame, "columns")):
         advice = " Call its collect()." * hasattr(frame, "collect")
         raise UsageError(
             f"labels is a {type(frame).__name__}; give a file, or a pandas, Polars or Arrow "

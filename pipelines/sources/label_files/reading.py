@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from shardkit.errors import SourceError
 from shardkit.images.identify import LFS_ADVICE, LFS_POINTER
+from shardkit.support.arrays import Booleans
 from shardkit.support.units import plural
 
 from ..files.tree import Tree
@@ -32,8 +32,6 @@ _TOTAL = r"(Grand )?(Totals?|TOTALS?):?"
 _EXCEL_97 = b"\xd0\xcf\x11\xe0"
 _FOOTNOTE_ROWS = 5
 _UNKNOWN = "\ufffd"
-
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -203,7 +201,7 @@ class SheetReader:
         return sheet.take(np.arange(at))
 
 
-def _check_one_header(sheet: Sheet, is_header: Mask) -> None:
+def _check_one_header(sheet: Sheet, is_header: Booleans) -> None:
     """Files that were joined may have had their columns in other orders."""
     names, rows = pa.array(sheet.names, pa.string()), np.flatnonzero(~is_header)
     for column in sheet.table.columns:

@@ -122,10 +122,10 @@ def table_of_objects(
             continue
         if nested := next((type(v) for v in values if isinstance(v, list | dict)), None):
             kind = "lists" if nested is list else "objects"
-            faults[_whole(name).strip()] = f"The column {name!r} of {uri} {_not_single(kind)}"
+            faults[_encodable(name).strip()] = f"The column {name!r} of {uri} {_not_single(kind)}"
             values = [None if value is None else True for value in values]
         columns.append(_json_column(values))
-    return pa.table(columns, list(map(_whole, names))), faults
+    return pa.table(columns, list(map(_encodable, names))), faults
 
 
 def _sizes(metadata: pq.FileMetaData) -> dict[str, int]:
@@ -237,8 +237,8 @@ def _json_column(values: list[Any]) -> pa.Array:
     try:
         return pa.array(values)
     except (pa.ArrowException, OverflowError, UnicodeError):  # such as numbers among text
-        return pa.array([None if v is None else _whole(str(v)) for v in values], pa.string())
+        return pa.array([None if v is None else _encodable(str(v)) for v in values], pa.string())
 
 
-def _whole(text: str) -> str:
+def _encodable(text: str) -> str:
     return _HALF_CHARACTER.sub("\ufffd", text)

@@ -42,9 +42,8 @@ def as_names(values: pa.ChunkedArray) -> pa.ChunkedArray:
         values = pc.if_else(pc.is_nan(values), None, values)
         is_exact = pc.less(pc.abs(values).cast(pa.float64()), 2.0**53)
         if pc.all(pc.and_(pc.equal(pc.floor(values), values), is_exact)).as_py():
-            values = values.cast(
-                pa.int64(), safe=False
-            )  # as text, a large float would have an exponent
+            # As text, a large float would have an exponent.
+            values = values.cast(pa.int64(), safe=False)
     texts = values.cast(pa.string())
     if _all_match(texts, _SPACED):
         return pc.replace_substring_regex(texts, r"[^-\d]", "")
@@ -56,6 +55,12 @@ def as_names(values: pa.ChunkedArray) -> pa.ChunkedArray:
 def without_missing(labels: pa.ChunkedArray) -> pa.ChunkedArray:
     """With null for what R, NumPy, pandas and databases write in place of a missing number."""
     return pc.if_else(pc.is_in(pc.utf8_lower(labels), _NO_LABEL), None, labels)
+
+
+def without_placeholder(labels: pa.ChunkedArray) -> pa.ChunkedArray:
+    """All null if every label is -1, as in a published test split. Among others, -1 is a class."""
+    is_unlabelled = pc.all(pc.equal(labels, "-1")).as_py()
+    return pa.chunked_array([pa.nulls(len(labels), pa.string())]) if is_unlabelled else labels
 
 
 def missing_among_numbers(labels: pa.ChunkedArray) -> str | None:

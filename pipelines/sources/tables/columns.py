@@ -14,7 +14,7 @@ from shardkit.wording import listed, option, option_name
 
 from .. import names
 from . import cells, templates
-from .matching import evenly_spaced
+from .matching import sampled_rows
 from .sheet import Sheet
 
 # As `name_key` spells them, the likeliest first.
@@ -65,7 +65,7 @@ def file_column(sheet: Sheet, given: Columns, paths: pa.ChunkedArray) -> str | N
     ]
     taken = {sheet.find(name) for name in (given.label, given.split, *given.label_parts) if name}
     taken |= {sheet.find(name) for name in given.of_masks if names.means_masks(name)}
-    sample, times = arrow.take(sheet.table, evenly_spaced(len(sheet))), Counter(sheet.names)
+    sample, times = arrow.take(sheet.table, sampled_rows(len(sheet))), Counter(sheet.names)
     sampled = {
         name: pc.utf8_lower(cells.as_paths(cells.as_names(sample[name])))
         for name in dict.fromkeys([*preferred, *sheet.names])
@@ -104,10 +104,7 @@ def id_column(sheet: Sheet, given: Columns, files: str | None) -> str:
 def label_column(sheet: Sheet, given: Columns, used: Sequence[str], kept: Sequence[str]) -> str:
     """The column of labels, or "" for none. `used` and `kept` columns serve other ends."""
     if given.label and len(given.label_parts) > 1 and not sheet.find(given.label):
-        raise UsageError(
-            f"{option_name('label_column')} names several columns. If each stands for a class, "
-            f"give {option('multi_label', True)} too."
-        )
+        raise needs_multi_label()
     if given.label is not None:
         return given.label and sheet.require(given.label, f"for {option('label_column')}")
     others = [name for name in sheet.names if name not in used]
@@ -163,6 +160,13 @@ def which_label(names: Sequence[str], source: str, more: str = "") -> UsageError
     return UsageError(
         f"Cannot tell which of {listed(names)} in {source} is the label. Give "
         f"{option('label_column')}, or {option('label_column', '')} for none.{more}"
+    )
+
+
+def needs_multi_label() -> UsageError:
+    return UsageError(
+        f"{option_name('label_column')} names several columns. If each stands for a class, "
+        f"give {option('multi_label', True)} too."
     )
 
 

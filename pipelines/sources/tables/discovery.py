@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from shardkit.errors import UsageError
 from shardkit.format.layout import TEST, TRAIN, VALIDATION
-from shardkit.wording import either, listed, option, options
+from shardkit.wording import listed, option, options, source_kind
 
 from .. import names
 from ..files import globs
@@ -67,7 +67,7 @@ def table_of_another_split(uri: str) -> Sign | None:
 
 
 def _use_folder() -> str:
-    kind = either(flags="`shardkit build folder`", arguments="Folder")
+    kind = source_kind("Folder")
     return f"If the source's classes are folders, read it with {kind}."
 
 

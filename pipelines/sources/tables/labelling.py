@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from shardkit.errors import SourceError
 from shardkit.format.fields.multi_label import LABELS
 from shardkit.format.layout import TRAIN
+from shardkit.support.arrays import Booleans
 from shardkit.support.units import plural
 from shardkit.wording import option, options
 
@@ -25,8 +25,6 @@ from .matching import ANYWHERE, Match, Route, follow, infer_route, rows_naming
 from .path_labels import labels_from_paths
 from .sheet import Sheet
 from .templates import IN_TEMPLATE
-
-Mask = NDArray[np.bool_]
 
 
 class Labeller(Joiner):
@@ -256,7 +254,7 @@ class Labeller(Joiner):
         self.add_rows(split, sheet, tree, match, ids, labels)
 
 
-def _are_among(values: pa.ChunkedArray, route: Route, tree: Tree) -> Mask:
+def _are_among(values: pa.ChunkedArray, route: Route, tree: Tree) -> Booleans:
     """Which rows name one of these files. The route to them need not be that of the others."""
     stems = pc.is_in(pc.utf8_lower(names.stems(values)), pc.utf8_lower(names.stems(tree.paths)))
     by_name = pc.and_not(stems, pc.match_substring(values, "/").fill_null(True))

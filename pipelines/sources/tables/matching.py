@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit.errors import SourceError
-from shardkit.support.arrays import Integers
+from shardkit.support.arrays import Integers, evenly_spaced
 from shardkit.wording import option
 
 from .. import names
@@ -38,9 +38,9 @@ class Match(NamedTuple):
     tried: Callable[[Integers], pa.ChunkedArray]
 
 
-def evenly_spaced(count: int) -> Integers:
+def sampled_rows(count: int) -> Integers:
     """The positions of the rows to infer things from."""
-    return np.linspace(0, count - 1, min(count, _SAMPLED_ROWS)).astype(np.int64)
+    return evenly_spaced(count, _SAMPLED_ROWS)
 
 
 def rows_naming(table: pa.Table, tree: Tree) -> Integers:
@@ -92,7 +92,7 @@ def follow(route: Route, values: pa.ChunkedArray, tree: Tree) -> tuple[Match, st
         positions[rest] = locate(wanted.take(rest), names.without_suffix(keys), tree)
         found = positions[rest][positions[rest] >= 0]
         if 2 * len(found) > (positions >= 0).sum():
-            paths = tree.paths.take(found[evenly_spaced(len(found))]).to_pylist()
+            paths = tree.paths.take(found[sampled_rows(len(found))]).to_pylist()
             suffix = Counter(posixpath.splitext(path)[1] for path in paths).most_common(1)[0][0]
     for spell in (pc.utf8_lower, lambda texts: pc.utf8_lower(names.without_suffix(texts))):
         if len(rest := np.flatnonzero(positions < 0)):
@@ -113,7 +113,7 @@ def infer_route(values: pa.ChunkedArray, tree: Tree, split: str, *, is_full_path
 
     If they are full paths, nothing is added but a folder that wraps every file.
     """
-    votes = _votes(values.take(evenly_spaced(len(values))).drop_null(), tree)
+    votes = _votes(values.take(sampled_rows(len(values))).drop_null(), tree)
     if is_full_path:
         votes = {
             route: rows

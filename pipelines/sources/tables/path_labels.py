@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .. import names
-from .matching import evenly_spaced
+from .matching import sampled_rows
 
 
 def labels_from_paths(paths: pa.ChunkedArray, trained: Collection[str]) -> pa.ChunkedArray | None:
@@ -42,7 +42,7 @@ def is_fanned_out(paths: pa.ChunkedArray) -> bool:
         rest = r"[^\W_]*[^\W\d_]" if start.isalpha() else r"[^\W_]"
         return bool(start and re.match(re.escape(start) + rest, name))
 
-    return all(map(spreads, paths.take(evenly_spaced(len(paths))).drop_null().to_pylist()))
+    return all(map(spreads, paths.take(sampled_rows(len(paths))).drop_null().to_pylist()))
 
 
 def _known(folder: list[str], trained: Collection[str]) -> str | None:

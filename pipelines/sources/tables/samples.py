@@ -13,20 +13,20 @@ from shardkit.format.fields.base import META
 from shardkit.format.fields.multi_label import LABELS
 from shardkit.format.layout import TEST, split_order
 from shardkit.support.ragged import is_list
-from shardkit.wording import listed, option, option_name, options
+from shardkit.wording import listed, option, options
 
 from ..base import CheckedListing
 from ..class_sets import NAME_LISTS, as_sets
 from ..findings import Findings
 from ..label_files.typed import plain_columns
 from . import cells, multi_label
+from .columns import needs_multi_label
 from .join import Joiner
 from .row_files import rejecting
 from .sheet import Sheet
 
 PLACE, NAME = "place", "name"
 OWN_NAME = "/"  # in place of an id column
-_NO_LABEL = "-1"
 
 
 class Samples(NamedTuple):
@@ -53,7 +53,8 @@ class _SampleSheet(Sheet):
 
 @dataclass(frozen=True, kw_only=True)
 class SampleReader:
-    """
+    """Makes one listing of the samples of every container.
+
     Attributes:
         labels: The columns of the classes: one, several of 0 and 1, or none.
         are_named: Whether their values are names that the source has looked up, to use as they are.
@@ -146,17 +147,12 @@ class SampleReader:
         if self.are_named and is_list(values.type):
             return as_sets(values)
         if len(names) > 1 and not self.findings.rules.multi_label:
-            raise UsageError(
-                f"{option_name('label_column')} names several columns. If each stands for a class, "
-                f"give {option('multi_label', True)} too."
-            )
+            raise needs_multi_label()
         if is_list(values.type) or self.findings.rules.multi_label:
             return multi_label.lists_in(sheet, multi_label.later_columns(sheet, self.labels, ()))
         if self.are_named:
             return values
-        labels = sheet.labels(names[0])
-        is_unlabelled = pc.all(pc.equal(labels, _NO_LABEL)).as_py()
-        return pa.chunked_array([pa.nulls(len(sheet), pa.string())]) if is_unlabelled else labels
+        return cells.without_placeholder(sheet.labels(names[0]))
 
     def _ids(
         self, tables: Mapping[str, pa.Table], sheets: Mapping[str, Sheet]

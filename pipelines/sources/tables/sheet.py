@@ -13,7 +13,7 @@ from shardkit.errors import SourceError, UsageError
 from shardkit.support import arrow
 from shardkit.support.arrays import Integers
 from shardkit.support.ragged import is_list
-from shardkit.wording import either, listed, option
+from shardkit.wording import listed, option, source_kind
 
 from ..findings import Findings
 from ..vectors import as_vectors
@@ -74,7 +74,7 @@ class Sheet:
     def check_layout(self, dataset: str, needed: Sequence[str]) -> None:
         """Fail unless this has the columns of a known dataset's label file."""
         if lacking := [name for name in needed if not self.find(name)]:
-            general = either(flags="`shardkit build table`", arguments="Table")
+            general = source_kind("Table")
             raise SourceError(
                 f"{self.uri} lacks {listed(lacking)}, so it is not a label file of {dataset}. "
                 f"For other layouts, use {general}."

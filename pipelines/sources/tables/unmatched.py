@@ -8,7 +8,7 @@ import pyarrow as pa
 from shardkit.support.units import plural
 
 from ..findings import Sign
-from .matching import evenly_spaced
+from .matching import sampled_rows
 
 _FEW = 0.01
 
@@ -17,7 +17,7 @@ def near_misses(missing: pa.ChunkedArray, unused: pa.ChunkedArray, rows: int) ->
     """The sign that the ids of rows with no file are the unused files' paths, written otherwise."""
     if len(missing) <= _FEW * rows or 2 * len(unused) < len(missing):
         return None
-    ids = missing.take(evenly_spaced(len(missing))).to_pylist()
+    ids = missing.take(sampled_rows(len(missing))).to_pylist()
     evidence = f"{len(missing):,} of {plural(rows, 'row')} name no file"
     for key in (_letters_and_number, _number):
         wanted = set(map(key, ids)) - {""}

@@ -1,4 +1,4 @@
-// Reading and checking TFRecords. shardkit/tfrecord.py has the format, and explains any fault.
+// Reading and checking TFRecords. format/tfrecord.py has the format, and explains any fault.
 #pragma once
 
 #include "kernel.h"
