@@ -54,7 +54,7 @@ _COUNT = click.IntRange(min=1)
 )
 @click.option("--prepare", is_flag=True, help="Install peers and make data, but time nothing.")
 @click.option("--saved", is_flag=True, help="Report the saved results, and run nothing.")
-@click.option("--publish", is_flag=True, help="Write all saved results into docs/.")
+@click.option("--publish", is_flag=True, help="Write the results, all of one commit, into docs/.")
 def main(
     suites: tuple[str, ...],
     photos: Path | None,
@@ -70,8 +70,8 @@ def main(
 ) -> None:
     """Measure shardkit beside its peers, in the suites named or else in all of them.
 
-    A missed target or an absent peer is reported. The exit status is 1 if shardkit itself fails,
-    or a suite lacks its photographs.
+    An absent peer is reported. The exit status is 1 if shardkit itself fails, or a suite lacks
+    its photographs.
     """
     if sys.platform != "linux":
         raise click.ClickException("The benchmarks read /proc, so they need Linux.")
@@ -125,6 +125,11 @@ def _write(saved: dict[str, Result], page: Path) -> None:
 
 
 def _publish(saved: dict[str, Result]) -> None:
+    if len(runs := sorted({f"{each.when}, {each.machine}" for each in saved.values()})) > 1:
+        raise click.ClickException(
+            f"The saved results come from {' and from '.join(runs)}. The docs show one commit on "
+            "one machine, so run all suites: make bench ARGS=--publish"
+        )
     text = report.splice(_PAGE.read_text(encoding="utf-8"), _with_chart(saved, _PAGE))
     _PAGE.write_text(text, encoding="utf-8")
 

@@ -52,7 +52,7 @@ def run(suite: str, plan: Plan, *, mixed: bool = False) -> Result:
 
 
 def finalists(entries: list[Entry]) -> list[Entry]:
-    """Those that the target names: shardkit and the fastest peer."""
+    """Those that the summary names: shardkit and the fastest peer."""
     best = fastest(entry for entry in entries if not entry.ours)
     return [entry for entry in entries if entry.ours or entry is best]
 

@@ -4,7 +4,6 @@ import json
 import tempfile
 from pathlib import Path
 
-from benchmarks.markdown import table
 from benchmarks.planning import in_fresh_process
 
 IMAGES, BOXES = 120_000, 860_000
@@ -62,16 +61,10 @@ def main() -> None:
         cost = in_fresh_process(_plan, Path(name))
     if cost.result != IMAGES:
         raise AssertionError(f"The plan has {cost.result:,} images.")
-    met = "met" if cost.seconds < 60 and cost.peak_bytes < 2e9 else "missed"
     print(
         f"{IMAGES:,} images and {BOXES:,} boxes with their polygons, in {size / 1e6:,.0f} MB of "
-        "JSON. Time and peak memory are those of a fresh process, and include listing the images.\n"
-    )
-    print(
-        table(
-            ["", "Measured", "Target", ""],
-            [["Plan, and store the plan", str(cost), "60 s, 2 GB", met]],
-        )
+        f"JSON, are listed and planned by a fresh process in {cost.seconds:.1f} s, with a peak of "
+        f"{cost.peak_bytes / 1e6:,.0f} MB."
     )
 
 

@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 from benchmarks import datasets, process
 from benchmarks.cache import CACHE, cached
 from benchmarks.markdown import table
+from benchmarks.ratios import times
 from shardkit import open_dataset
 from shardkit.pipelines.samples.rsna import mammogram
 from shardkit.support.cpus import usable_cpus
 
-_LEAST_RATIO = 1.7
 _HEIGHT, _WIDTH = 4096, 3328
 _DISTINCT_IMAGES = 4
 # The site of the RSNA sample that writes each codec, and the files that keep one worker busy for
@@ -30,11 +30,10 @@ _CODECS = {"JPEG 2000": (2, 24), "Lossless JPEG": (1, 160)}
 
 
 def row(codec: str, count: int, one_worker_seconds: float, two_workers_seconds: float) -> list[str]:
-    """The verdict on one codec."""
+    """The rates of one codec."""
     ratio = one_worker_seconds / two_workers_seconds
     rates = [f"{count / seconds:.2f}" for seconds in (one_worker_seconds, two_workers_seconds)]
-    outcome = "met" if ratio >= _LEAST_RATIO else "**missed**"
-    return [codec, f"{count:,}", *rates, f"{ratio:.2f}×", f"at least {_LEAST_RATIO}×", outcome]
+    return [codec, f"{count:,}", *rates, times(ratio)]
 
 
 def mammograms(site: int, count: int) -> Path:
@@ -106,7 +105,7 @@ def main() -> None:
         rows.append(row(codec, count, *map(statistics.median, zip(*rounds, strict=True))))
     print(f"`shardkit build rsna` of 12-bit {_WIDTH} × {_HEIGHT} DICOM, in images per second.")
     print("Each build has one core for each worker, and its start-up counts.\n")
-    print(table(["Codec", "Files", "1 worker", "2 workers", "Ratio", "Target", ""], rows))
+    print(table(["Codec", "Files", "1 worker", "2 workers", "Ratio"], rows))
 
 
 if __name__ == "__main__":

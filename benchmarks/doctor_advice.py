@@ -30,7 +30,6 @@ _PHOTOS = 2000
 _DOCTOR_SECONDS = 20  # its default
 _WARM_UP_SECONDS = 1
 _MEASURED_SECONDS = 4
-_TOLERANCE = 0.25
 
 
 def consult(uri: str, flags: Sequence[str]) -> tuple[dict[str, Any], float]:
@@ -77,13 +76,11 @@ def run_case(case: str) -> list[str]:
         before = f"{diagnosis['figures']['images_per_second']['value']:,.0f}"
         row = [CASES[case], diagnosis["bottleneck"] or "nothing", f"{seconds:.0f} s", before]
         if not (remedies := diagnosis["remedies"]):
-            return [*row, "", "", "", "missed"]
+            return [*row, "", "", ""]
         measured = follow(remedies, uri, Path(scratch))
     predicted = remedies[-1]["predicted_images_per_second"]
     error = predicted / measured - 1
-    met = diagnosis["bottleneck"] == case and abs(error) <= _TOLERANCE
-    rates = (f"{predicted:,.0f}", f"{measured:,.0f}", f"{error:+.0%}")
-    return [*row, *rates, "met" if met else "missed"]
+    return [*row, f"{predicted:,.0f}", f"{measured:,.0f}", f"{error:+.0%}"]
 
 
 def main(cases: Sequence[str]) -> None:
@@ -93,10 +90,9 @@ def main(cases: Sequence[str]) -> None:
     rows = [run_case(case) for case in cases or CASES]
     print(
         f"`shardkit doctor --seconds {_DOCTOR_SECONDS}` on {_PHOTOS:,} photos, in images per "
-        "second before its advice and after. The target: it names the cause, and predicts within "
-        f"{_TOLERANCE:.0%}.\n"
+        "second before its advice and after.\n"
     )
-    header = ("Planted", "Named", "Took", "Before", "Predicted", "Measured", "Error", "Target")
+    header = ("Planted", "Named", "Took", "Before", "Predicted", "Measured", "Error")
     print(table(header, rows))
 
 

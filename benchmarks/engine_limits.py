@@ -44,9 +44,9 @@ _LOADING = re.compile(r"/(threads|threaded|stream)\.py")
 _FULL_LANDMARKS = 4_100_000
 
 
-def row(name: str, measured: str, target: str = "", met: bool = True) -> Row:
+def row(name: str, measured: str) -> Row:
     print(f"{name}: {measured}", file=sys.stderr)
-    return [name, measured, target, ("met" if met else "missed") if target else ""]
+    return [name, measured]
 
 
 def open_runtime(dataset: str | Path, **options: Any) -> Runtime:
@@ -85,7 +85,7 @@ def lock_row(name: str, dataset: Path, batch: int = BATCH) -> Row:
     micros = float(np.median(runs))
     ceiling = f"at most {round(1e6 / micros, -3):,.0f} per second per process"
     measured = f"{micros:.1f} µs per image ({runs[0]:.1f} to {runs[-1]:.1f}): {ceiling}"
-    return row(f"Interpreter lock, {name}", measured, "under 3 µs", micros < 3)
+    return row(f"Interpreter lock, {name}", measured)
 
 
 def lock_rows(datasets: dict[str, Path], scratch: Path) -> list[Row]:
@@ -105,10 +105,10 @@ def processes_rows(dataset: Path) -> list[Row]:
     rates: dict[int, list[float]] = {0: [], 2: []}
     own_micros = []
     for processes in [*rates] * 3:
-        with open_runtime(dataset, processes=processes).stream() as s:
-            take(s, seconds=1.5, burst=1)
+        with open_runtime(dataset, processes=processes).stream() as stream:
+            take(stream, seconds=1.5, burst=1)
             began, cpu_before = time.perf_counter(), time.process_time()
-            images = take(s, seconds=1.5, burst=1) * BATCH
+            images = take(stream, seconds=1.5, burst=1) * BATCH
             rates[processes].append(images / (time.perf_counter() - began))
             if processes:
                 own_micros.append(1e6 * (time.process_time() - cpu_before) / images)
@@ -135,7 +135,7 @@ def monitor_row(dataset: Path) -> Row:
     calls += [(Monitor.took, *call) for call in took.call_args_list]
     replay = timeit.timeit(lambda: [f(*args, **named) for f, args, named in calls], number=20) / 20
     share = replay / loading
-    return row("Monitor", f"{share:.2%} of the loader's CPU time", "under 1%", share < 0.01)
+    return row("Monitor", f"{share:.2%} of the loader's CPU time")
 
 
 def quality_row(name: str, dataset: Path) -> Row:
@@ -213,17 +213,11 @@ def memory_rows(dataset: Path, scratch: Path) -> list[Row]:
     _, larger = afresh(tenfold, 10 * epoch)
     seconds, largest = afresh(full, 32)
     early, late = max(long_run[: 5 * epoch]), max(long_run[-5 * epoch :])
-    flat = "within 15%"
     return [
         row("Peak memory, epochs 1 to 5", f"{early:.0f} MB"),
-        row("Peak memory, epochs 16 to 20", f"{late:.0f} MB", flat, late < 1.15 * early),
-        row("Ten times the records", f"{max(larger):.0f} MB", flat, max(larger) < 1.15 * early),
-        row(
-            "4.1 million records",
-            f"first batch in {seconds:.1f} s, {max(largest):.0f} MB",
-            "3 s, 500 MB",
-            seconds < 3 and max(largest) < 500,
-        ),
+        row("Peak memory, epochs 16 to 20", f"{late:.0f} MB"),
+        row("Ten times the records", f"{max(larger):.0f} MB"),
+        row("4.1 million records", f"first batch in {seconds:.1f} s, {max(largest):.0f} MB"),
     ]
 
 
@@ -251,7 +245,7 @@ def balance_rows(dataset: Path, scratch: Path) -> list[Row]:
         share = stats["bytes_read"] / loader.split.array("length")[indices].sum()
         requests = 1000 * stats["requests"] / len(indices)
         measured = f"{requests:.0f} requests per 1,000 images, {share:.2f}× the bytes delivered"
-        rows.append(row(f"Reads, {name}", measured, "1.1×", share <= 1.1))
+        rows.append(row(f"Reads, {name}", measured))
     return rows
 
 
@@ -281,7 +275,7 @@ def main() -> None:
         "list the same shards many times. Reads are those from a bucket, and count a first epoch "
         "and what it reads ahead.\n"
     )
-    print(table(["", "Measured", "Target", ""], rows))
+    print(table(["", "Measured"], rows))
 
 
 if __name__ == "__main__":

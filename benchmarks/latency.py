@@ -39,13 +39,8 @@ def build_rows(gcs: Any, folder: Path) -> list[list[str]]:
         print(f"build at {latency} s a request: {rates[-1]:,.0f} per second", file=sys.stderr)
     share = rates[1] / rates[0]
     return [
-        ["Build, no added latency", f"{rates[0]:,.0f} images per second", "", ""],
-        [
-            "Build, 50 ms per request",
-            f"{rates[1]:,.0f} images per second, {share:.0%}",
-            "80%",
-            "met" if share >= 0.8 else "missed",
-        ],
+        ["Build, no added latency", f"{rates[0]:,.0f} images per second"],
+        ["Build, 50 ms per request", f"{rates[1]:,.0f} images per second, {share:.0%}"],
     ]
 
 
@@ -89,14 +84,12 @@ def trainer_rows(gcs: Any, dataset: Path) -> list[list[str]]:
                 f"Trainer's wait at 70% of the top rate from {name} ({top_rate:,.0f} per second)",
                 f"{waiting:.2%} ({least:.2%} to {most:.2%}); "
                 f"at worst {1000 * opening:.0f} ms in the first {_OPENING_STEPS} steps",
-                "under 1%",
-                "met" if waiting < 0.01 else "missed",
             ]
         )
     counts = faulty.counts()
     setting = f"Median of {_TRAINER_RUNS} runs of {_EPOCHS} epochs at 50 ms per request, in which"
     faults = f"{counts['faults']} of {counts['requests']:,} requests failed or stalled 2 s"
-    return [*rows, [setting, faults, "", ""]]
+    return [*rows, [setting, faults]]
 
 
 def main() -> None:
@@ -116,7 +109,7 @@ def main() -> None:
         f"{arguments.count:,} photos of 800 px, stored at a short side of 256, in an emulated "
         "bucket that runs on the same cores.\n"
     )
-    print(table(["", "Measured", "Target", ""], rows))
+    print(table(["", "Measured"], rows))
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def run(
     field = _Field(source, plan.seconds)
     if recipe == "masks":
         result.entries = race(field.with_masks(), plan)
-    elif recipe:  # whose targets name a peer that is far behind, so all run every round
+    elif recipe:  # torchvision is far behind, but is what readers compare with, so all run on
         result.entries = race(field.augmenting(kind, recipe), plan)
     else:
         result.entries = race(field.contenders(kind), plan, finalists=finalists)

@@ -13,24 +13,21 @@ from benchmarks.cache import cached
 from benchmarks.contenders.work import labelled
 from benchmarks.markdown import table
 from benchmarks.photos import photos
+from benchmarks.ratios import times
 from benchmarks.results import Run
 from shardkit.support.units import format_bytes
 
-_LEAST_RATIO, _MOST_GROWTH = 0.8, 0.2
 _PHOTOS_PER_FILE = 2_000
 _TITLES = {"folder": "Folders", "parquet": "Parquet", "webdataset": "WebDataset"}
 
 
 def row(title: str, runs: list[Run], folder_runs: list[Run], tenth: Run) -> list[str]:
-    """The verdicts on one packing."""
+    """The speed of one packing, and its memory beside that for a tenth of the photos."""
     rates = sorted(run.rate for run in runs)
     ratio = statistics.median(rates) / statistics.median(run.rate for run in folder_runs)
     peak = statistics.median(run.peak_bytes for run in runs)
-    growth = peak / tenth.peak_bytes - 1
-    outcome = "met" if ratio >= _LEAST_RATIO and growth < _MOST_GROWTH else "**missed**"
     speed = [f"{statistics.median(rates):,.0f}", f"{rates[0]:,.0f} to {rates[-1]:,.0f}"]
-    verdict = "" if runs is folder_runs else outcome
-    return [title, *speed, f"{ratio:.2f}×", format_bytes(peak), f"{growth:+.0%}", verdict]
+    return [title, *speed, times(ratio), format_bytes(peak), f"{peak / tenth.peak_bytes - 1:+.0%}"]
 
 
 def _packed(source: Path, kind: str) -> Path:
@@ -87,12 +84,12 @@ def main() -> None:
     print(
         f"`shardkit build` of {given.count:,} photos of 800 px to a short side of 256, in "
         f"{given.rounds} runs each, with indexing. The files hold {_PHOTOS_PER_FILE:,} photos, and "
-        f"are written by `datasets` and `webdataset`. The targets: {_LEAST_RATIO}× the speed from "
-        f"folders, and under {_MOST_GROWTH:.0%} more memory than for a tenth of the photos.\n"
+        "are written by `datasets` and `webdataset`. Growth is that of peak memory from a tenth "
+        "of the photos.\n"
     )
     header = ["Source", "Images per second", "Slowest to fastest", "To folders", "Peak memory"]
     rows = [row(title, runs[k], runs["folder"], tenths[k]) for k, title in _TITLES.items()]
-    print(table([*header, "Growth", "Targets"], rows))
+    print(table([*header, "Growth"], rows))
 
 
 if __name__ == "__main__":

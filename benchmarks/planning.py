@@ -141,39 +141,20 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=ROWS)
     rows = parser.parse_args().rows
     tenth, full = measure(rows // 10), measure(rows)
-    planning, balance, _, loading = full
-    growth = planning.seconds / tenth[0].seconds
-    goals = [
-        (
-            "Plan, and store the plan",
-            "60 s, 2 GB",
-            planning.seconds < 60 and planning.peak_bytes < 2e9,
-        ),
-        (
-            "Spread of records, of any class; bytes off the mean",
-            "1, 1, 1%",
-            max(balance.records, balance.in_a_class) <= 1 and balance.bytes_off_mean <= 0.01,
-        ),
-        ("Check receipts and publish", "", None),
-        (
-            "A loader's first batch",
-            "3 s, 500 MB",
-            loading.seconds < 3 and loading.peak_bytes < 500e6,
-        ),
-    ]
-    lines = [
-        [name, str(small), str(large), target, "" if met is None else "met" if met else "missed"]
-        for (name, target, met), small, large in zip(goals, tenth, full, strict=True)
-    ]
-    lines.append(
-        ["Planning time", "1×", f"{growth:.1f}×", "about 10×", "met" if growth < 13 else "missed"]
+    steps = (
+        "Plan, and store the plan",
+        "Spread of records, of any class; bytes off the mean",
+        "Check receipts and publish",
+        "A loader's first batch",
     )
+    balance = full[1]
     print(
         f"A listing of {rows * CLASSES // ROWS:,} long-tailed classes, dealt to {balance.shards:,} "
         "shards. Each step runs in a fresh process, and its time and peak memory include imports. "
         "The shards hold blank images; the loader is one of 8 replicas.\n"
     )
-    print(table(["", f"{rows // 10:,} rows", f"{rows:,} rows", "Target", ""], lines))
+    header = ["", f"{rows // 10:,} rows", f"{rows:,} rows"]
+    print(table(header, zip(steps, tenth, full, strict=True)))
 
 
 if __name__ == "__main__":

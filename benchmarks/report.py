@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from benchmarks import targets
+from benchmarks import ratios
 from benchmarks.markdown import escape, table
 from benchmarks.results import Entry, Result, fastest
 from benchmarks.suites import SUITES
@@ -25,14 +25,12 @@ _COLUMNS = (
 
 
 def render(results: Mapping[str, Result], *, chart: str | None = None) -> str:
-    """The table of targets, then a section for each suite."""
-    parts = []
-    if verdicts := list(targets.verdicts(results)):
-        header = ("Work", "Against", "Measured", "Target", "Outcome")
-        parts += ["## Targets", table(header, verdicts)]
+    """Where and when, a summary, and a section for each suite."""
+    parts = list(_conditions(results))
+    if rows := list(ratios.summary(results)):
+        parts.append(table(("Images per second", "shardkit", "Fastest peer", "Ratio"), rows))
     if chart:
         parts.append(f"![Images per second, for shardkit and each peer]({chart})")
-    parts += ["## Hardware", _hardware(results)]
     for name, result in results.items():
         parts += [f"## {SUITES[name].title}", *_section(result)]
     return "\n\n".join(part for part in parts if part)
@@ -47,12 +45,13 @@ def splice(page: str, results: str) -> str:
     return f"{before}{BEGIN}\n\n{results}\n\n{END}{after}"
 
 
-def _hardware(results: Mapping[str, Result]) -> str:
-    suites: dict[tuple[str, str], list[str]] = {}
+def _conditions(results: Mapping[str, Result]) -> Iterator[str]:
+    runs: dict[tuple[str, str], list[str]] = {}
     for name, result in results.items():
-        suites.setdefault((result.machine, result.when), []).append(f"`{name}`")
-    rows = [(", ".join(names), escape(machine), when) for (machine, when), names in suites.items()]
-    return table(("Suites", "Machine", "Measured"), rows)
+        runs.setdefault((result.when, result.machine), []).append(f"`{name}`")
+    for (when, machine), names in runs.items():
+        which = f" {', '.join(names)}" if len(runs) > 1 else ""
+        yield f"Measured{which} on {when}, with {escape(machine)}."
 
 
 def _section(result: Result) -> Iterator[str]:
@@ -78,7 +77,7 @@ def _row(entry: Entry, best: Entry | None) -> tuple[object, ...]:
         f"{entry.rate:,.0f}",
         f"{slowest:,.0f} to {quickest:,.0f}" if len(entry.runs) > 1 else "",
         len(entry.runs),
-        f"{entry.rate / best.rate:.2f}×" if best else "",
+        ratios.times(entry.rate / best.rate) if best else "",
         f"{entry.cpu_seconds_per_image * 1e6:,.0f} µs",
         format_bytes(entry.peak_bytes),
         escape(f"{entry.version}, {entry.settings or 'defaults'}"),

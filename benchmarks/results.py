@@ -1,6 +1,7 @@
 """What a suite measured. Each is a JSON file, so suites that were run apart make one report."""
 
 import datetime
+import functools
 import platform
 import re
 import statistics
@@ -91,8 +92,8 @@ class Result(msgspec.Struct, kw_only=True):
 
     @classmethod
     def begin(cls, suite: str) -> "Result":
-        """An empty result, marked with this machine, today and the code's revision."""
-        return cls(suite=suite, machine=_machine(), when=f"{datetime.date.today()}{_revision()}")
+        """An empty result, marked with this machine, and the day and commit at the run's start."""
+        return cls(suite=suite, machine=_machine(), when=_when())
 
     def save(self, folder: Path) -> None:
         """Replace this suite's file in `folder`."""
@@ -125,9 +126,12 @@ def _machine() -> str:
     )
 
 
-def _revision() -> str:
+@functools.cache
+def _when() -> str:
+    today = str(datetime.date.today())
     try:
-        command = ["git", "rev-parse", "--short", "HEAD"]
-        return f", commit {subprocess.check_output(command, cwd=REPOSITORY, text=True).strip()}"
+        command = ["git", "describe", "--always", "--dirty= and uncommitted changes", "--exclude=*"]
+        commit = subprocess.check_output(command, cwd=REPOSITORY, text=True).strip()
     except (OSError, subprocess.CalledProcessError):  # not a clone
-        return ""
+        return today
+    return f"{today} at commit {commit}"

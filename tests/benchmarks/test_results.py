@@ -8,12 +8,10 @@ from click.testing import CliRunner
 from PIL import Image
 
 from benchmarks import __main__ as command
-from benchmarks import build_memory, build_suite, report
+from benchmarks import build_suite, packed_build, report
 from benchmarks.cache import REPOSITORY
+from benchmarks.ratios import compare
 from benchmarks.results import BuildChecks, Entry, Result, Run
-from benchmarks.targets import TARGETS, Target, judge
-
-FASTEST = Target("Load", "jpeg256", "NumpyLoader", 1.6)
 
 
 def entry(name, *rates, peak_bytes=10**8, absent=""):
@@ -22,51 +20,36 @@ def entry(name, *rates, peak_bytes=10**8, absent=""):
     return Entry(name=name, ours=ours, runs=runs, absent=absent)
 
 
-def result(suite, *entries):
-    return Result(suite=suite, machine="2 cores", when="today", entries=list(entries))
+def result(suite, *entries, when="today"):
+    return Result(suite=suite, machine="2 cores", when=when, entries=list(entries))
 
 
 def test_a_ratio_compares_medians_with_the_fastest_peer_and_never_with_our_own():
     entries = [
         entry("NumpyLoader", 100, 4_000, 4_100),
-        entry("TFLoader", 3_900),
+        entry("TFLoader", 4_900),
         entry("lucky once", 1_000, 9_000, 1_000),
         entry("steady", 2_000, 2_000, 2_000),
     ]
-    assert judge(FASTEST, entries)[1:] == ("fastest peer: steady", "2.00×", "1.6×", "met")
+    assert compare(entries) == ("4,000", "steady, 2,000", "2.00×")
 
 
-@pytest.mark.parametrize(
-    ("rate", "shown", "outcome"), [(1_599, "1.59×", "**missed**"), (1_600, "1.60×", "met")]
-)
-def test_a_near_miss_is_not_rounded_up_to_the_target(rate, shown, outcome):
-    verdict = judge(FASTEST, [entry("NumpyLoader", rate), entry("peer", 1_000)])
-    assert (verdict.measured, verdict.outcome) == (shown, outcome)
+@pytest.mark.parametrize(("rate", "shown"), [(1_599, "1.59×"), (1_600, "1.60×")])
+def test_a_ratio_is_not_rounded_up(rate, shown):
+    assert compare([entry("NumpyLoader", rate), entry("peer", 1_000)]).ratio == shown
 
 
-def test_an_absent_peer_qualifies_a_win_and_cannot_be_beaten():
-    entries = [entry("NumpyLoader", 2_000), entry("slow", 100), entry("FFCV", absent="No g++.")]
-    assert judge(FASTEST, entries).outcome == "met without FFCV"
-    assert judge(FASTEST._replace(against="FFCV"), entries).outcome == "not measured"
+def test_an_absent_peer_qualifies_a_ratio_and_cannot_be_beaten():
+    ours, absent = entry("NumpyLoader", 2_000), entry("FFCV", absent="No g++.")
+    assert compare([ours, entry("slow", 100), absent]).peer == "slow, 100 (without FFCV)"
+    assert compare([ours, absent]) is None
 
 
-def test_every_target_holds_for_collages_and_for_mixed_photos():
-    twins = {"jpeg256": "mixed_jpeg256", "jpeg800": "mixed_untouched"}
-    twins |= {"raw": "mixed_raw", "build": "mixed_build"}
-    collages = [target for target in TARGETS if target.suite in twins]
-    assert [target.ratio for target in collages] == [3, 2.2, 2.5, 0.85, 0.85, 0.95, 1.8]
-    recipes = [target for target in TARGETS if target.suite in ("randaugment", "simclr")]
-    assert [target.ratio for target in recipes] == [5, 2.5, 5]
-    assert set(TARGETS) - {*collages, *recipes} == {
-        t._replace(suite=twins[t.suite]) for t in collages
-    }
-
-
-@pytest.mark.parametrize(
-    ("small", "large", "outcome"), [(800, 950, "met"), (800, 1_000, "**missed**")]
-)
-def test_memory_and_its_growth_can_each_miss(small, large, outcome):
-    assert [row[-1] for row in build_memory.rows(small * 10**6, large * 10**6)] == [outcome] * 2
+def test_a_packing_is_compared_with_folders_and_its_memory_with_a_tenth_of_the_photos():
+    runs = entry("packed", 700, 900, 950, peak_bytes=330 * 10**6).runs
+    [tenth] = entry("packed", 1, peak_bytes=300 * 10**6).runs
+    shown = packed_build.row("Parquet", runs, entry("folder", 1_000).runs, tenth)
+    assert shown == ["Parquet", "900", "700 to 950", "0.90×", "330.0 MB", "+10%"]
 
 
 def test_fidelity_is_the_median_and_the_worst_of_the_photos_that_are_shrunk(tmp_path, monkeypatch):
@@ -100,17 +83,32 @@ def test_suites_run_apart_are_published_together_between_the_markers(tmp_path, m
 
     assert done.exit_code == 0, done.output
     text = " ".join(page.read_text().split())
-    assert text.startswith(f"Intro {report.BEGIN} ## Targets")
+    assert text.startswith(f"Intro {report.BEGIN} Measured on today, with 2 cores.")
     assert text.endswith(f"{report.END} Method")
     assert "stale" not in text
-    assert "| fastest peer: tf.data | 1.50× | 2.2× | **missed** without DALI |" in text
-    assert "| Build | fastest peer: Pillow pool | 1.50× | 1.8× | **missed** |" in text
-    assert "| Build, mixed photos | fastest peer: FFCV | 2.00× | 1.8× | met |" in text
+    assert "| 1,500 | tf.data, 1,000 (without DALI) | 1.50× |" in text
+    assert "| Building 256 px shards | 600 | Pillow pool, 400 | 1.50× |" in text
+    assert "| Mixed photos: building 256 px shards | 900 | FFCV, 450 | 2.00× |" in text
     assert "| tf.data | 1,000 | | 1 | 1.00× | 2,000 µs | 100.0 MB |" in text
     assert r"DALI is absent. No \<wheel\> \| here" in text
     assert {"1,500", "Pillow pool", "Mixed photos:", "900"} <= set(
         ElementTree.parse(tmp_path / "benchmarks.svg").getroot().itertext()
     )
+
+
+def test_results_of_two_commits_are_reported_apart_and_never_published(tmp_path, monkeypatch):
+    page = tmp_path / "benchmarks.md"
+    page.write_text(before := f"{report.BEGIN}\nkept\n{report.END}\n")
+    monkeypatch.setattr(command, "_PAGE", page)
+    result("raw", entry("NumpyLoader", 1_500), when="Monday at commit a").save(tmp_path)
+    result("build", entry("shardkit build", 600), when="Monday at commit b").save(tmp_path)
+
+    done = CliRunner().invoke(command.main, ["--saved", "--publish", f"--results={tmp_path}"])
+
+    assert done.exit_code == 1
+    assert "Measured `raw` on Monday at commit a" in done.output
+    assert "run all suites" in done.output
+    assert page.read_text() == before
 
 
 def test_only_our_own_failure_fails_the_command(tmp_path):

@@ -1,0 +1,47 @@
+"""The headline of each suite: shardkit's rate as a ratio to a peer's."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from benchmarks.build_suite import SHARDKIT
+from benchmarks.load_suites import NUMPY
+from benchmarks.results import Entry, Result, fastest
+from benchmarks.suites import SUITES
+
+
+class Ratio(NamedTuple):
+    """A row of the summary."""
+
+    ours: str
+    peer: str
+    ratio: str
+
+
+def summary(results: Mapping[str, Result]) -> Iterator[tuple[str, ...]]:
+    """A row for each suite in which shardkit and a peer both ran."""
+    for name, result in results.items():
+        if ratio := compare(result.entries):
+            yield (SUITES[name].title, *ratio)
+
+
+def compare(entries: list[Entry]) -> Ratio | None:
+    """Our default against the fastest peer, by medians. Names the peers that did not take part."""
+    ours = fastest(entry for entry in entries if entry.name in (NUMPY, SHARDKIT))
+    peers = [entry for entry in entries if not entry.ours]
+    best = fastest(peers)
+    if ours is None or best is None:
+        return None
+    peer = f"{best.name}, {best.rate:,.0f}"
+    if absent := [entry.name for entry in peers if entry.absent]:
+        peer += f" (without {'; '.join(absent)})"
+    return Ratio(f"{ours.rate:,.0f}", peer, times(ours.rate / best.rate))
+
+
+def times(ratio: float) -> str:
+    """A ratio, never rounded up.
+
+    >>> times(1.599)
+    '1.59×'
+    """
+    return f"{math.floor(ratio * 100 + 1e-9) / 100:.2f}×"
