@@ -140,7 +140,7 @@ def plan_for(
     for note in (*plan.notes, *describe(plan.summary()["understood"])):
         reporter.say(note)
     for warning in plan.warnings:
-        reporter.warn(warning, stacklevel=3)
+        reporter.warn(warning)
     return plan
 
 

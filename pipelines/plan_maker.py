@@ -23,10 +23,10 @@ from .checking.annotations import sample_annotations
 from .checking.layout import Verdict, refusal
 from .checking.pixels import outdated_pixels, sample_pixels
 from .checking.understood import understood
-from .comparison import first_changed
+from .known_ids import check_ids_still_hold, unapplied_changes
 from .new_shards import claim, extrapolated, plan_shards, store_new_plan
 from .planned import Plan
-from .planning.history import History, moved_boxes, positions_in, relabelled
+from .planning.history import History, positions_in
 from .planning.rows import Rows
 from .planning.selection import Selection, select
 from .preflight import check_disk, check_enough_rows, has_room
@@ -182,21 +182,13 @@ class PlanMaker:
         if dataset and self._mode is Mode.APPEND and not dataset.manifest.staging_folder():
             with contextlib.suppress(*[CorruptDatasetError] * (not is_needed)):  # a repair's job
                 history = read_history(dataset, plans)
-        if len(changed := relabelled(history, self._rows.table)):
-            name, old, new = changed.slice(0, 1).to_pylist()[0].values()
-            self._warnings.append(
-                f"The source has relabelled {plural(len(changed), 'known id')}, such as {name!r} "
-                f"from {old!r} to {new!r}. An append leaves stored labels as they are. To apply "
-                f"the new ones, build from all the images with {option('overwrite', True)}."
-            )
-        elif changed_file := first_changed(
-            self._source, self._rows, history.written
-        ) or moved_boxes(history, self._rows.table):
-            self._warnings.append(
-                f"{changed_file} has changed since it was stored. An append leaves the records of "
-                "known ids as they are. To apply changes, build from all the images with "
-                f"{option('overwrite', True)}."
-            )
+        check_ids_still_hold(
+            self._source,
+            self._rows,
+            history,
+            lambda positions: self._indexer.need(self._handles(lambda: positions)),
+        )
+        self._warnings += unapplied_changes(self._source, self._rows, history)
         return history
 
     def _add_version(self, history: History, dataset: Dataset | None) -> None:

@@ -64,7 +64,7 @@ def plan(
     scratch = storage.join(storage.normalize(output), layout.SCRATCH)
     planned = make_plan(source, output, settings, Indexer(others=[scratch]), **modes)
     for warning in planned.warnings:
-        Reporter(False).warn(warning, stacklevel=2)
+        Reporter(False).warn(warning)
     return planned
 
 

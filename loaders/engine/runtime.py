@@ -1,14 +1,12 @@
 """What carries out a read plan on this host: caches, counters, and streams with their threads."""
 
-import itertools
 import math
-import sys
-import traceback
 import warnings
 
 import numpy as np
 
 from shardkit.errors import UsageError
+from shardkit.support.callers import callers_level
 from shardkit.support.cpus import usable_cpus
 from shardkit.wording import option
 
@@ -52,7 +50,7 @@ class Runtime:
         self.monitor = monitor or Monitor(_setup(plan, self.workers, cpus))
         for field in plan.keys.indexed if monitor is None and plan.rank == 0 else ():
             if isinstance(field, Boxes) and (overflow := field.overflow(plan.selection)):
-                warnings.warn(overflow, stacklevel=_callers_level())
+                warnings.warn(overflow, stacklevel=callers_level())
         sampler = plan.schedule.sampler
         repeats = sampler.repeats if isinstance(sampler, ClassBalance) else None
         self._reader = RecordReader(
@@ -99,14 +97,6 @@ def _setup(plan: ReadPlan, workers: int, cpus: int) -> Setup:
             f"image_size is {rows}×{columns}, but the stored images are about {stored_side} px "
             f"on the short side and will be enlarged {enlargement:.1f} times. Lower "
             f"image_size, or rebuild with {option('short_side', needed_side)}.",
-            stacklevel=_callers_level(),
+            stacklevel=callers_level(),
         )
     return Setup(workers, cpus, stored_side, needed_side, encoding, plan.options.cache)
-
-
-def _callers_level() -> int:
-    """The `stacklevel` of the code that made the loader, however deep its adapter is."""
-    modules = (
-        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
-    )
-    return len(list(itertools.takewhile(lambda name: name.startswith("shardkit."), modules)))

@@ -45,9 +45,11 @@ def class_signs(rows: Rows, known: Collection[str]) -> Iterator[Sign]:
     told = [sign.remedy.get("labels", {}) for sign in findings.signs]
     for split, own in splits.items():
         if classes and not own and split != TEST and not any(split in files for files in told):
+            advice = f" If they are in a file, give it as {option('labels', {split: 'FILE'})}."
+            are_in_containers = findings.rules.id_column is not None
             yield Sign(
-                evidence=f"The {split} split has no labels, though the dataset has classes. If "
-                f"they are in a file, give it as {option('labels', {split: 'FILE'})}."
+                evidence=f"The {split} split has no labels, though the dataset has classes."
+                + ("" if are_in_containers else advice)
             )
     if rows.class_column:
         return

@@ -37,7 +37,7 @@ class Arrays(Source):
             file, the name of that array without its split, or "" for none. Default there: `labels`
             or `y`.
         ids: Default: each image's position.
-        masks: Segmentation masks, uint8 [N, H, W]; for a file, the name of their array.
+        masks: Segmentation masks, [N, H, W] of 0 to 255; for a file, the name of their array.
         meta: By name, arrays for `keep` and `group_by`. A file's other arrays serve as they are.
         multi_label: Take [N, K] for several labels, even if each row has just one.
         image_key: For a file, the name of the images' array. Default: the one that can be.
@@ -80,7 +80,9 @@ class Arrays(Source):
                 Part(
                     split,
                     _in_memory(array, f"the {split} images"),
-                    None if own_masks is None else _in_memory(own_masks, f"the {split} masks"),
+                    None
+                    if own_masks is None
+                    else _in_memory(own_masks, f"the {split} masks", are_masks=True),
                     {key: values for key, values in own.items() if values is not None},
                     np.shape(array),
                 )
@@ -130,7 +132,7 @@ class Arrays(Source):
                 if name in (LABEL, ID, *columns)
             }
             found.append(Samples(part.split, files, pa.table(own)))
-        ids = ID if any(ID in part.columns for part in parts) else []
+        ids = ID if any(ID in part.columns for part in parts) else findings.rules.id_column or ""
         return SampleReader(
             source=repr(self), labels=[LABEL], ids=ids, kept=columns, findings=findings
         ).listing(found)
@@ -154,15 +156,22 @@ def _of_split(values: Any, split: str, images: Mapping[str | None, Any]) -> Any:
     return values.get(split)
 
 
-def _in_memory(values: Any, name: str) -> ArrayInMemory:
+def _in_memory(values: Any, name: str, *, are_masks: bool = False) -> ArrayInMemory:
     try:
         array = np.asarray(values)
     except ValueError:
         raise UsageError(
             f"{name.capitalize()} differ in size. Save them as files, for Folder or Table."
         ) from None
-    check_images(array.shape, array.dtype, name)
+    if are_masks and array.dtype.kind in "biuf" and (array == (small := _uint8(array))).all():
+        array = small
+    check_images(array.shape, array.dtype, name, are_masks=are_masks)
     return ArrayInMemory(uri=name, size=array.nbytes, stamp=0, images=array)
+
+
+def _uint8(array: NDArray[Any]) -> NDArray[np.uint8]:
+    with np.errstate(invalid="ignore"):
+        return array.astype(np.uint8, copy=False)
 
 
 def _files(container: Container, listed: Mapping[bytes, pa.Table]) -> pa.Table | None:

@@ -21,7 +21,7 @@ from .findings import Findings
 from .indexing.arrays import Header, StoredArray, opened_npz, read_header, read_values
 from .indexing.base import Container
 
-LABEL, ID = "its label", "its id"  # beside the names of kept columns
+LABEL, ID = "(label)", "(id)"  # beside the names of kept columns
 
 _IMAGES = ("images", "image", "imgs", "img", "x", "data", "inputs", "arr0")
 _LABELS = ("labels", "label", "y", "targets", "target", "arr1")
@@ -38,7 +38,9 @@ class Part(NamedTuple):
     shape: tuple[int, ...]
 
 
-def check_images(shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> None:
+def check_images(
+    shape: tuple[int, ...], dtype: np.dtype[Any], name: str, *, are_masks: bool
+) -> None:
     fault = None
     if dtype.hasobject:
         fault = "Python objects are never unpickled. Stack the images into one array"
@@ -51,6 +53,8 @@ def check_images(shape: tuple[int, ...], dtype: np.dtype[Any], name: str) -> Non
         )
     elif len(shape) not in (3, 4) or not all(shape):
         fault = "Reshape it"
+    elif dtype != np.uint8 and (are_masks or dtype.kind in "iu"):
+        fault = "Bring its values within 0 to 255, and convert it with `.astype(np.uint8)`"
     elif dtype != np.uint8:
         fault = "Convert it, as with `(x * 255).round().astype(np.uint8)` for values from 0 to 1"
     if fault:
@@ -148,7 +152,9 @@ class _Reader:
                 f"{masks!r} in {file.uri} has not as many masks as {image!r} has images."
             )
         columns = {key: self._values(name) for key, name in chosen.items() if name and read}
-        return Part(split, images, self._container(masks) if masks else None, columns, shape)
+        return Part(
+            split, images, self._container(masks, are_masks=True) if masks else None, columns, shape
+        )
 
     def _find(
         self, given: str | None, arrays: Mapping[str, str], purpose: str, split: str
@@ -176,9 +182,11 @@ class _Reader:
             f"{listed(list(self.headers)) or 'none'}. Give {option('image_key')}."
         )
 
-    def _container(self, name: str) -> StoredArray:
+    def _container(self, name: str, *, are_masks: bool = False) -> StoredArray:
         header = self.headers[name]
-        check_images(header.shape, header.dtype, f"{name!r} in {self.file.uri}")
+        check_images(
+            header.shape, header.dtype, f"{name!r} in {self.file.uri}", are_masks=are_masks
+        )
         size = self.archive.getinfo(f"{name}.npy").compress_size
         return StoredArray(
             uri=self.file.uri, size=size, stamp=self.stamp, name=name, nbytes=header.nbytes

@@ -1,5 +1,6 @@
 """Images inside Parquet files, as Hugging Face publishes them."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from shardkit.wording import listed, option, source_kind
 from . import hugging_face, names
 from .base import Listing
 from .files.patterns import Found, find_containers, lacking_parts, split_pattern
-from .findings import Findings, Sign
+from .findings import Findings
 from .indexing.indexer import current_indexer
 from .indexing.parquet import FILES, ParquetFile
 from .rooted import ContainerSource, Locations, Names
@@ -118,8 +119,8 @@ class Parquet(ContainerSource):
             )
             if split_pattern(root)[0] == root:  # whoever gives a pattern means those files
                 hugging_face.check_one_configuration(own)
-                if own[0].location != root and (evidence := lacking_parts(own)):
-                    findings.signs.append(Sign(evidence=evidence, is_strong=True))
+            findings.signs += lacking_parts(root, own)
+            findings.warnings += _partition_warnings(own)
             files += own
         return sorted(files, key=lambda file: (split_order(file.split), -file.size))
 
@@ -177,8 +178,19 @@ class Parquet(ContainerSource):
         table = source_kind("Table")
         raise SourceError(
             f"No column of {uri} holds an image for each row. If it names image files, give it as "
-            f"the labels of {table}."
+            f"the labels of {table}; if tars lie beside it, as img2dataset's do, read those with "
+            f"{source_kind('WebDataset')}."
         )
+
+
+def _partition_warnings(files: Sequence[Found]) -> list[str]:
+    folders = (re.search(r"([^/=]+)=[^/]*/", file.path) for file in files)
+    return [
+        f"Folders such as {found[0]} are not read as a column. If {found[1]!r} is needed, write "
+        "the files without partitioning them by it."
+        for found in list(filter(None, folders))[:1]
+        if found[1] != "split"
+    ]
 
 
 def _holds_files(field: pa.Field) -> bool:

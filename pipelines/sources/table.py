@@ -3,6 +3,8 @@
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -87,10 +89,14 @@ class Table(ChoosingSource):
             raise UsageError(
                 f"{option_name('label_separator')} needs {option_name('multi_label')}."
             )
+        # pandas numbers the columns of a file that has no header.
+        id_column, label_column, split_column = map(
+            _as_name, (id_column, label_column, split_column)
+        )
         if label_column is None or isinstance(label_column, str):
             label, parts = label_column, tuple(map(str.strip, (label_column or "").split(",")))
         else:
-            label, parts = ",".join(label_column), tuple(label_column)
+            label, parts = ",".join(map(str, label_column)), tuple(map(str, label_column))
         self.columns = Columns(
             id=id_column, label=label, label_parts=parts, path=path, split=split_column
         )
@@ -148,3 +154,7 @@ class Table(ChoosingSource):
             lists = pa.nulls(len(listing.table), NAME_LISTS)
             listing = CheckedListing.of(listing.table.append_column(LABELS, lists), findings)
         return masks.join(listing, trees.values()) if masks else listing
+
+
+def _as_name(column: Any) -> Any:
+    return str(column) if isinstance(column, Integral) else column

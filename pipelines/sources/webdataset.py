@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
@@ -11,8 +11,8 @@ from shardkit.wording import listed, option
 
 from . import names
 from .base import Listing
-from .files.patterns import find_containers, lacking_parts, split_pattern
-from .findings import Findings, Sign
+from .files.patterns import find_containers, lacking_parts
+from .findings import Findings
 from .indexing.archives import as_tars
 from .indexing.indexer import current_indexer
 from .rooted import ContainerSource, Locations, Names
@@ -59,10 +59,10 @@ class WebDataset(ContainerSource):
         findings = Findings(takes_label_column=True)
         findings.given_or_own("multi_label", self.multi_label)
         mask = findings.given_or_own("masks", self.masks)
-        files = find_containers(self.roots, "tars", _is_tar)
-        are_folders = all(split_pattern(root)[0] == root for root in self.roots.values())
-        if are_folders and len(files) > len(self.roots) and (evidence := lacking_parts(files)):
-            findings.signs.append(Sign(evidence=evidence, is_strong=True))
+        files = []
+        for split, root in self.roots.items():
+            files += (own := find_containers({split: root}, "tars", _is_tar))
+            findings.signs += lacking_parts(root, own)
         tars = []
         for file, tar in zip(files, as_tars(files), strict=True):
             if tar is None:
@@ -83,6 +83,7 @@ class WebDataset(ContainerSource):
         suffixes: dict[str, None] = {}
         for number, members in current_indexer().listings(tars):
             shard = SampleTar(members, files[number])
+            findings.signs += shard.folder_signs()[: not findings.signs]
             texts = shard.texts()
             known |= dict.fromkeys(texts)
             suffixes |= dict.fromkeys(shard.suffixes)
@@ -112,10 +113,26 @@ class WebDataset(ContainerSource):
             findings,
             has_more=bool(labels or kept or mask),
         )
+        self._tell_of_members(suffixes, mask, findings, has_labels=bool(labels))
         ids = [] if self.id_column is None else self.id_column
         return SampleReader(
             source=source, labels=labels, ids=ids, kept=columns, findings=findings
         ).listing(parts)
+
+    def _tell_of_members(
+        self, suffixes: Iterable[str], mask: str | None, findings: Findings, *, has_labels: bool
+    ) -> None:
+        chosen = [bare(suffix) for suffix in (self.image_key, mask) if suffix]
+        read = [TEXTS] if self.image_key else [TEXTS, names.IMAGE_NAME]
+        if unread := [
+            suffix
+            for suffix in suffixes
+            if suffix not in chosen and not any(re.search(one, f".{suffix}") for one in read)
+        ]:
+            (findings.notes if has_labels else findings.warnings).append(
+                f"The members that end in {listed(unread)} are not read. Labels must be in .cls, "
+                ".txt or .json members."
+            )
 
 
 def _is_tar(path: str, _: str) -> bool:

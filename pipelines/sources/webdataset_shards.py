@@ -12,11 +12,12 @@ import pyarrow.compute as pc
 from shardkit.errors import SourceError, UsageError
 from shardkit.support import arrow
 from shardkit.support.arrays import Integers
-from shardkit.wording import option
+from shardkit.wording import option, source_kind
 
 from . import names
 from .archives.members import SEPARATOR
 from .files.patterns import Found
+from .findings import Sign
 from .label_files.typed import decode_json, table_of_objects
 from .tables.row_files import masks_beside, rejecting
 from .tables.samples import NAME, PLACE
@@ -77,6 +78,19 @@ class SampleTar:
         )
         return masks_beside(rows, self._files([bare(mask)])) if mask else rows
 
+    def folder_signs(self) -> list[Sign]:
+        """A sign if it looks like class folders: images with nothing beside them, in several."""
+        paths = self._members["name"]
+        images = paths.filter(names.has_image_suffix(paths))
+        folders = pc.unique(names.folders_of(images))
+        if len(folders) < 2 or len(paths) >= 1.5 * len(images):
+            return []
+        evidence = (
+            f"{self._file.location} has its images in {len(folders):,} folders, and no labels "
+            f"beside them. If the folders are classes, read it with {source_kind('Folder')}."
+        )
+        return [Sign(evidence=evidence)]
+
     def texts(self) -> dict[str, Any]:
         """For each column, a function that gives it."""
         found: dict[str, Any] = {}
@@ -106,7 +120,8 @@ class SampleTar:
             raise UsageError(
                 f"{one} and {other} in {self._file.location} are of one sample, whose name ends at "
                 f"the first dot. Say which is the image with {option('image_key')}, or which is a "
-                f"mask with {option('masks')}."
+                f"mask with {option('masks')}; or, if they are two samples, write their names "
+                "without dots."
             )
         return positions
 

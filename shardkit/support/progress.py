@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from shardkit.errors import StorageError
+from shardkit.support.callers import callers_level
 from shardkit.support.units import format_bytes
 from shardkit.wording import printable
 
@@ -29,12 +30,12 @@ class Reporter:
         if self._enabled:
             print(printable(message), file=sys.stderr, flush=True)
 
-    def warn(self, message: str, *, stacklevel: int) -> None:
+    def warn(self, message: str) -> None:
         """A line that is not to be missed: a Python warning where nothing is being reported."""
         if self._enabled:
             self.say(f"Warning: {message}")
         else:
-            warnings.warn(printable(message), stacklevel=stacklevel + 1)
+            warnings.warn(printable(message), stacklevel=callers_level())
 
     @contextlib.contextmanager
     def watch(

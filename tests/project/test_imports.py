@@ -1,6 +1,7 @@
 import ast
 import doctest
 import importlib
+import importlib.metadata
 import re
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 import shardkit
 import shardkit.loaders
 import shardkit.pipelines
+from shardkit.support import missing
 
 PACKAGES = (shardkit, shardkit.loaders, shardkit.pipelines)
 # Directory walks skip the symlinks, so each package is walked from its own path.
@@ -101,6 +103,7 @@ LAYERS = {
         writing
         publishing preflight checking planned
         comparison new_shards transforms
+        known_ids
         plan_maker runners
         first_stage planner
         builder
@@ -187,3 +190,9 @@ def test_examples_in_docstrings_are_true(module):
     result = doctest.testmod(importlib.import_module(module.removesuffix(".__init__")))
     assert result.attempted
     assert not result.failed
+
+
+def test_every_base_requirement_can_be_named_when_it_is_missing():
+    declared = [line for line in importlib.metadata.requires("shardkit") if "extra ==" not in line]
+    named = {package for group in missing._GROUPS for package in group.values()}
+    assert {re.match(r"[\w.-]+", line)[0] for line in declared} == named

@@ -38,6 +38,7 @@ def tarred(files, dialect=tarfile.GNU_FORMAT):
 
 
 def saved(path, data):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_bytes(data.encode() if isinstance(data, str) else data)
     return path
 

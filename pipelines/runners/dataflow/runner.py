@@ -153,7 +153,7 @@ class DataflowRunner(Runner):
         for note in notes_on_unknown_flags(self.beam_options):
             reporter.say(note)
         for warning in network_warnings(options):
-            reporter.warn(warning, stacklevel=4)
+            reporter.warn(warning)
         reporter.say(f"Submitting {what}.")
         result = send(options)
         with plain_failures():

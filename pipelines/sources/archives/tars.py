@@ -52,7 +52,8 @@ def scan_tar(
         uri: What errors call it.
         stop: Read only about so many bytes.
         text_names: A pattern of the small members whose content is wanted. With it, members that
-            share a name are all listed.
+            share a name are all listed, and less padding is taken for sound: the writers of
+            WebDataset's tars add little.
         is_cut: Whether the file is only the start of a tar, and ends at `stop`.
     """
     with _reading(file, stop) as read:
@@ -182,6 +183,8 @@ class _Scan:
             at += BLOCK + -(-size // BLOCK) * BLOCK
         if not padding or padding >= _MOST_PADDING_BYTES:
             raise damaged(self._uri, f"its members stop at byte {at - padding:,} with no end mark")
+        if self._text_names and not _is_usual_padding(padding, end):
+            raise damaged(self._uri, f"it has only zeros from byte {at - padding:,} on")
 
     def _extension(self, kind: int, at: int, size: int) -> dict[bytes, bytes]:
         fault = f"the extended header at byte {at:,} is malformed"
@@ -210,6 +213,11 @@ class _Scan:
             self._window = self._read(max(length, _LOCAL_READ_BYTES if ahead else 3 * BLOCK), at)
             self._window_at, start = at, 0
         return self._window[start : start + length]
+
+
+def _is_usual_padding(padding: int, size: int) -> bool:
+    """Two blocks end a tar, and it is filled up to 10 KiB, or to a record of a power of two."""
+    return padding - 2 * BLOCK < max(20 * BLOCK, size & -size)
 
 
 def _name(header: bytes) -> bytes:

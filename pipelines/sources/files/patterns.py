@@ -11,12 +11,25 @@ import bracex
 from shardkit import storage
 from shardkit.errors import SourceError, UsageError
 from shardkit.format import layout
-from shardkit.wording import split_option
+from shardkit.wording import source_kind, split_option
 
-from ..names import split_in
+from ..findings import Sign
+from ..names import ARCHIVE_NAME, IMAGE_NAME, split_in
 from .listing import list_files
 
 _MOST_EXPANDED = 1_000_000
+_COUNTED = r"(.*-)(\d+)-of-(\d+)(?:-\w+)?\.[^/]+"
+_NUMBERED = r"(.*[-_/])(0\d{2,})()\.[^/]+"
+_OTHER_FILES: dict[str, Callable[[], str]] = {
+    r"\.parquet$": lambda: f"check the pattern, or read them with {source_kind('Parquet')}",
+    r"\.arrow$": lambda: "load the dataset with `datasets`, and write it with `to_parquet`",
+    r"\.npz$": lambda: f"read one with {source_kind('Arrays')}",
+    ARCHIVE_NAME: lambda: (
+        f"check the pattern, unpack them, or read them with {source_kind('WebDataset')} or "
+        f"{source_kind('Folder')}"
+    ),
+    IMAGE_NAME: lambda: f"read them with {source_kind('Folder')} or {source_kind('Table')}",
+}
 
 
 class Found(NamedTuple):
@@ -86,10 +99,7 @@ def _under(
         if not path.startswith(f"{layout.INTERNAL}/") and (folder != location or is_one(path, uri)):
             files.append(Found(uri, path, row["size"], row["stamp"], split or split_of(path) or ""))
     if not files:
-        raise SourceError(
-            f"Found no {what} in {root}. Check the path; files in a zip or a tar must be unpacked "
-            "first."
-        )
+        raise SourceError(f"Found no {what} in {root}. {_what_is_there(list(rows))}")
     unnamed = [file for file in files if not file.split]
     if unnamed and len(unnamed) < len(files):
         raise UsageError(
@@ -97,6 +107,15 @@ def _under(
             f"do. Give each split as {split_option(place='PATTERN')}."
         )
     return [file._replace(split=file.split or layout.TRAIN) for file in files]
+
+
+def _what_is_there(paths: list[str]) -> str:
+    if not paths:
+        return "Nothing is there: check the path."
+    for pattern, advice in _OTHER_FILES.items():
+        if path := next((path for path in paths if re.search(pattern, path)), None):
+            return f"It has files such as {path}: {advice()}."
+    return f"It has files such as {paths[0]}: check the path."
 
 
 def _expanded(pattern: str) -> list[str]:
@@ -108,17 +127,20 @@ def _expanded(pattern: str) -> list[str]:
         ) from None
 
 
-def lacking_parts(files: list[Found]) -> str | None:
-    """A sentence, if files such as `train-00003-of-00014` are not all there."""
-    counts: dict[tuple[str, int], int] = {}
+def lacking_parts(root: str, files: list[Found]) -> list[Sign]:
+    """A sign if the numbered files of a root are not all there. Only a folder's can be strong."""
+    if files[0].location == root or (re.search(r"\{.*}", root) and split_pattern(root)[0] != root):
+        return []  # each was named
+    series: dict[tuple[str, int], set[int]] = {}
     for file in files:
-        if found := re.fullmatch(r"(.*-)\d+-of-(\d+)(?:-\w+)?\.[^/]+", file.location):
-            series = found[1], int(found[2])
-            counts[series] = counts.get(series, 0) + 1
-    for (start, count), present in counts.items():
-        if present < count:
-            return (
-                f"Only {present:,} of the {count:,} files {posixpath.basename(start)}… in "
+        if found := re.fullmatch(_COUNTED, file.location) or re.fullmatch(_NUMBERED, file.location):
+            series.setdefault((found[1], int(found[3] or 0)), set()).add(int(found[2]))
+    for (start, count), numbers in series.items():
+        if len(numbers) < (expected := count or max(numbers) - min(numbers) + 1):
+            evidence = (
+                f"Only {len(numbers):,} of the {expected:,} files {posixpath.basename(start)}… in "
                 f"{posixpath.dirname(start)} are there, as when a download has not finished."
             )
-    return None
+            is_folder = split_pattern(root)[0] == root
+            return [Sign(evidence=evidence, is_strong=bool(count) and is_folder)]
+    return []

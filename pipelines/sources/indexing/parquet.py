@@ -10,8 +10,9 @@ from shardkit.errors import ShardkitError, SourceError
 from shardkit.images.dicom import is_dicom
 from shardkit.images.identify import LFS_ADVICE, LFS_POINTER, has_image_signature
 
-from ..archives.compression import READ_BYTES
+from ..archives.compression import READ_BYTES, codec_of
 from ..archives.members import damaged
+from ..archives.tars import BLOCK, begins_with_header
 from .base import Container, Copy, IndexTask
 
 FILES = b"shardkit.files"  # in the metadata of a listing's column of files: b"images" or b"other"
@@ -42,8 +43,13 @@ class ParquetFile(Container):
             raise
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             reader.seek(0)
-            if reader.read(len(LFS_POINTER)) == LFS_POINTER:
+            if (head := reader.read(BLOCK)).startswith(LFS_POINTER):
                 raise SourceError(f"{self.uri} is {LFS_ADVICE}.") from None
+            if head.startswith(b"PK") or codec_of(head) or begins_with_header(head):
+                raise SourceError(
+                    f"{self.uri} is an archive or an .npz file, not Parquet. Unpack it, or read it "
+                    "as a source of its own kind."
+                ) from None
             reason = " ".join(str(error).split()).rstrip(".")
             raise damaged(self.uri, f"it cannot be read as Parquet ({reason})") from None
 

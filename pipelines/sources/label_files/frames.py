@@ -39,7 +39,10 @@ def as_table(frame: Any) -> pa.Table:
 
 def _column(series: Any) -> pa.Array:
     try:
-        return pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError, ValueError):  # such as paths, or a mixture
-        values = zip(series, series.isna(), strict=True)
-        return pa.array([None if is_missing else str(v) for v, is_missing in values], pa.string())
+        values = pa.array(series, from_pandas=True)
+        if "pandas." not in str(values.type):  # intervals and periods, as from `cut`
+            return values
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):
+        pass  # such as paths, or a mixture
+    cells = zip(series, series.isna(), strict=True)
+    return pa.array([None if is_missing else str(v) for v, is_missing in cells], pa.string())

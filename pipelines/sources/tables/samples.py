@@ -27,6 +27,7 @@ from .sheet import Sheet
 
 PLACE, NAME = "place", "name"
 OWN_NAME = "/"  # in place of an id column
+_SPLIT_COLUMNS = ("split", "set", "subset", "partition", "istrain", "isvalid", "istest")
 
 
 class Samples(NamedTuple):
@@ -85,6 +86,8 @@ class SampleReader:
         ids, joiner = self._ids(tables, sheets), Joiner(self.kept, self.findings)
         labels = {split: self._labels(sheet) for split, sheet in sheets.items()}
         has_lists = any(is_list(own.type) for own in labels.values())
+        if not (has_lists or self.are_named):
+            self.findings.warnings += _minus_one_warnings(list(labels.values()))
         for split, sheet in sheets.items():
             columns = {"id": ids[split], "label": labels[split]}
             if has_lists or self.findings.rules.multi_label:
@@ -205,7 +208,7 @@ def label_names(given: str | Sequence[str], known: Sequence[str], source: str) -
 
 
 def require_column(name: str, known: Sequence[str], source: str, purpose: str) -> str:
-    """As `known` spells it."""
+    """As `known`, the columns that could serve the `purpose`, spells it."""
     alike = (
         [name]
         if name in known
@@ -213,7 +216,7 @@ def require_column(name: str, known: Sequence[str], source: str, purpose: str) -
     )
     if len(alike) != 1:
         raise UsageError(
-            f"{source} has no column {name!r} for {option(purpose)}. It has "
+            f"{source} has no column {name!r} that suits {option(purpose)}. It has "
             f"{listed(known) or 'none'}."
         )
     return alike[0]
@@ -229,11 +232,25 @@ def tell_of_columns(
 ) -> None:
     """A warning, unless the dataset `has_more` than images."""
     findings.notes.append(f"Reading {source} as {options(chosen)}.")
+    if column := next((name for name in unused if cells.name_key(name) in _SPLIT_COLUMNS), None):
+        findings.warnings.append(
+            f"The column {column!r} is not used: splits come from the names of the files. Write a "
+            f"file for each split, or give {option('keep', column)} and select by it when loading."
+        )
     if unused:
         (findings.notes if has_more else findings.warnings).append(
             f"{'' if has_more else 'The images have no label. '}Not used: {listed(unused)}. To "
             f"keep one, give {option('keep', unused[0])}."
         )
+
+
+def _minus_one_warnings(labels: Sequence[pa.ChunkedArray]) -> list[str]:
+    if not all(any(pc.index(own, text).as_py() >= 0 for own in labels) for text in ("-1", "0")):
+        return []
+    return [
+        "The label -1 is read as a class, so it is class number 0 and the label 0 is number 1. If "
+        "it means no label, leave those samples out, or put them in a split of their own."
+    ]
 
 
 def _fault(ids: pa.ChunkedArray | None, locations: pa.ChunkedArray) -> str | None:

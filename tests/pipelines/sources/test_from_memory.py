@@ -172,3 +172,34 @@ def test_a_damaged_npz_file_is_named(tmp_path, damage):
     saved(file, damage(file.read_bytes()))
     with pytest.raises(SourceError, match=r"a\.npz is cut off or damaged"):
         build_in_order(Arrays(file), tmp_path / "out")
+
+
+def test_other_images_at_known_positions_are_not_appended_as_if_they_were_known(tmp_path):
+    first, more, output = pixels(6), pixels(3, seed=1), tmp_path / "out"
+    before = snapshot(build_in_order(Arrays(first), output).output)
+    with pytest.raises(ConflictError, match=r"numbered anew.*left out.*ids="):
+        build_in_order(Arrays(more), output, append=True)
+    assert snapshot(output) == before
+    assert build_in_order(Arrays(np.concatenate([first, more])), output, append=True).records == 9
+    named = Arrays(pixels(2, seed=2), ids=["a", "b"])
+    assert build_in_order(named, output, append=True).records == 11
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.float32, bool])
+def test_masks_of_another_type_keep_their_values(tmp_path, dtype):
+    masks = (pixels(4) % 2).astype(dtype)
+    output = build_in_order(Arrays(pixels(4), masks=masks), tmp_path / "out").output
+    assert (in_order(stored(output, "segmentation")) == masks).all()
+    with pytest.raises(SourceError, match="within 0 to 255"):
+        Arrays(pixels(4), masks=masks * 300)
+
+
+def test_the_index_that_pandas_hides_in_a_table_is_no_label(folder):
+    frame = pd.DataFrame({"id": COLUMNS["id"]}, index=[0, 3, 4])
+    assert set(Listed(Table(folder, labels=pa.table(frame))).labels().values()) == {None}
+
+
+def test_columns_may_be_numbered_and_labels_may_be_intervals(folder):
+    frame = pd.DataFrame({0: COLUMNS["id"], 1: pd.cut([1, 7, 2], [0, 5, 9]), 2: 0})
+    labels = Listed(Table(folder, labels=frame, id_column=0, label_column=1)).labels()
+    assert labels == {"007": "(0, 5]", "b": "(5, 9]", "c": "(0, 5]"}

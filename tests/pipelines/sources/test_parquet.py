@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from shardkit import SourceError, UsageError, open_dataset
-from shardkit.pipelines import Folder, Parquet, Settings
+from shardkit import ConflictError, SourceError, UsageError, open_dataset
+from shardkit.pipelines import Folder, Parquet, Settings, plan
 from tests.support.commands import shardkit
 from tests.support.containers import CLASSES, SMALL, hugging_face, photo, pictured, stored
 from tests.support.datasets import encoded
@@ -25,6 +25,7 @@ def labelled(path, numbers, **more):
 
 
 def plain(path, **columns):
+    path.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.table(columns), path, row_group_size=2)
     return path
 
@@ -160,3 +161,49 @@ def test_a_new_file_is_appended_with_the_datasets_own_ids(tmp_path):
     result = build_in_order(Parquet(tmp_path / "in"), tmp_path / "out", append=True)
     assert (result.version, result.rows_converted) == (2, 3)
     assert stored(result.output, "label") == {f"{n:05}.jpg": n % 3 for n in range(9)}
+
+
+@pytest.mark.parametrize(
+    ("name", "numbers", "fault"),
+    [("a.parquet", range(6, 14), "left out"), ("b.parquet", range(9), "stored twice")],
+)
+def test_rows_that_are_numbered_anew_are_not_appended(tmp_path, name, numbers, fault):
+    def numbered(path, numbers):
+        return Parquet(plain(tmp_path / path, image=[photo(n) for n in numbers]))
+
+    build_in_order(numbered("old/a.parquet", range(6)), tmp_path / "out", SMALL)
+    with pytest.raises(ConflictError, match=fault):
+        build_in_order(numbered(f"new/{name}", numbers), tmp_path / "out", append=True)
+    only_new = numbered("new/c.parquet", range(6, 9))
+    assert build_in_order(only_new, tmp_path / "out", append=True).records == 9
+
+
+@pytest.mark.parametrize(
+    ("path", "columns", "warning"),
+    [
+        ("a.parquet", {"label": [-1, 0, 1]}, "-1 is read as a class"),
+        ("a.parquet", {"label": [0, 0, 1], "split": ["train", "test", "test"]}, "'split' is not"),
+        ("label=cat/a.parquet", {}, "label=cat/ are not read as a column"),
+    ],
+)
+def test_what_may_be_meant_otherwise_is_warned_of(tmp_path, path, columns, warning):
+    plain(tmp_path / path, image=[photo(n) for n in range(3)], **columns)
+    assert warning in Listed(Parquet(tmp_path)).warnings
+
+
+def test_a_pattern_that_matches_only_some_of_a_series_is_warned_of(tmp_path):
+    labelled(tmp_path / "in/train-00000-of-00002.parquet", range(3))
+    with pytest.warns(UserWarning, match="Only 1 of the 2 files") as caught:
+        plan(Parquet(f"{tmp_path}/in/*.parquet"), tmp_path / "out")
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("a.arrow", "to_parquet"), ("a.npz", "with Arrays"), ("a.tar", "WebDataset"), ("", "Nothing")],
+)
+def test_a_folder_without_parquet_is_told_what_it_holds(tmp_path, name, advice):
+    if name:
+        saved(tmp_path / "in" / name, b"other")
+    with pytest.raises(SourceError, match=advice):
+        Listed(Parquet(tmp_path / "in"))

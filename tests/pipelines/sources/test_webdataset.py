@@ -1,6 +1,7 @@
 """WebDataset's tars, written by its own library."""
 
 import json
+import tarfile
 
 import numpy as np
 import pyarrow as pa
@@ -8,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from shardkit import SourceError, UsageError, open_dataset
-from shardkit.pipelines import Folder, WebDataset
+from shardkit import ConflictError, SourceError, UsageError, open_dataset
+from shardkit.pipelines import Folder, WebDataset, plan
 from tests.support.commands import shardkit
 from tests.support.containers import classified, photo, stored, web_dataset
 from tests.support.sources import Listed, saved, tarred
@@ -122,3 +123,40 @@ def test_as_a_folder_it_is_sent_to_its_own_kind(tmp_path):
     folder = web_dataset(tmp_path / "in/%05d.tar", classified(range(12)), 6)
     with pytest.raises(SourceError, match="with WebDataset"):
         build_in_order(Folder(folder), tmp_path / "out")
+
+
+def test_a_tar_whose_end_was_never_filled_is_not_taken_for_a_shorter_one(tmp_path):
+    [path] = web_dataset(tmp_path / "%05d.tar", classified(range(40))).iterdir()
+    with tarfile.open(path) as tar:
+        kept = tar.getmembers()[20].offset
+    path.write_bytes(path.read_bytes()[:kept].ljust(path.stat().st_size, b"\0"))
+    with pytest.raises(SourceError, match=f"only zeros from byte {kept:,}"):
+        Listed(WebDataset(path))
+
+
+def test_names_that_begin_again_with_other_images_are_not_appended(tmp_path):
+    def tars(name, first):
+        return WebDataset(
+            web_dataset(
+                tmp_path / name / "%05d.tar", classified(range(6), lambda n: photo(first + n))
+            )
+        )
+
+    build_in_order(tars("old", 0), tmp_path / "out")
+    with pytest.raises(ConflictError, match="numbered anew"):
+        build_in_order(tars("new", 6), tmp_path / "out", append=True)
+
+
+@pytest.mark.parametrize(
+    ("tars", "warning"),
+    [
+        ({"a.tar": ["0.jpg", "0.label.pyd"]}, "end in 'label.pyd' are not read"),
+        ({"a.tar": ["cat/0.jpg", "dog/1.jpg"]}, "If the folders are classes"),
+        ({"0000.tar": ["0.jpg"], "0003.tar": ["1.jpg"]}, "Only 2 of the 4 files"),
+    ],
+)
+def test_labels_and_tars_that_may_be_lost_are_warned_of(tmp_path, tars, warning):
+    for name, members in tars.items():
+        saved(tmp_path / "in" / name, tarred({one: photo(len(one)) for one in members}))
+    with pytest.warns(UserWarning, match=warning):
+        plan(WebDataset(tmp_path / "in"), tmp_path / "out")
