@@ -21,12 +21,30 @@ if TYPE_CHECKING:
 _SAMPLE_VALIDATION = 0.1
 
 _build_options = group(
-    click.option("--output", metavar="OUT", help="The dataset's folder.  [default: shards/KIND]"),
+    click.option(
+        "--output",
+        metavar="OUT",
+        help="The folder or gs:// prefix to write the dataset to.  [default: shards/KIND]",
+    ),
     settings_options,
-    click.option("--overwrite", is_flag=True, help="Convert again, and replace the dataset."),
-    click.option("--append", is_flag=True, help="Add new ids to the dataset, as a new version."),
-    click.option("--accept-layout", is_flag=True, help="Go on, though the source seems misread."),
-    click.option("--dry-run", is_flag=True, help="Print the plan and write nothing."),
+    click.option(
+        "--overwrite",
+        is_flag=True,
+        help="Convert every image again, and replace the dataset once the new one is complete.",
+    ),
+    click.option(
+        "--append",
+        is_flag=True,
+        help="Add the images that the dataset lacks, and publish them as a new version.",
+    ),
+    click.option(
+        "--accept-layout",
+        is_flag=True,
+        help="Go on, even though the build suspects that it has misread the source.",
+    ),
+    click.option(
+        "--dry-run", is_flag=True, help="Check the source and print the plan, but write nothing."
+    ),
     json_option,
     runner_options,
     billing_option,
@@ -36,17 +54,24 @@ _build_options = group(
 @click.command()
 @click.argument("kind", type=click.Choice(sources.KINDS))
 @sources.source_options
-@click.option("--or-sample", is_flag=True, help="With no source, build the sample instead.")
+@click.option(
+    "--or-sample",
+    is_flag=True,
+    help="If there is no source, build the generated sample of landmarks, rsna or coco.",
+)
 @_build_options
 @click.argument("beam_options", nargs=-1, metavar="[-- BEAM OPTION...]")
 def build(kind: str, or_sample: bool, **flags: Any) -> None:
-    """Turn images into balanced shards. The same command resumes, or repairs.
+    """Turn images into balanced shards.
 
-    With no source, it looks for the dataset among Kaggle's mounted inputs.
+    The first argument is the kind of source. Run the same command again to resume a build that
+    was stopped, or to repair a damaged dataset. With no source, landmarks and rsna are looked for
+    among Kaggle's mounted inputs. Options after `--` go to Beam.
     """
     if stray := [value for value in flags["beam_options"][:1] if not value.startswith("-")]:
         raise UsageError(
-            f"Unexpected argument {stray[0]!r}. Locations go after --source or --output."
+            f"Unexpected argument {stray[0]!r}. Locations go after --source or --output, and a "
+            "pattern goes in quotes."
         )
     if flags["source"] is None and not flags["splits"]:
         flags["source"] = sources.find_on_kaggle(kind)
@@ -64,7 +89,7 @@ def build(kind: str, or_sample: bool, **flags: Any) -> None:
 @click.argument("kind", type=click.Choice(list(sources.SAMPLES)), default="landmarks")
 @_build_options
 def demo(kind: str, **flags: Any) -> None:
-    """Draw a small sample into data/ and build it into shards/."""
+    """Generate a small sample dataset in data/, and build it into shards/."""
     _build_sample(kind, flags | {"beam_options": ()})
 
 

@@ -19,23 +19,45 @@ _WIDTH = 100
 
 @click.command(context_settings={"show_default": True})
 @click.argument("output", metavar="[OUT]", required=False)
-@click.option("--tpu", metavar="NAME", help="The slice to feed, such as v3-8 or v5e-64.")
+@click.option("--tpu", metavar="NAME", help="The TPU slice to feed, such as v3-8 or v5e-64.")
 @click.option(
     "--target-rate",
     type=float,
     metavar="N",
     help="Images per second that the model takes, over all hosts.  [default: estimated for --tpu]",
 )
-@click.option("--image-size", type=click.IntRange(1), default=224, metavar="N", help="In pixels.")
 @click.option(
-    "--batch", type=click.IntRange(1), metavar="N", help="Global.  [default: 128 a device]"
+    "--image-size",
+    type=click.IntRange(1),
+    default=224,
+    metavar="N",
+    help="The side that you train at, in pixels.",
 )
-@click.option("--workers", type=int, metavar="N", help="As the loaders' option.")
-@click.option("--price-per-hour", type=float, metavar="X", help="Of the slice, in any currency.")
 @click.option(
-    "--seconds", type=click.IntRange(1, 600), default=20, metavar="N", help="To measure, at most."
+    "--batch",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The global batch size.  [default: 128 per device]",
 )
-@click.option("--split", metavar="NAME", help="[default: train, or else the first]")
+@click.option(
+    "--workers", type=int, metavar="N", help="Decoding threads.  [default: the CPUs, up to 64]"
+)
+@click.option(
+    "--price-per-hour",
+    type=float,
+    metavar="X",
+    help="What the whole slice costs, in any currency. Adds the cost of idle time.",
+)
+@click.option(
+    "--seconds",
+    type=click.IntRange(1, 600),
+    default=20,
+    metavar="N",
+    help="About how long to measure. Longer gives steadier figures.",
+)
+@click.option(
+    "--split", metavar="NAME", help="The split to read.  [default: train, or else the first]"
+)
 @augment_option
 @version_option
 @json_option

@@ -13,7 +13,10 @@ Flags = dict[str, Any]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 version_option = click.option(
-    "--version", type=click.IntRange(1), metavar="N", help="An earlier version of the dataset."
+    "--version",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Use this version of a dataset that has been appended to.  [default: the newest]",
 )
 
 
@@ -53,5 +56,5 @@ augment_option = click.option(
     multiple=True,
     callback=_augmentation,
     metavar="TEXT",
-    help="As the loaders' option, such as 'RandAugment, RandomErasing(p=0.25)'.",
+    help="Augmentation to apply, such as 'RandAugment, RandomErasing(p=0.25)'.",
 )

@@ -16,13 +16,23 @@ _MOST_PIXELS = 2**28
 
 @click.command(context_settings={"show_default": True})
 @click.argument("output", metavar="OUT")
-@click.option("--to", metavar="FILE", default="preview.png", help="Where to write it.")
-@click.option("--split", metavar="NAME", help="[default: train, or else the first]")
+@click.option("--to", metavar="FILE", default="preview.png", help="The PNG file to write.")
+@click.option(
+    "--split", metavar="NAME", help="The split to show.  [default: train, or else the first]"
+)
 @click.option("--batch", type=click.IntRange(1), default=32, metavar="N", help="Images to show.")
-@click.option("--image-size", type=click.IntRange(1), default=224, metavar="N", help="In pixels.")
-@click.option("--crop", type=click.Choice(get_args(Crop)), help="As the loaders' option.")
+@click.option(
+    "--image-size", type=click.IntRange(1), default=224, metavar="N", help="Their side, in pixels."
+)
+@click.option(
+    "--crop",
+    type=click.Choice(get_args(Crop)),
+    help="How images are cropped.  [default: the loaders']",
+)
 @click.option("--evaluation", is_flag=True, help="Crop and order as with training=False.")
-@click.option("--seed", type=int, default=0, metavar="N", help="Of the order and the crops.")
+@click.option(
+    "--seed", type=int, default=0, metavar="N", help="The seed of the order and the crops."
+)
 @augment_option
 @version_option
 @billing_option

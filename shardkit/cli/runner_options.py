@@ -20,18 +20,30 @@ runner_options = group(
         type=click.Choice(["local", "dataflow", "dask"]),
         default="local",
         show_default=True,
+        help="Where the work runs: on this machine, on Google Cloud Dataflow or on a Dask cluster.",
     ),
     click.option(
         "--workers",
         type=int,
         metavar="N",
-        help="Cores to use here, or machines on Dataflow.  [default: all; to suit the plan]",
+        help="Cores to use on this machine, or the most machines on Dataflow.  [default: all "
+        "cores; on Dataflow, chosen by the size of the job]",
     ),
-    click.option("--project", metavar="ID", help="Dataflow: the project that runs the job."),
-    click.option("--region", metavar="REGION", help="Dataflow: where; best the bucket's region."),
-    click.option("--detach", is_flag=True, help="Dataflow: submit and leave. See `shardkit wait`."),
     click.option(
-        "--scheduler", metavar="ADDRESS", help="Dask: a running cluster.  [default: start one here]"
+        "--project", metavar="ID", help="Dataflow: the Google Cloud project that runs the job."
+    ),
+    click.option(
+        "--region", metavar="REGION", help="Dataflow: the region to run in. Choose the bucket's."
+    ),
+    click.option(
+        "--detach",
+        is_flag=True,
+        help="Dataflow: return once the job is submitted. `shardkit wait` follows it.",
+    ),
+    click.option(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Dask: the address of a running cluster.  [default: start one on this machine]",
     ),
 )
 

@@ -13,51 +13,125 @@ from shardkit.settings import Crop, Encoding, Settings, settings_over
 from shardkit.support.units import parse_bytes
 
 settings_options = group(
-    click.option("--short-side", type=int, metavar="N", help="Shrink to this shorter side."),
-    click.option("--long-side", type=int, metavar="N", help="Shrink to this longer side."),
-    click.option("--encoding", type=click.Choice(get_args(Encoding)), help="[default: jpeg]"),
-    click.option("--quality", type=int, metavar="Q", help="Of new JPEGs.  [default: 90]"),
+    click.option(
+        "--short-side",
+        type=int,
+        metavar="N",
+        help="Shrink each image until its shorter side is N pixels. Never enlarges.",
+    ),
+    click.option(
+        "--long-side",
+        type=int,
+        metavar="N",
+        help="Shrink each image until its longer side is N pixels. Never enlarges.",
+    ),
+    click.option(
+        "--encoding",
+        type=click.Choice(get_args(Encoding)),
+        help="How images are stored. raw is uint8 pixels: several times larger, and the fastest to"
+        " load.  [default: jpeg]",
+    ),
+    click.option(
+        "--quality",
+        type=int,
+        metavar="Q",
+        help="JPEG quality, from 1 to 100, of images that have to be encoded.  [default: 90]",
+    ),
     click.option(
         "--channels",
         type=click.Choice(["1", "3"]),
         callback=lambda _, __, text: text and int(text),
-        help="Grey or RGB.  [default: 3]",
+        help="Store every image as grey (1) or RGB (3).  [default: 3]",
     ),
-    click.option("--source-bits", type=int, metavar="N", help="Of 16-bit files.  [default: found]"),
+    click.option(
+        "--source-bits",
+        type=int,
+        metavar="N",
+        help="How many bits the values in 16-bit files use, from 8 to 16.  [default: found from a "
+        "sample]",
+    ),
     click.option(
         "--crop-foreground/--no-crop-foreground",
         default=None,
-        help="Cut away a dark background first.",
+        help="Cut away a dark background before resizing, as around a mammogram.",
     ),
     click.option(
-        "--default-crop", type=click.Choice(get_args(Crop)), help="The crop that loaders use."
+        "--default-crop",
+        type=click.Choice(get_args(Crop)),
+        help="The crop that loaders use unless they are given one.",
     ),
-    click.option("--shards", type=int, metavar="N", help="Shards in the train split."),
-    click.option("--shard-size", metavar="SIZE", help="Size to aim for.  [default: 128MB]"),
-    click.option("--validation", type=float, metavar="FRACTION", help="Hold out, by class."),
-    click.option("--folds", type=int, metavar="K", help="Number K folds instead."),
-    click.option("--group-by", metavar="COLUMN", help="Keep equal values on one side of both."),
-    click.option("--keep", metavar="C,C", help="Columns to carry into the records."),
-    click.option("--min-class-size", type=int, metavar="N", help="Leave out smaller classes."),
     click.option(
-        "--classes", metavar="FILE", help="Labels, one per line, to number in that order."
+        "--shards",
+        type=int,
+        metavar="N",
+        help="An exact number of shards for the train split, at most one per record. Other splits "
+        "get shards of the same size.",
+    ),
+    click.option(
+        "--shard-size", metavar="SIZE", help="The size of shard to aim for.  [default: 128MB]"
+    ),
+    click.option(
+        "--validation",
+        type=float,
+        metavar="FRACTION",
+        help="Hold out this fraction of the train split, class by class, as a validation split.",
+    ),
+    click.option(
+        "--folds",
+        type=int,
+        metavar="K",
+        help="Assign the train records to K cross-validation folds, in place of --validation.",
+    ),
+    click.option(
+        "--group-by",
+        metavar="COLUMN",
+        help="Keep rows with equal values in this column, such as a patient's id, in one split or "
+        "fold.",
+    ),
+    click.option(
+        "--keep",
+        metavar="C,C",
+        help="Store these columns in the records too, for the loaders' columns= and tokenize=.",
+    ),
+    click.option(
+        "--min-class-size",
+        type=int,
+        metavar="N",
+        help="Leave out, from every split, the classes with fewer than N training images.",
+    ),
+    click.option(
+        "--classes",
+        metavar="FILE",
+        help="Number the classes in the order of this file, which has one label per line.  "
+        "[default: sorted]",
     ),
     click.option(
         "--match-classes/--no-match-classes",
         default=None,
-        help="Take 'cats' in another split for train's 'Cat'.",
+        help="Treat labels that differ only by case, punctuation, leading zeros or a plural, such "
+        "as 'cats' in validation and 'Cat' in train, as one class.",
     ),
     click.option(
-        "--binary-masks/--no-binary-masks", default=None, help="1 wherever a mask is not black."
+        "--binary-masks/--no-binary-masks",
+        default=None,
+        help="Store 1 wherever a mask is not black, and 0 elsewhere.",
     ),
     click.option(
         "--upright-annotations/--no-upright-annotations",
         default=None,
-        help="Masks and boxes were drawn after EXIF rotation.",
+        help="Masks and boxes were drawn after EXIF rotation, as in a browser.",
     ),
-    click.option("--seed", type=int, metavar="N", help="Of the shuffle and splits.  [default: 0]"),
     click.option(
-        "--max-rejects", type=float, metavar="FRACTION", help="Fail above this.  [default: 0.01]"
+        "--seed",
+        type=int,
+        metavar="N",
+        help="The seed of the shuffle, the validation split and the folds.  [default: 0]",
+    ),
+    click.option(
+        "--max-rejects",
+        type=float,
+        metavar="FRACTION",
+        help="Fail if more than this fraction of the rows cannot be used.  [default: 0.01]",
     ),
 )
 

@@ -64,47 +64,93 @@ source_options = group(
     click.option(
         "--source",
         metavar="SRC",
-        help="A folder, a zip or a tar; or a file or pattern of containers.",
+        help="Where the images are: a folder, a zip or a tar. For parquet, webdataset, arrays and "
+        "tfrecords, also a file or a quoted pattern.",
     ),
     click.option(
         "--split",
         "splits",
         metavar="NAME=SRC",
         multiple=True,
-        help="One split's source, in place of --source. Repeatable.",
+        help="Where one split's images are, in place of --source. Repeatable.",
     ),
     click.option(
         "--labels",
         metavar="[NAME=]FILE",
         multiple=True,
-        help="A split's labels: CSV, TSV, a list, .xlsx, JSON or Parquet. Repeatable.",
+        help="A label file for the train split, or for split NAME: CSV, TSV, a list, .xlsx, JSON "
+        "or Parquet. Repeatable.",
     ),
     click.option(
-        "--class-depth", metavar="N", help="How many folders down the classes are.  [default: 1]"
+        "--class-depth",
+        metavar="N",
+        help="How many folders down the class folders are, or a range such as 1-2.  [default: 1]",
     ),
-    click.option("--include", metavar="GLOB", multiple=True, help="Only these files. Repeatable."),
-    click.option("--exclude", metavar="GLOB", multiple=True, help="Not these files. Repeatable."),
-    click.option("--id-column", metavar="C", help="Names each image.  [default: inferred]"),
-    click.option("--label-column", metavar="C", help="'' for none.  [default: inferred]"),
+    click.option(
+        "--include",
+        metavar="GLOB",
+        multiple=True,
+        help="Use only the files that match. Repeatable.",
+    ),
+    click.option(
+        "--exclude",
+        metavar="GLOB",
+        multiple=True,
+        help="Leave out the files that match. Repeatable.",
+    ),
+    click.option(
+        "--id-column",
+        metavar="C",
+        help="The column that identifies each image.  [default: inferred]",
+    ),
+    click.option(
+        "--label-column",
+        metavar="C",
+        help="The column that holds the labels, or '' for none.  [default: inferred]",
+    ),
     click.option(
         "--multi-label",
         is_flag=True,
         default=None,
-        help="A label lists classes, or --label-column A,B,C names 0/1 columns.",
+        help="An image can have several classes: its label lists them, or --label-column A,B,C "
+        "names columns of 0 and 1.",
     ),
-    click.option("--label-separator", metavar="TEXT", help="Within a list.  [default: inferred]"),
     click.option(
-        "--masks", metavar="TEMPLATE", help="For segmentation, as 'masks/{stem}.png'; or a column."
+        "--label-separator",
+        metavar="TEXT",
+        help="What separates the classes in a label, with --multi-label.  [default: inferred]",
     ),
-    click.option("--path", metavar="TEMPLATE", help="As 'images/{id}.jpg'.  [default: inferred]"),
-    click.option("--split-column", metavar="C", help="Names each row's split."),
-    click.option("--split-names", metavar="V=NAME,V=NAME", help="The split for each value of it."),
-    click.option("--text-columns", metavar="C,C", multiple=True, help="Never read as numbers."),
+    click.option(
+        "--masks",
+        metavar="TEMPLATE",
+        help="Segmentation masks: a path such as 'masks/{stem}.png', or the column, suffix or "
+        "array that holds them.",
+    ),
+    click.option(
+        "--path",
+        metavar="TEMPLATE",
+        help="Each row's image file, such as 'images/{id}.jpg'.  [default: inferred]",
+    ),
+    click.option(
+        "--split-column", metavar="C", help="The column that says which split a row is in."
+    ),
+    click.option(
+        "--split-names",
+        metavar="V=NAME,V=NAME",
+        help="The split for each value of --split-column, such as 1=train,0=test.",
+    ),
+    click.option(
+        "--text-columns",
+        metavar="C,C",
+        multiple=True,
+        help="Keep these columns as text, even if they look like numbers.",
+    ),
     click.option(
         "--image-key",
         "--image-column",
         metavar="KEY",
-        help="Holds each sample's image.  [default: inferred]",
+        help="The column, feature, suffix or array that holds each sample's image.  [default: "
+        "inferred]",
     ),
 )
 

@@ -20,7 +20,11 @@ if TYPE_CHECKING:
     metavar="SECONDS",
     help="Give up after this long. The build goes on.",
 )
-@click.option("--dataflow-endpoint", metavar="URL", help="If the job was sent to another endpoint.")
+@click.option(
+    "--dataflow-endpoint",
+    metavar="URL",
+    help="The Dataflow API's address, if the job was sent to another than the usual one.",
+)
 @json_option
 @billing_option
 def wait(output: str, timeout: float | None, dataflow_endpoint: str | None, as_json: bool) -> None:
