@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 UV := uv==0.13.15
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
 	--constraint requirements.lock
-EVERYTHING := dataflow,dask,dicom,tf,xla,jax,bench,dev
+EVERYTHING := dataflow,dask,dicom,tf,xla,jax,bench,docs,dev
 COMPILER := $(VENV)/tpu-compiler/.installed
 COUNT_CHIPS := from shardkit.support.chips import find_chips; print(find_chips().count)
 # What torch_xla[tpu] would install; but its exact pin has no wheel for Python 3.13.
@@ -25,7 +25,7 @@ flag = $(if $(value $2),$1=$(call quoted,$2))
 # Exporting a variable would expand it.
 unexport DATASET SRC OUT SIZE RUNNER PROJECT REGION PHOTOS ARGS
 
-.PHONY: help shards train test test-compiler test-hosts lint format bench fuzz lock
+.PHONY: help shards train test test-compiler test-hosts lint format docs bench fuzz lock
 .PRECIOUS: $(VENV)/.installed-%
 
 help:
@@ -33,7 +33,7 @@ help:
 	@echo '     … RUNNER=dataflow PROJECT=… REGION=…                             on Dataflow'
 	@echo 'make train    train on the sample, on a TPU or on 8 CPU devices'
 	@echo 'make test   make test-compiler   make test-hosts'
-	@echo 'make lint   make format   make bench [PHOTOS=dir]   make fuzz   make lock'
+	@echo 'make lint   make format   make docs   make bench [PHOTOS=dir]   make fuzz   make lock'
 
 shards: $(VENV)/.installed-base $(BUILD_EXTRAS:%=$(VENV)/.installed-%)
 	@$(BIN)/shardkit build $(call quoted,DATASET) --or-sample $(call flag,--source,SRC) \
@@ -65,6 +65,11 @@ format: $(VENV)/.installed-all
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(C_FILES)
+
+# The reference imports every loader, and so every framework.
+docs: $(VENV)/.installed-all
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . site
+	@echo 'Open site/index.html'
 
 bench: $(VENV)/.installed-all
 	$(BIN)/python -m benchmarks $(call flag,--photos,PHOTOS) $(value ARGS)

@@ -87,6 +87,7 @@ EXTRAS = {
     "xla": ["torch>=2.8,<2.10", "torch-xla>=2.8,<2.10", "torchvision>=0.23,<0.25"],
     "jax": ["jax>=0.6.2"],
     "bench": ["matplotlib>=3.9", "psutil>=6", "py-spy>=0.4", "scikit-image>=0.25"],
+    "docs": ["furo>=2025.7", "myst-parser>=4", "sphinx>=8.1", "sphinx-click>=6"],
     "dev": [
         "albumentations>=2.0",
         "build>=1.2",
@@ -99,7 +100,9 @@ EXTRAS = {
         "polars>=1.20",
         "pycocotools>=2.0.8",
         "lightning>=2.5",
+        "ipykernel>=6.29",
         "mypy>=2.0",
+        "nbclient>=0.10",
         "pytest>=9",
         "pytest-timeout>=2.3",
         "pytest-xdist>=3.6",

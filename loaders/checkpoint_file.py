@@ -15,7 +15,7 @@ Parsed = TypeVar("Parsed")
 
 
 class CheckpointFile:
-    """Bytes on disk or at `gs://`. Whenever the writer is killed, they are the old or the new."""
+    """A checkpoint on disk or at `gs://`, which a killed writer never leaves half written."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self._uri = storage.normalize(location)
@@ -31,6 +31,7 @@ class CheckpointFile:
         return storage.is_remote(self._uri)
 
     def exists(self) -> bool:
+        """Whether anything has been written."""
         return storage.stat(self._uri) is not None
 
     def check_writable(self) -> None:
@@ -46,7 +47,7 @@ class CheckpointFile:
         storage.delete(trial)
 
     def read(self) -> bytes | None:
-        """None if nothing has been written."""
+        """The checkpoint's bytes, or None if nothing has been written."""
         try:
             return storage.read(self._uri)
         except NotFoundError:
@@ -68,10 +69,11 @@ class CheckpointFile:
             ) from error
 
     def write(self, data: bytes) -> None:
+        """Replace the checkpoint in one step."""
         storage.write(self._uri, data)
 
     def delete(self) -> None:
-        """If it is there."""
+        """Delete the checkpoint, if there is one."""
         storage.delete(self._uri)
 
 

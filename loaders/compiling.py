@@ -20,8 +20,8 @@ def compile_for(
         tpu: A slice, such as "v3-8".
         step: A JAX function, best jitted so that its donations count. Or a function that trains a
             model on torch_xla's device, outside SPMD; that model's weights are lost.
-        arguments: For JAX, arrays or `jax.ShapeDtypeStruct`s, in any tree.
-        batch: The global batch, for its shapes and types alone: `jax.ShapeDtypeStruct`s, or torch
+        arguments: For JAX, a tree of arrays or of `jax.ShapeDtypeStruct`.
+        batch: The global batch, for its shapes and types alone: `jax.ShapeDtypeStruct`, or torch
             tensors, which may be on the "meta" device.
     """
     found = find_tpu(tpu)

@@ -48,6 +48,8 @@ def gather_predictions(
 ) -> Predictions:
     """Collect an evaluation from all replicas. Every replica calls it, and each gets the whole.
 
+    For example::
+
         found = gather_predictions(loader, ((batch["index"], predict(batch)) for batch in loader))
         accuracy = (found.values.argmax(1) == found.labels).mean()
 

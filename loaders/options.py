@@ -41,12 +41,12 @@ class LoaderOptions(TypedDict, total=False):
 
     Attributes:
         global_batch_size: Rows in a step, over all replicas together.
-        image_size: Of the images in a batch: a side, or (height, width).
+        image_size: The size of the images in a batch: a side, or (height, width).
         training: Shuffle and augment; or else give every record once, in order.
-        seed: Of the order, the crops and the generators that `transform` is given.
+        seed: Seeds the order, the crops and the generators that `transform` is given.
         start_step: Begin training at this step, counted from the start of the run.
         start_epoch: Begin training at the start of this epoch instead.
-        version: Of the dataset. Default: the newest, or the one that a loaded state names.
+        version: The dataset's version. Default: the newest, or the one that a loaded state names.
         crop: "random", "center", "letterbox" or "stretch". Default: the dataset's own, or else
             "random" for training and "center" for evaluation; with boxes or masks, "letterbox".
         scale: The least and most of an image's area that a random crop covers.
@@ -55,9 +55,9 @@ class LoaderOptions(TypedDict, total=False):
         flip: Mirror half of the images. Default: in training.
         transform: Takes a cropped image and a `numpy.random.Generator`, and returns an image of
             the same shape and type. It is called from several threads at once.
-        augment: What `shardkit.loaders.augment` has, applied in order after the crop and flip.
-        augment_seed: Of crops, `augment` and transforms, but not the order. Default: `seed`.
-        views: So many crops of each image, or a `View` for each key that is to replace `image`.
+        augment: Operations from `shardkit.loaders.augment`, applied in order after crop and flip.
+        augment_seed: Seeds crops, `augment` and transforms, but not the order. Default: `seed`.
+        views: How many crops to take of each image, or a `View` for each key that replaces `image`.
         record_transform: Takes a record with its whole image and a generator, and returns a dict of
             arrays whose shapes and types never change. It replaces the crop, `views` and `augment`.
         select: The records to use: a mask or positions over the index, or a pyarrow expression.

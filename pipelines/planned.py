@@ -15,18 +15,7 @@ from .writing.job import Job, overtaken
 
 
 class Plan:
-    """What a build will do, from `plan`. Give it to `WriteShards`. Only `summary` is public.
-
-    Args:
-        job: What the workers are told.
-        understood: How the source was read.
-        attempts: The plan of each version, oldest first. The build publishes the last.
-        to_write: The tasks whose shards have to be converted.
-        notes, warnings: What the user should be told, a sentence each.
-        files_to_delete: How many older files the build will take the place of.
-        writes: What `store` does.
-        is_estimate: Whether a dry run has made it from a sample of the source.
-    """
+    """What a build will do, from `plan`. Print its `summary`, or give it to `WriteShards`."""
 
     def __init__(
         self,
@@ -41,6 +30,17 @@ class Plan:
         writes: list[Callable[[], None]],
         is_estimate: bool = False,
     ) -> None:
+        """
+        Args:
+            job: What the workers are told.
+            understood: How the source was read.
+            attempts: The plan of each version, oldest first. The build publishes the last.
+            to_write: The tasks whose shards have to be converted.
+            notes, warnings: What the user should be told, a sentence each.
+            files_to_delete: How many older files the build will take the place of.
+            writes: What `store` does.
+            is_estimate: Whether a dry run has made it from a sample of the source.
+        """
         self._is_estimate = is_estimate
         self.job, self.output, self.attempts, self.to_write = job, job.output, attempts, to_write
         self.notes, self.warnings = notes, warnings

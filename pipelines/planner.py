@@ -47,7 +47,7 @@ def plan(
     append: bool = False,
     accept_layout: bool = False,
 ) -> Plan:
-    """List the source, try a few of its images, and deal the rest to shards.
+    """List the source, try a few of its images, and assign them all to shards.
 
     An output that holds this same build is resumed, or repaired if it is finished. Nothing is
     written there: container files are indexed on this machine, into its cache.
@@ -58,7 +58,7 @@ def plan(
         settings: Default: the source's own, or on an append the dataset's.
         overwrite: Convert everything again, and replace the dataset once the new one is whole.
         append: Add the ids that the dataset lacks, as a new version.
-        accept_layout: Go on with the source as it was read, whatever speaks against that.
+        accept_layout: Go on, even though the layout check suspects that the source is misread.
     """
     modes = {"overwrite": overwrite, "append": append, "accept_layout": accept_layout}
     scratch = storage.join(storage.normalize(output), layout.SCRATCH)

@@ -31,7 +31,7 @@ class Settings:
         short_side: Shrink images to this shorter side, in pixels. Never enlarges.
         long_side: The same for the longer side. With neither, images keep their size.
         encoding: How images are stored. "raw" is uint8 pixels: larger, and fastest to load.
-        quality: Of the JPEGs that have to be encoded.
+        quality: JPEG quality, from 1 to 100, of images that have to be encoded.
         channels: 3 for RGB, 1 for grey.
         source_bits: How many bits the values in 16-bit files have. Default: found from a sample.
         crop_foreground: Cut away a dark background first, as around a mammogram.
@@ -49,7 +49,7 @@ class Settings:
         binary_masks: Store 1 wherever a mask is not black, and 0 elsewhere.
         upright_annotations: Masks and boxes were drawn after EXIF rotation. It matters only where
             their size does not tell.
-        seed: Of the shuffle, the hold-out and the folds.
+        seed: Seeds the shuffle, the validation split and the folds.
         max_rejects: The fraction of rows that may be rejected before the build fails.
     """
 

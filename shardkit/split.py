@@ -29,7 +29,7 @@ _READERS = 16
 
 
 class Split:
-    """A sequence of `Record`s, and what the index says of them."""
+    """A sequence of `Record` objects, and what the index says of them."""
 
     def __init__(self, root: str, manifest: Manifest, name: str) -> None:
         self.name = name

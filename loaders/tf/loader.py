@@ -37,7 +37,7 @@ class TFLoader(FixedOptions):
         uri: The dataset's folder, or its `gs://` address; or a `Mixture`, with no `split`.
         split: Such as "train", or a list of names.
         native: Use TensorFlow's operations alone, as TPU pods and the tf.data service need. The
-            training order is then another, and options that need the engine are refused.
+            training order is then another, and options that need Python are refused.
         options: See `LoaderOptions`.
     """
 
@@ -103,7 +103,7 @@ class TFLoader(FixedOptions):
         map: Map | None = None,
         start_step: int | None = None,
     ) -> tf.distribute.DistributedDataset:
-        """The global batches dealt to a strategy's replicas. Each host makes only its own rows.
+        """Global batches, split between a strategy's replicas. Each host makes only its own rows.
 
         `map` is given one replica's batch at a time.
         """

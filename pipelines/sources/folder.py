@@ -42,7 +42,7 @@ class Folder(ChoosingSource):
         labels: `{split: file}`, for a split whose classes are in a label file instead.
         class_depth: How many levels down the class folders are; or the first and the last of the
             levels that name a class. Default: 1.
-        include, exclude: Patterns of paths, such as "*_mask.png", that choose among the files.
+        include, exclude: Patterns of paths, such as `*_mask.png`, that choose among the files.
         text_columns: Columns of the label files that are never read as numbers.
         masks: Where each image's segmentation mask is, such as "masks/{stem}.png".
     """

@@ -43,8 +43,8 @@ class Table(ChoosingSource):
         path: Where a row's image lies below `source`, such as "images/{id}.jpg".
         split_column: The column that names each row's split.
         split_names: The split for each value of that column, such as `{1: "train", 0: "test"}`.
-            The value "*" stands for all others.
-        include, exclude: Patterns of paths, such as "*_mask.png", that choose among the files.
+            The value `*` stands for all others.
+        include, exclude: Patterns of paths, such as `*_mask.png`, that choose among the files.
         text_columns: Columns that are never read as numbers.
         multi_label: A row has any number of classes: its label lists them, or `label_column` names
             a column of 0 and 1 for each.

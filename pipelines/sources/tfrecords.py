@@ -34,7 +34,7 @@ _HEAD_BYTES = 2**14
 
 
 class TFRecords(ContainerSource):
-    """Files of `tf.train.Example`s, gzipped or not, that each hold an encoded image.
+    """Files of `tf.train.Example` records that each hold an encoded image, gzipped or not.
 
     Args:
         source: A folder, a file or a pattern such as `train*.tfrec`; or `{split: location}`.

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import click
 import pytest
 
 from shardkit.cli import main
@@ -14,6 +15,7 @@ from tests.support.commands import shardkit
 from tests.support.pages import BLOCK, PAGES, ROOT, blocks
 
 SAMPLE = "shards/landmarks-sample"
+WITH_PYTHON = [page for page in PAGES if blocks(page, "python", runnable=True)]
 
 
 def commands(page, **options):
@@ -38,7 +40,7 @@ def folder(sample, tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python", runnable=True)])
+@pytest.mark.parametrize("page", [page for page in WITH_PYTHON if page != "docs/tutorial.md"])
 def test_the_python_on_a_page_runs_from_top_to_bottom(page, folder):
     for call in commands(page, runnable=True):
         if call[0] == "demo" and call[1:]:
@@ -71,10 +73,11 @@ def test_commands_on_the_sample_run(folder):
         assert shardkit(*call).exit_code == 0, call
 
 
-def test_every_flag_is_documented():
-    text = "\n".join(PAGES.values())
-    flags = {flag for command in main.commands.values() for p in command.params for flag in p.opts}
-    assert not {flag for flag in flags if flag.startswith("--") and flag not in text}
+def test_every_flag_has_help_for_the_reference():
+    options = [p for command in main.commands.values() for p in command.params]
+    options = [p for p in options if isinstance(p, click.Option)]
+    assert options
+    assert not [p.opts for p in options if not (p.help or "").partition("[")[0].strip()]
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -88,3 +91,11 @@ def test_links_lead_to_files_and_headings(page):
 
 def test_the_readme_lists_every_page():
     assert not [page for page in PAGES if page != "README.md" and page not in PAGES["README.md"]]
+
+
+def test_the_files_that_the_architecture_leads_to_exist():
+    paths = re.findall(
+        r"`((?:shardkit|pipelines|loaders|tests)/[\w/.]*)`", PAGES["docs/architecture.md"]
+    )
+    assert len(paths) > 20
+    assert not [path for path in paths if not (ROOT / path).exists()]
