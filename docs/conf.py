@@ -24,13 +24,14 @@ smartquotes = False  # which would turn the dashes of flags into one
 default_role = "literal"
 add_module_names = False
 napoleon_use_ivar = True
+napoleon_attr_annotations = False
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
-autodoc_typehints = "description"
-autodoc_typehints_description_target = "documented_params"
+autodoc_typehints = "none"  # NumPy's aliases would each expand to several lines
 
 # The public names, which a test keeps true to the code.
 _INTERFACE = (Path(__file__).parents[1] / "tests/compatibility/interface.txt").read_text()
+_SOURCE = "shardkit.pipelines.Source"
 
 
 def _navigation(readme: str) -> str:
@@ -65,16 +66,29 @@ def _entry(name: str) -> str:
         return f".. autofunction:: {name}"
     if name.endswith("Error"):
         return f".. autoexception:: {name}\n   :show-inheritance:"
-    members = re.findall(rf"^{re.escape(name)}\.(\w+)", _INTERFACE, re.MULTILINE)
+    # Keras calls a callback's hooks, and they have only its docstrings.
+    members = [member for member in _members(name) if not member.startswith("on_")]
+    if name != _SOURCE and members == _members(_SOURCE):
+        return f".. autoclass:: {name}\n\n   It has the methods of :class:`~{_SOURCE}`."
     listed = f"\n   :members: {', '.join(members)}" if members else ""
     is_made_by_callers = f"\n{name}(" in _INTERFACE
     return f".. autoclass:: {name}{'' if is_made_by_callers else '()'}{listed}"
+
+
+def _members(name: str) -> list[str]:
+    return re.findall(rf"^{re.escape(name)}\.(\w+)", _INTERFACE, re.MULTILINE)
 
 
 def _fill_in(_: Sphinx, page: str, source: list[str]) -> None:
     source[0] = re.sub(r"<!-- reference: (\S+) -->", lambda found: _reference(found[1]), source[0])
     if page == root_doc:
         source[0] += _navigation(source[0])
+
+
+def _skip_tuple_fields(_: Sphinx, *details: object) -> bool | None:
+    """A named tuple's fields are described in its docstring."""
+    member = details[2]
+    return (member.__doc__ or "").startswith("Alias for field number") or None
 
 
 def _add_front_page(app: Sphinx, error: Exception | None) -> None:
@@ -84,4 +98,5 @@ def _add_front_page(app: Sphinx, error: Exception | None) -> None:
 
 def setup(app: Sphinx) -> None:
     app.connect("source-read", _fill_in)
+    app.connect("autodoc-skip-member", _skip_tuple_fields)
     app.connect("build-finished", _add_front_page)

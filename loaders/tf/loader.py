@@ -181,7 +181,7 @@ class TFLoader(FixedOptions):
 
     @property
     def start_step(self) -> int:
-        """Where the datasets made from now on begin: as the options or a loaded state say."""
+        """Where the datasets made from now on begin, as the options or a loaded state say."""
         return self._start_step
 
     @property

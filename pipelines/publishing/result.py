@@ -13,9 +13,11 @@ class BuildResult:
 
     Attributes:
         output: Give it to `open_dataset` or to a loader.
-        shards_written, rows_converted, seconds: The work of this run alone. `build` fills them in;
-            in the result that `WriteShards` emits they are None.
-        understood: Likewise: how the source was read, as in `Plan.summary`.
+        shards_written: By this run alone. `build` fills in this and the three that follow. In the
+            result that `WriteShards` emits they are None.
+        rows_converted: By this run alone.
+        seconds: How long this run took.
+        understood: How the source was read, as in `Plan.summary`.
     """
 
     output: str

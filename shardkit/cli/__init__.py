@@ -49,7 +49,8 @@ class _Commands(click.Group):
 def main() -> None:
     """Balanced TFRecord shards for TPUs. Every location is a local path or gs://.
 
-    Exit status: 0 done, 1 the data or a service failed, 2 the call was wrong.
+    Results go to stdout and progress to stderr. The exit status is 0 when done, 1 if the data or a
+    service failed, 2 if the call was wrong, and 130 after Ctrl-C.
     """
     # Importing Beam makes a great many long-lived objects. At Python's usual thresholds the
     # collector walks them again and again, and once more at exit.

@@ -76,10 +76,10 @@ source_options = group(
     ),
     click.option(
         "--labels",
-        metavar="[NAME=]FILE",
+        metavar="FILE",
         multiple=True,
-        help="A label file for the train split, or for split NAME: CSV, TSV, a list, .xlsx, JSON "
-        "or Parquet. Repeatable.",
+        help="The train split's label file: CSV, TSV, a list, .xlsx, JSON or Parquet. For another "
+        "split, write NAME=FILE. Repeatable.",
     ),
     click.option(
         "--class-depth",

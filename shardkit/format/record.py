@@ -19,7 +19,8 @@ class Record:
         meta: The kept columns; None where a value is missing. A vector is an array.
         labels: Its class numbers.
         boxes: [box, 4]: x0, y0, x1 and y1, in pixels of `image`.
-        box_labels, box_is_crowd: One for each box.
+        box_labels: Each box's class number.
+        box_is_crowd: Whether each box holds a crowd, and not one object.
         segmentation: uint8 [height, width].
     """
 

@@ -6,7 +6,15 @@ import pyarrow as pa
 
 
 class Reject(NamedTuple):
-    """A row that was not written: where it came from, a short `reason`, and a sentence."""
+    """A row that was not written.
+
+    Attributes:
+        id: Its name in the source.
+        split: The split that it was listed for.
+        source: Where its image is.
+        reason: A word for the kind of fault.
+        detail: A sentence that explains it.
+    """
 
     id: str
     split: str

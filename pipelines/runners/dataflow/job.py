@@ -20,7 +20,7 @@ _Name = Annotated[str, Meta(pattern=r"^[\w.:-]+$")]
 
 
 class DataflowJob(Struct, frozen=True, kw_only=True):
-    """A submitted job. `url` is its page in the console."""
+    """A submitted job, which its `project`, `region` and `id` name."""
 
     project: _Name
     region: _Name
@@ -28,6 +28,7 @@ class DataflowJob(Struct, frozen=True, kw_only=True):
 
     @property
     def url(self) -> str:
+        """Its page in the Google Cloud console."""
         page = f"https://console.cloud.google.com/dataflow/jobs/{self.region}/{self.id}"
         return f"{page}?project={self.project}"
 
