@@ -23,12 +23,14 @@ _BESIDE = [
 _NOT_ON_FLOORS = """
     benchmarks compatibility/test_interface.py export project kernel/test_sanitizers.py
     loaders/host loaders/jax loaders/pytorch loaders/tf loaders/xla pipelines/runners
+    pipelines/indexing/test_remote_sources.py
 """
-# They need an HTJ2K encoder, torch_xla, and Parquet files with the bytes of the newest pyarrow's.
+# They need an HTJ2K encoder, torch, and Parquet files with the bytes of the newest pyarrow's.
 _TESTS_NOT_ON_FLOORS = (
     "HTJ2K",
     "1.2.840.10008.1.2.4.201",
     "test_tensors_stay_on_their_device",
+    "torchvisions",
     "test_an_unfinished_build_resumes_to_the_releases_bytes",
 )
 
@@ -137,6 +139,7 @@ def tests_on_the_floors(folder, _):
     (folder / "floors.txt").write_text("".join(pins))
     tools = ["pytest", "pytest-timeout", "pytest-xdist", "hypothesis", "gcp-storage-emulator"]
     tools += ["psutil", "tifffile", "scikit-image", "tfrecord", "crc32c", "tensorflow-cpu==2.18.*"]
+    tools += ["datasets", "webdataset", "pandas", "polars", "pycocotools"]
     run(*install, "--constraint", folder / "floors.txt", *tools, cwd=clone)
     ignored = [f"--ignore=tests/{name}" for name in _NOT_ON_FLOORS.split()]
     ignored.append(f"-k=not ({' or '.join(_TESTS_NOT_ON_FLOORS)})")
