@@ -63,6 +63,10 @@ def read_coco(data: bytes, uri: str, kept: Sequence[str], findings: Findings) ->
             raise SourceError(
                 f"{uri} has NaN or Infinity, which JSON lacks. Correct those values."
             ) from None
+        if data.lstrip().startswith(b"<"):
+            raise SourceError(
+                f"{uri} is XML, which is not read. Convert it to COCO's JSON."
+            ) from None
         raise SourceError(
             f"{uri} is not a COCO file of boxes: {error}. It needs `images`, `categories`, and "
             "`annotations` that each have `image_id`, `category_id` and `bbox`."

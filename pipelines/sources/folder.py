@@ -42,7 +42,8 @@ class Folder(ChoosingSource):
         labels: `{split: file}`, for a split whose classes are in a label file instead.
         class_depth: How many levels down the class folders are; or the first and the last of the
             levels that name a class. Default: 1.
-        include, exclude: Patterns of paths, such as `*_mask.png`, that choose among the files.
+        include: Use only the files whose paths match one of these patterns.
+        exclude: Leave out those that match one of these, such as `*_mask.png`.
         text_columns: Columns of the label files that are never read as numbers.
         masks: Where each image's segmentation mask is, such as "masks/{stem}.png".
     """
@@ -140,6 +141,7 @@ def _add_classes(
     found = [structure.loose_images(tree, labels, part.root)]
     if split == TRAIN and deepest == 1:
         found.append(structure.misplaced_classes(tree, part.root))
+        found.append(unread_labels.of_each_image(part.root, tree, labels))
         is_doubted = any(sign and sign.spoils_classes for sign in (*findings.signs, *found))
         found += unread_labels.of_train(
             part.root, tree, labels, has_splits=has_splits, is_doubted=is_doubted
@@ -165,5 +167,10 @@ def _without_non_image_files(tree: Tree, findings: Findings) -> Tree:
         findings.notes.append(
             f"Ignored {plural(len(ignored), 'file')} outside the class folders, such as "
             f"{tree.prefix}{pc.min(ignored).as_py()}."
+        )
+    if closed := tree.named(names.CLOSED_ARCHIVE_NAME):
+        findings.warnings.append(
+            f"{tree.prefix}{closed[0]} is not read, as no 7z or RAR file is. If it holds images, "
+            "unpack it."
         )
     return tree.where(kept)

@@ -18,6 +18,7 @@ _COMPRESSED_TAR = r"tar\.(?:gz|bz2|xz|zstd?)|tgz|tbz2?|txz|tzst"
 ARCHIVE_SUFFIX = rf"\.(?:zip|{_COMPRESSED_TAR}|tar)"
 ARCHIVE_NAME = rf"(?i){ARCHIVE_SUFFIX}$"
 COMPRESSED_TAR_NAME = rf"(?i)\.(?:{_COMPRESSED_TAR})$"
+CLOSED_ARCHIVE_NAME = r"(?i)\.(7z|rar)$"  # formats that are not read
 # An image is known by its content and may have any name, so it is the others that are listed.
 _NON_IMAGE_NAME = (
     r"(?i)(\.(csv|tsv|jsonl?|ndjson|parquet|txt|md|rst|pdf|html?|xml|ya?ml|xlsx?|docx?|ipynb|py|sh"

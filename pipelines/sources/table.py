@@ -44,7 +44,8 @@ class Table(ChoosingSource):
         split_column: The column that names each row's split.
         split_names: The split for each value of that column, such as `{1: "train", 0: "test"}`.
             The value `*` stands for all others.
-        include, exclude: Patterns of paths, such as `*_mask.png`, that choose among the files.
+        include: Use only the files whose paths match one of these patterns.
+        exclude: Leave out those that match one of these, such as `*_mask.png`.
         text_columns: Columns that are never read as numbers.
         multi_label: A row has any number of classes: its label lists them, or `label_column` names
             a column of 0 and 1 for each.

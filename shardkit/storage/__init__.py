@@ -64,7 +64,9 @@ def normalize(location: str | os.PathLike[str]) -> str:
             )
         return text.rstrip("/")
     if not text or re.match(r"\w+://|gs:/", text):
-        raise UsageError(f"{text!r} is neither a local path nor gs://BUCKET/PATH.")
+        raise UsageError(
+            f"{text!r} is neither a local path nor gs://BUCKET/PATH. No other storage is supported."
+        )
     return os.path.abspath(os.path.expanduser(text))
 
 

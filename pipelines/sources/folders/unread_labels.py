@@ -18,6 +18,7 @@ from .structure import only_hold_files, path_within
 
 _MOST_CONTAINERS = 40  # more folders than this are classes, unless something else says not
 _LIST_NAME = r"(?i)\.(txt|csv|tsv|json|mat|lst)$"
+_ANNOTATION_NAME = r"(?i)\.(txt|xml|json)$"
 
 
 def use_table() -> str:
@@ -72,6 +73,22 @@ def of_train(
         remedy=survey.as_options(chosen),
         is_strong=only_hold and train.is_sure,
         spoils_classes=only_hold,
+    )
+
+
+def of_each_image(root: Tree, tree: Tree, labels: pa.ChunkedArray) -> Sign | None:
+    """For a train split whose folders give no classes: YOLO's and Pascal VOC's files."""
+    if pc.count_distinct(labels).as_py() > 1:
+        return None
+    files = root.where(pc.match_substring_regex(root.paths, _ANNOTATION_NAME))
+    stems = names.stems(tree.images().paths)
+    own = files.where(pc.is_in(names.stems(files.paths), stems))
+    if 2 * len(own) <= len(stems):
+        return None
+    return Sign(
+        evidence=f"Most images have a file of the same name, such as "
+        f"{own.prefix}{pc.min(own.paths).as_py()}. Labels in such files, as in YOLO and Pascal "
+        "VOC, are not read: convert them to COCO's JSON, or to one table."
     )
 
 

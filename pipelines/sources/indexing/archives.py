@@ -71,4 +71,4 @@ def _as_tar(file: Stored) -> Tar | None:
         raise SourceError(f"{uri} is {LFS_ADVICE}.")
     if re.search(ARCHIVE_NAME, uri):
         raise damaged(uri, f"it begins with {head[:24]!r}, as no zip or tar does")
-    raise SourceError(f"{uri} is neither a folder, a zip nor a tar. Give one of those.")
+    raise SourceError(f"{uri} is neither a folder, a zip nor a tar. Unpack any other archive.")

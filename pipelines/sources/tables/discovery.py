@@ -123,6 +123,8 @@ def _which_table(tree: Tree, likely: list[str], findings: Findings) -> UsageErro
         advice = (
             f"To read the files that name its images, give: {options(survey.as_options(chosen))}"
         )
+    elif not likely and (workbooks := tree.named(r"(?i)\.xls$")):
+        advice = f"If {workbooks[0]} has the labels, save it as .xlsx or CSV."
     elif len(images.unwrapped().folders()) > 1:
         advice += f" {_use_folder()}"
     return UsageError(f"{tree} holds {found}. {advice}")

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardkit import open_dataset
-from shardkit.errors import SourceError, TooManyRejectsError
+from shardkit.errors import SourceError, TooManyRejectsError, UsageError
 from shardkit.format import tfrecord
 from shardkit.format.example import encode_example
 from shardkit.pipelines import Entry, Folder, Settings, Source, Table, plan
@@ -352,3 +352,33 @@ def test_what_was_understood_is_printed_and_is_in_the_json(mode, tmp_path):
     assert "Found 2 classes: heron (3), st\\x1bork (1)." in done.stderr
     assert f"validation: {source}/p3.jpg → id p3 → label heron" in done.stderr
     assert "Files that no row uses: 2." in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("image", "annotation"),
+    [
+        ("images/train/{}.jpg", "labels/train/{}.txt"),
+        ("train/images/{}.jpg", "train/labels/{}.txt"),
+        ("JPEGImages/{}.jpg", "Annotations/{}.xml"),
+        ("{}.jpg", "{}.json"),
+    ],
+)
+def test_a_label_file_for_each_image_is_said_to_be_unread(image, annotation, tmp_path):
+    write_files(tmp_path / "in", images(*each(image)))
+    assert "YOLO" not in warnings_of(Folder(tmp_path / "in"), tmp_path / "out")
+    write_files(tmp_path / "in", dict.fromkeys(each(annotation), "0 0.5 0.5 0.2 0.2"))
+    said = warnings_of(Folder(tmp_path / "in"), tmp_path / "out")
+    assert f"{annotation.format(0)}. Labels in such files, as in YOLO" in said
+
+
+def test_class_folders_need_no_word_on_annotations_but_do_on_a_7z_file(tmp_path):
+    write_files(tmp_path / "in", images(*PETS) | beside(lambda path: f"boxes/{path}.xml", "<a/>"))
+    assert not warnings_of(Folder(tmp_path / "in"), tmp_path / "out")
+    write_files(tmp_path / "in", {"owl.7z": b"7z\xbc\xaf"})
+    assert "owl.7z is not read" in warnings_of(Folder(tmp_path / "in"), tmp_path / "out")
+
+
+def test_an_old_workbook_is_named_where_no_table_is_found(tmp_path):
+    write_files(tmp_path / "in", images(*each("{}.jpg")) | {"labels.xls": b"\xd0\xcf\x11\xe0"})
+    with pytest.raises(UsageError, match=r"If labels\.xls has the labels, save it as"):
+        plan(Table(tmp_path / "in"), tmp_path / "out")

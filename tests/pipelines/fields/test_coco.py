@@ -86,8 +86,9 @@ def test_stored_boxes_and_masks_lie_on_their_shapes_in_every_orientation(drawn):
         (content([], [image(1, width=0)]), "Image 1 of .* needs"),
         (content([box([0.1, 0.2, 0.5, 0.5])]), "as fractions would"),
         (content([box([60, 30, 90, 45])]), "if they were two corners"),
+        ("<annotation/>", "is XML"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_file_that_cannot_be_right_stops_the_build(tmp_path, text, message):
     with pytest.raises(SourceError, match=message):
