@@ -18,7 +18,7 @@ import sys
 import threading
 from typing import Any
 
-from shardkit import exit_on_error
+from shardkit import UsageError, exit_on_error
 
 with exit_on_error():
     import jax
@@ -121,6 +121,8 @@ def train(args: argparse.Namespace) -> None:
         augment=augment.parse(args.augment),
         **options,
     )
+    if loader.split.labels.ndim > 1 or loader.split.labels.min() < 0:
+        raise UsageError("This example needs exactly one class for each training record.")
     validation = JAXLoader(args.dataset, args.validation, training=False, **options)
 
     weights = make_weights(loader.dataset.manifest.channels, len(loader.dataset.classes))

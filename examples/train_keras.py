@@ -129,6 +129,8 @@ def main(args: argparse.Namespace) -> None:
         processes=args.processes,
         augment=augment.parse(args.augment),
     )
+    if train.split.labels.ndim > 1 or train.split.labels.min() < 0:
+        raise shardkit.UsageError("This example needs exactly one class for each training record.")
     validation = TFLoader(args.dataset, args.validation, **options, training=False)
     manifest = shardkit.open_dataset(args.dataset).manifest
 

@@ -19,7 +19,7 @@ import sys
 import threading
 from typing import Any
 
-from shardkit import exit_on_error
+from shardkit import UsageError, exit_on_error
 
 with exit_on_error():
     import torch
@@ -115,6 +115,8 @@ def train(rank: int, args: argparse.Namespace) -> None:
         augment=augment.parse(args.augment),
         **options,
     )
+    if loader.split.labels.ndim > 1 or loader.split.labels.min() < 0:
+        raise UsageError("This example needs exactly one class for each training record.")
     validation = XLALoader(args.dataset, args.validation, training=False, **options)
 
     torch.manual_seed(0)
