@@ -16,6 +16,8 @@ from .options import LoaderOptions, Options
 class NumpyLoader(Loader[Batch]):
     """Yields dicts of `image` (uint8, [rows, height, width, channels]), `label`, `index`, `mask`.
 
+    `mask` is false for padding. Segmentation masks come as `segmentation`, and boxes as `boxes`.
+
     Args:
         uri: The dataset's folder, or its `gs://` address; or a `Mixture`, with no `split`.
         split: Such as "train", or a list of names.

@@ -61,7 +61,7 @@ class LoaderOptions(TypedDict, total=False):
         record_transform: Takes a record with its whole image and a generator, and returns a dict of
             arrays whose shapes and types never change. It replaces the crop, `views` and `augment`.
         select: The records to use: a mask or positions over the index, or a pyarrow expression.
-        sample_weights: Each record's relative chance of being drawn.
+        sample_weights: Each record's relative chance of being drawn, in the split's stored order.
         arrays: By batch key, an array with a row for each record.
         columns: Kept columns of numbers or vectors to add to each batch, under their own names.
         tokenize: By kept column, a function from its text to an array whose shape and type never

@@ -29,7 +29,8 @@ def to_source_boxes(
         index: The batch's, or that of `gather_predictions`. Rows of padding (-1) become 0.
         boxes: [row, box, 4]: x0, y0, x1 and y1, in pixels of the loader's images. In a list, each
             row may have its own number of boxes.
-        key, view: Which of those, if the loader has `views`.
+        key: The batch key of those images, if the loader has `views`.
+        view: Which of that key's views.
     """
     plan, boxes = loader._plan, _as_array(boxes, padding=0).astype(np.float64)
     image, index = _image_key(plan, key, view), _checked(plan, index)

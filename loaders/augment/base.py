@@ -90,7 +90,8 @@ def require_augment(name: str, value: object) -> tuple[Augmentation, ...]:
         if not isinstance(one, Augmentation):
             raise UsageError(
                 f"{name} holds {type(one).__module__}.{type(one).__name__}, which is not from "
-                "shardkit.loaders.augment. Call any other from transform=."
+                "shardkit.loaders.augment. Call any other from a function of (image, generator), "
+                "given as transform=."
             )
     return found
 

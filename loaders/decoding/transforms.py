@@ -43,7 +43,14 @@ def generator_at(seed: int, epoch: int, position: int) -> np.random.Generator:
 def transform_image(transform: Transform, image: Pixels, generator: np.random.Generator) -> None:
     """In place."""
     returned = call_user("transform", transform, image, generator)
-    result = np.asarray(returned)
+    try:
+        result = np.asarray(returned)
+    except ValueError:  # torchvision's transforms hand back all of their arguments
+        raise UsageError(
+            f"transform returned a {type(returned).__name__}. It is called with (image, generator) "
+            f"and must return the image alone, as uint8 {image.shape}. Wrap another library's "
+            "transform in such a function."
+        ) from None
     # OpenCV drops the channel axis of a grey image.
     if result.dtype != np.uint8 or np.atleast_3d(result).shape != image.shape:
         found = f"{result.dtype} {result.shape}" if result.ndim else type(returned).__name__

@@ -27,6 +27,8 @@ from .placement import Axes, Placement
 class JAXLoader(Loader[JaxBatch]):
     """Yields dicts of `image` (uint8, [rows, height, width, channels]), `label`, `index`, `mask`.
 
+    `mask` is false for padding. Segmentation masks come as `segmentation`, and boxes as `boxes`.
+
     Each is a `jax.Array` of the global batch, sharded by rows and on the devices already. A host
     reads just the rows that its devices hold. On several hosts, make it on each, after
     `jax.distributed.initialize()`.

@@ -33,6 +33,8 @@ from .tensors import TorchBatch, to_array, to_tensors
 class TorchLoader(Loader[TorchBatch]):
     """Yields dicts of `image` (uint8, [rows, height, width, channels]), `label`, `index`, `mask`.
 
+    `mask` is false for padding. Segmentation masks come as `segmentation`, and boxes as `boxes`.
+
     It takes the place of a `DataLoader` and its sampler. Its rank comes from torch.distributed, or
     else from torchrun's RANK and WORLD_SIZE.
 

@@ -29,6 +29,8 @@ from .native import check_options, native_dataset
 class TFLoader(FixedOptions):
     """Makes datasets of dicts of `image` (uint8), `label`, `index` and `mask`, of static shapes.
 
+    `mask` is false for padding. Segmentation masks come as `segmentation`, and boxes as `boxes`.
+
     In training a dataset is endless, and each of its iterators starts afresh at `start_step`. In
     evaluation it gives every record once. A fault in the data is raised in the loop as a
     `tf.errors.OpError` that names the shard.

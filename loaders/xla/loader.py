@@ -32,6 +32,8 @@ from .replicas import Axis, Launched, Spmd, devices_present
 class XLALoader(Loader[TorchBatch]):
     """Yields dicts of `image` (uint8, [rows, height, width, channels]), `label`, `index`, `mask`.
 
+    `mask` is false for padding. Segmentation masks come as `segmentation`, and boxes as `boxes`.
+
     Inside `torch_xla.launch` it finds its rank and device, and yields that replica's rows. Under
     SPMD it yields the global batch, sharded by rows. It runs on `MpDeviceLoader`, so do not wrap it
     in another; like that, it calls `torch_xla.sync()` after every step.

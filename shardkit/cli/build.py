@@ -24,7 +24,8 @@ _build_options = group(
     click.option(
         "--output",
         metavar="OUT",
-        help="The folder or gs:// prefix to write the dataset to.  [default: shards/KIND]",
+        help="The folder or gs:// prefix to write the dataset to.  [default: shards/KIND, or for a "
+        "sample shards/KIND-sample]",
     ),
     settings_options,
     click.option(
@@ -64,9 +65,13 @@ _build_options = group(
 def build(kind: str, or_sample: bool, **flags: Any) -> None:
     """Turn images into balanced shards.
 
-    The first argument is the kind of source. Run the same command again to resume a build that
-    was stopped, or to repair a damaged dataset. With no source, landmarks and rsna are looked for
-    among Kaggle's mounted inputs. Options after `--` go to Beam.
+    The first argument is the kind of source: `folder` for a folder of each class, `table` for
+    images with a label file, `coco` for boxes, `parquet` for Hugging Face datasets, `webdataset`,
+    `arrays` for .npz files, or `tfrecords`. `landmarks` and `rsna` are those Kaggle competitions;
+    with no source, they are looked for among Kaggle's mounted inputs.
+
+    Run the same command again to resume a build that was stopped, or to repair a damaged dataset.
+    Options after `--` go to Beam.
     """
     if stray := [value for value in flags["beam_options"][:1] if not value.startswith("-")]:
         raise UsageError(
