@@ -45,7 +45,9 @@ train: $(VENV)/.installed-xla $(if $(findstring --compile-for,$(value ARGS)),$(C
 	@test -f shards/landmarks-sample/manifest.json || $(BIN)/shardkit demo
 	$(BIN)/python examples/train_xla.py shards/landmarks-sample $(value ARGS)
 
+# Many tests start a Python, which would compile the source anew if it may not write bytecode.
 test: $(VENV)/.installed-all
+	@$(BIN)/python -m compileall -q shardkit pipelines loaders tests/support
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not tpu_compiler' $(value ARGS)
 
 # Apart from `test`, because not every package index serves libtpu.

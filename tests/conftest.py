@@ -1,5 +1,6 @@
 """Settings for every test: loopback only, and seeded property tests."""
 
+import gc
 import ipaddress
 import os
 import socket
@@ -41,6 +42,10 @@ pytest_plugins = [
     "tests.support.recipes",
     "tests.support.sample",
 ]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk the frameworks' objects
 
 
 def _is_loopback(host):

@@ -76,12 +76,13 @@ def test_a_second_wheel_from_one_checkout_holds_nothing_of_the_first(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["wheel", "sdist", "git", "folder, with no compiler at all"])
-def test_the_base_install_runs_a_build_outside_the_checkout(
+def test_the_base_install_builds_and_loads_outside_the_checkout(
     form, repository, wheel, sdist, tmp_path
 ):
     forms = {"wheel": wheel, "sdist": sdist, "git": f"git+{repository.as_uri()}"}
     requirement = forms.get(form) or copy_checkout(tmp_path / "checkout")
-    programs = install(tmp_path, requirement, compiler=form in ("sdist", "git"))
+    quickly = {"CC": quick_compiler(tmp_path)} if form == "git" else {}
+    programs = install(tmp_path, requirement, compiler=form in ("sdist", "git"), **quickly)
     images = class_folders(tmp_path / "images", {"a": 5, "b": 4})
     command = ["build", "folder", "--source", "images", "--short-side", "20"]
     run(programs / "shardkit", *command, cwd=tmp_path, compiler=False)
@@ -89,6 +90,8 @@ def test_the_base_install_runs_a_build_outside_the_checkout(
     assert (tmp_path / "shards/folder/report.html").exists()
     expected = build(Folder(images), tmp_path / "expected", Settings(short_side=20)).output
     assert snapshot(tmp_path / "shards/folder") == snapshot(expected)
+    arguments = ["-c", COUNT_RECORDS, "shards/folder", "train"]
+    assert run(programs / "python", *arguments, cwd=tmp_path, compiler=False) == "9\n"
     installed = {path.name for path in tmp_path.glob("clean/lib/*/site-packages/*")}
     assert "shardkit" in installed
     assert not installed & {"loaders", "pipelines", "tests", "tensorflow", "torch", "ziglang"}
@@ -96,8 +99,8 @@ def test_the_base_install_runs_a_build_outside_the_checkout(
 
 @pytest.mark.parametrize(
     ("page", "folder"),
-    [("loaders.md", "."), ("recipes.md", "./shardkit")],
-    ids=["loaders", "recipes"],
+    [("installing.md", "."), ("recipes.md", "./shardkit")],
+    ids=["installing", "recipes"],
 )
 def test_the_docs_give_the_install_without_dependencies_that_is_tested(page, folder):
     documented = f"pip install --no-deps {folder} {' '.join(LOADER_PACKAGES)}"

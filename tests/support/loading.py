@@ -6,11 +6,14 @@ import threading
 import numpy as np
 
 from shardkit.loaders import NumpyLoader
-from shardkit.pipelines import Settings, build
+from shardkit.pipelines import Settings
 
 
 def build_files(output, source, *, append=False, **settings):
-    return build(source, output, Settings(**settings), append=append).output
+    """The same bytes as from Beam, which takes longer to start than these take to build."""
+    from tests.support.writers import build_in_order  # here, to spare other processes the import
+
+    return build_in_order(source, output, Settings(**settings), append=append).output
 
 
 def loader(uri, split="train", **options):
