@@ -39,10 +39,14 @@ def restarting_uploads(write: Callable[[], None]) -> None:
 
 
 class Upload(ABC):
-    """A file being streamed. It appears on `commit`, whole. See `storage.write` for `replacing`."""
+    """A file being streamed. It appears on `commit`, whole. See `storage.write` for `replacing`.
+
+    Unless it `is_durable`, a disk's commit does not wait for the bytes to be safe from a power cut.
+    """
 
     def __init__(self, uri: str, replacing: int | None) -> None:
         self.uri = uri
+        self.is_durable = True
         self.replacing = replacing
         self.size = 0
         self.crc32c = 0

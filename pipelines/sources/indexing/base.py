@@ -105,9 +105,14 @@ class IndexTask:
         return _Watched(self._container.uri, self._on_read)
 
     @contextlib.contextmanager
-    def copying(self) -> Iterator[Copy]:
-        """The copy appears if the block ends without an error."""
+    def copying(self, *, is_checked: bool = False) -> Iterator[Copy]:
+        """The copy appears if the block ends without an error.
+
+        One whose every read `is_checked` against a CRC need not be flushed to the disk: it is
+        mostly deleted before that is due, and if a power cut damages it, it is made again.
+        """
         with storage.upload(self.copy_uri) as upload:
+            upload.is_durable = not is_checked
             yield Copy(self._container, upload)
             upload.commit()
 

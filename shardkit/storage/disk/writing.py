@@ -48,7 +48,8 @@ class LocalUpload(Upload):
             self._file.flush()
             with contextlib.suppress(OSError):  # the system's own stamp is only good to a tick
                 os.utime(self._partial, ns=(time.time_ns(),) * 2)
-            os.fsync(self._file.fileno())
+            if self.is_durable:
+                os.fsync(self._file.fileno())
             if not _name(self._partial, self.uri, self.replacing):
                 _require_identical(self.uri, self.crc32c)
 

@@ -11,7 +11,7 @@ import apache_beam as beam
 import pytest
 
 from shardkit import SourceError
-from shardkit.pipelines import LocalRunner, WebDataset, WriteShards, build, plan
+from shardkit.pipelines import LocalRunner, Parquet, WebDataset, WriteShards, build, plan
 from shardkit.pipelines.runners import base as runners
 from shardkit.pipelines.sources.archives.scratch import cache_folder
 from shardkit.pipelines.writing.shard_task import write_shard
@@ -20,6 +20,8 @@ from tests.support.containers import (
     SMALL,
     classified,
     downloads,
+    hugging_face,
+    photo,
     scratch_files,
     web_dataset,
 )
@@ -167,3 +169,18 @@ def test_the_cache_forgets_old_files_but_only_its_own(tars, tmp_path):
         os.utime(path, (time.time() - 3 * 86_400,) * 2)
     plan(WebDataset(tars), tmp_path, SMALL)
     assert [Path(cache_folder(), name).exists() for name in names] == [False, True, True]
+
+
+@pytest.mark.parametrize("left", [lambda data: b"", lambda data: bytes(len(data))])
+def test_a_parquet_copy_that_a_power_cut_spoils_is_made_again(tmp_path, left):
+    images = [{"bytes": photo(n), "path": f"{n}.jpg"} for n in range(6)]
+    hugging_face(tmp_path / "in/a.parquet", {"image": images, "label": [0, 1] * 3})
+    source, output = Parquet(tmp_path / "in"), tmp_path / "out"
+    planned = plan(source, output, SMALL)
+    planned.store()
+    (copy,) = output.glob("_shardkit/scratch/*.copy")
+    copy.write_bytes(left(copy.read_bytes()))
+    with pytest.raises(SourceError, match="missing or damaged"):
+        carry_out(planned)
+    result = build_in_order(source, output, SMALL)
+    assert (result.records, result.rejects) == (6, 0)
