@@ -46,17 +46,14 @@ def transform_image(transform: Transform, image: Pixels, generator: np.random.Ge
     try:
         result = np.asarray(returned)
     except ValueError:  # torchvision's transforms hand back all of their arguments
-        raise UsageError(
-            f"transform returned a {type(returned).__name__}. It is called with (image, generator) "
-            f"and must return the image alone, as uint8 {image.shape}. Wrap another library's "
-            "transform in such a function."
-        ) from None
+        result = np.empty((), object)
     # OpenCV drops the channel axis of a grey image.
     if result.dtype != np.uint8 or np.atleast_3d(result).shape != image.shape:
         found = f"{result.dtype} {result.shape}" if result.ndim else type(returned).__name__
         raise UsageError(
-            f"transform returned {found}; it must return the image as uint8 {image.shape}. Set the "
-            "size with image_size, and normalise on the device."
+            f"transform returned {found}. It is called with (image, generator) and must return the "
+            f"image alone, as uint8 {image.shape}. Set the size with image_size, normalise on the "
+            "device, and wrap another library's transform in such a function."
         )
     image[:] = np.atleast_3d(result)
 

@@ -168,7 +168,7 @@ def _without_non_image_files(tree: Tree, findings: Findings) -> Tree:
             f"Ignored {plural(len(ignored), 'file')} outside the class folders, such as "
             f"{tree.prefix}{pc.min(ignored).as_py()}."
         )
-    if closed := tree.named(names.CLOSED_ARCHIVE_NAME):
+    if closed := tree.where(pc.invert(may_be_image)).named(names.CLOSED_ARCHIVE_NAME):
         findings.warnings.append(
             f"{tree.prefix}{closed[0]} is not read, as no 7z or RAR file is. If it holds images, "
             "unpack it."

@@ -306,7 +306,7 @@ def test_an_image_size_well_above_the_stored_one_warns_at_the_caller(built):
 @pytest.mark.parametrize(
     ("transform", "error", "message"),
     [
-        (lambda *both: both, UsageError, "returned a tuple.*the image alone"),
+        (lambda *both: both, UsageError, "returned tuple.*the image alone"),
         (lambda image, _: image / 255, UsageError, r"float64 \(32, 32, 3\); it must return"),
         (lambda image, _: image[1:], UsageError, r"uint8 \(31, 32, 3\)"),
         (lambda image, _: {"image": image}, UsageError, "returned dict"),

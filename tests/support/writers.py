@@ -23,13 +23,13 @@ def carry_out(plan):
     return publish(plan.job)
 
 
-class _InOrder(LocalRunner):
+class InOrder(LocalRunner):
     def run(self, plan, reporter):
         carry_out(plan)
 
 
 def build_in_order(source, output, settings=None, **modes):
-    return build(source, output, settings, runner=_InOrder(), **modes)
+    return build(source, output, settings, runner=InOrder(), **modes)
 
 
 class Killed(BaseException):

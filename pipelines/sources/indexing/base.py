@@ -61,18 +61,38 @@ class Container(ABC):
 
 
 class Copy:
-    """A scratch file that is being written."""
+    """A scratch file that is being written.
+
+    One that was only ever given files with `add` is not flushed to the disk: it is mostly deleted
+    before that is due, and if a power cut damages it, their CRCs show that and it is made again.
+    """
 
     def __init__(self, container: Container, upload: storage.Upload) -> None:
         self._container, self._upload = container, upload
         self._limit = max(MOST_UNPACKED_BYTES, MOST_RATIO * container.size)
         self._next_look = _BYTES_PER_LOOK_AT_ROOM
+        upload.is_durable = False
 
     @property
     def size(self) -> int:
         return self._upload.size
 
     def write(self, data: bytes) -> None:
+        """Bytes that no CRC covers."""
+        self._upload.is_durable = True
+        self._append(data)
+
+    def add(self, data: bytes, name: str = "") -> Member:
+        """One file, which `files` then describes."""
+        member = (name, len(data), COPY, self.size, len(data), crc32c(data))
+        self._append(data)
+        return member
+
+    def files(self, members: list[Member]) -> pa.Table:
+        """As a `member_table`."""
+        return member_table(self._container.uri, members, None, self._container.key)
+
+    def _append(self, data: bytes) -> None:
         if self.size + len(data) > self._limit:
             raise SourceError(
                 f"{self._container.uri} unpacks to more than the limit of 1 GiB, or {MOST_RATIO} "
@@ -82,16 +102,6 @@ class Copy:
             self._next_look = self.size + _BYTES_PER_LOOK_AT_ROOM
             check_room(self._upload.uri, _BYTES_PER_LOOK_AT_ROOM, of=self._container.uri)
         self._upload.write(data)
-
-    def add(self, data: bytes, name: str = "") -> Member:
-        """One file, which `files` then describes."""
-        member = (name, len(data), COPY, self.size, len(data), crc32c(data))
-        self.write(data)
-        return member
-
-    def files(self, members: list[Member]) -> pa.Table:
-        """As a `member_table`."""
-        return member_table(self._container.uri, members, None, self._container.key)
 
 
 class IndexTask:
@@ -105,14 +115,9 @@ class IndexTask:
         return _Watched(self._container.uri, self._on_read)
 
     @contextlib.contextmanager
-    def copying(self, *, is_checked: bool = False) -> Iterator[Copy]:
-        """The copy appears if the block ends without an error.
-
-        One whose every read `is_checked` against a CRC need not be flushed to the disk: it is
-        mostly deleted before that is due, and if a power cut damages it, it is made again.
-        """
+    def copying(self) -> Iterator[Copy]:
+        """The copy appears if the block ends without an error."""
         with storage.upload(self.copy_uri) as upload:
-            upload.is_durable = not is_checked
             yield Copy(self._container, upload)
             upload.commit()
 

@@ -37,7 +37,7 @@ class ParquetFile(Container):
                 pre_buffer=False,
                 page_checksum_verification=True,
             )
-            with task.copying(is_checked=True) as copy:
+            with task.copying() as copy:
                 return self._index(file, copy)
         except ShardkitError:
             raise

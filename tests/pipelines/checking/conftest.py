@@ -1,10 +1,10 @@
 import pytest
 
 from shardkit.pipelines import LocalRunner
-from tests.support.writers import carry_out
+from tests.support.writers import InOrder
 
 
 @pytest.fixture(autouse=True)
 def _without_beam(monkeypatch):
     """A layout is read before any runner starts, and Beam's start is most of a small build."""
-    monkeypatch.setattr(LocalRunner, "run", lambda _, plan, reporter: carry_out(plan))
+    monkeypatch.setattr(LocalRunner, "run", InOrder.run)
