@@ -4,13 +4,11 @@ import atexit
 import ctypes
 import functools
 import sys
-import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch_xla.debug.profiler import Trace
 from torch_xla.distributed.parallel_loader import MpDeviceLoader
 
 from shardkit.support.finalizing import clear_up
@@ -28,23 +26,6 @@ Report = Callable[[float], None]
 # send none to the device until it had 8.
 _QUEUES = {"loader_prefetch_size": 1, "device_prefetch_size": 1}
 _DECODERS_PER_COPIER = 3  # copying an image takes about a third as long as decoding it
-
-
-@functools.cache
-def prepare_tracing() -> None:
-    """torch_xla imports JAX, if that is installed, when it first traces a step.
-
-    That import keeps every frame above it, and with them a loader that has been dropped and its
-    threads. On a thread of its own, there are none.
-    """
-
-    def trace() -> None:
-        with Trace("shardkit"):
-            pass
-
-    thread = threading.Thread(target=trace, name="shardkit-import")
-    thread.start()
-    thread.join()
 
 
 def on_device(

@@ -23,7 +23,7 @@ from ..mixture import Location, Splits
 from ..options import LoaderOptions, Options
 from ..pytorch.epochs import EpochHint
 from ..pytorch.tensors import TorchBatch
-from .feed import on_device, prepare_tracing
+from .feed import on_device
 from .internals import TORCH_XLA
 from .metrics import Compiles, Executions
 from .replicas import Axis, Launched, Spmd, devices_present
@@ -76,7 +76,6 @@ class XLALoader(Loader[TorchBatch]):
             other_ranks,
         )
         warn_of_unused_tpu(str(xr.device_type()))
-        prepare_tracing()
         self._replicas = replicas
         self._device: torch.device = torch_xla.device()
         self._devices_present = devices_present()

@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import tempfile
 import traceback
 from pathlib import Path
@@ -19,7 +20,7 @@ import pytest
 from shardkit import loaders
 from tests.support.loading import assert_same, take
 
-_PRELOADED = ["tests.conftest", "torch_xla", "shardkit.loaders.xla.loader", __name__]
+_PRELOADED = ["tests.conftest", "pandas", "torch_xla", "shardkit.loaders.xla.loader", __name__]
 _PATIENCE_SECONDS = 400
 _USUAL = {"global_batch_size": 16, "image_size": 32, "training": True}
 
@@ -32,8 +33,11 @@ def xla_loader(uri, split="train", **options):
     return loaders.XLALoader(uri, split, **_USUAL | options)
 
 
-def isolated(*, devices=1, spmd=False):
-    """Makes a test run in a new process with this many CPU devices. Its fixtures must pickle."""
+def isolated(*, devices=1, spmd=False, beside_jax=False):
+    """Makes a test run in a new process with this many CPU devices. Its fixtures must pickle.
+
+    JAX is absent, as it is for most PyTorch users. If it is there, torch_xla imports it.
+    """
 
     def decorate(test):
         @functools.wraps(test)
@@ -41,7 +45,7 @@ def isolated(*, devices=1, spmd=False):
             context = multiprocessing.get_context("forkserver")
             context.set_forkserver_preload(_PRELOADED)
             outcome, report = context.Pipe(duplex=False)
-            call = (test.__module__, test.__name__, fixtures, devices, spmd, report)
+            call = (test.__module__, test.__name__, fixtures, devices, spmd, beside_jax, report)
             process = context.Process(target=_run_test, args=call)
             process.start()
             report.close()
@@ -59,10 +63,12 @@ def isolated(*, devices=1, spmd=False):
     return decorate
 
 
-def _run_test(module, name, fixtures, devices, spmd, report):
+def _run_test(module, name, fixtures, devices, spmd, beside_jax, report):
     import torch_xla.runtime as xr
 
     os.setpgrp()
+    if not beside_jax:
+        sys.modules["jax"] = None
     os.environ["CPU_NUM_DEVICES"] = str(devices)
     if spmd:
         xr.use_spmd()

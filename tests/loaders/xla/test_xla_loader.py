@@ -236,6 +236,23 @@ def test_a_setup_in_which_replicas_would_read_the_same_rows_is_refused(built):
         xla_loader(built)
 
 
+@isolated(beside_jax=True)
+def test_a_dropped_loader_ends_even_if_importing_jax_keeps_the_frames_above_it(built):
+    def keep_frames(event, arguments):
+        if event == "import" and arguments[0] == "jax":
+            kept.append(sys._getframe())
+
+    def train():
+        batches = xla_loader(built)
+        assert len(list(batches)) == STEPS
+
+    before, kept = set(threading.enumerate()), []
+    sys.addaudithook(keep_frames)
+    train()
+    assert kept
+    assert set(threading.enumerate()) == before
+
+
 @isolated()
 def test_no_thread_outlives_a_break_a_close_an_evaluation_or_the_loader(built):
     before, batches = set(threading.enumerate()), xla_loader(built)
