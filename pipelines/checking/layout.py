@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from shardkit.errors import ShardkitError, SourceError, TooManyRejectsError
 from shardkit.format.layout import TRAIN
+from shardkit.support import arrow
 from shardkit.support.units import plural
 from shardkit.wording import either, listed, option, options
 
@@ -65,14 +66,13 @@ def _signs(source: Source, rows: Rows, known: Collection[str]) -> list[Sign]:
     findings = rows.findings
     table = rows.table.select(["id", "split", "label", "location", "size", "stamp", "handle"])
     signs = [*findings.signs, *class_signs(rows, known)]
-    if rows.table["reason"].null_count < len(table):
-        table = table.filter(rows.table["reason"].is_null())
+    table = arrow.where(table, rows.table["reason"].is_null())
     are_files = bool(findings.folder_splits)
     # A label file says which files are samples, so only a source with none can have this wrong.
     if are_files or not type(source).__module__.startswith(_SOURCES):
         signs += non_image_signs(source, table, are_files=are_files)
         for split in findings.folder_splits or [TRAIN]:
-            own = table.filter(pc.equal(table["split"], split))
+            own = arrow.where(table, pc.equal(table["split"], split))
             named = [sign.remedy for sign in signs if sign.remedy]
             masks = mask_signs(source, own, are_files=are_files)
             signs += [sign for sign in masks if sign.remedy not in named]

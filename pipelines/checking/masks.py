@@ -15,6 +15,7 @@ from shardkit.images import general
 from shardkit.images.bit_depth import FULL_BITS
 from shardkit.images.faults import BadImage
 from shardkit.images.stored import Pixels
+from shardkit.support import arrow
 from shardkit.support.units import plural
 from shardkit.wording import option
 
@@ -59,7 +60,7 @@ def mask_signs(source: Source, table: pa.Table, *, are_files: bool) -> Iterator[
     """`are_files` if the rows are all that the folders hold, so that they can be chosen by path."""
     if (pc.max(pc.binary_length(table["id"])).as_py() or 0) > _LONGEST_ID:
         return
-    table = table.filter(names.may_be_image(table["id"]))
+    table = arrow.where(table, names.may_be_image(table["id"]))
     stems = functools.cache(lambda: names.stems(table["id"]))
     has_told_of_names, is_told = False, pc.is_null(table["id"])
     for suspects in _suspects(table):

@@ -49,7 +49,7 @@ class History:
 
 def positions_in(rows: pa.Table, others: pa.Table) -> np.ndarray:
     """For each of `rows`, where the same row is in `others`, or -1."""
-    if not others.num_rows:
+    if not (rows.num_rows and others.num_rows):  # spares a first build a hash table of every id
         return np.full(rows.num_rows, -1, np.int32)
     found: np.ndarray = pc.index_in(row_keys(rows), row_keys(others)).fill_null(-1).to_numpy()
     return found

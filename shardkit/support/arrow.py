@@ -1,4 +1,4 @@
-"""Text columns of any size.
+"""Tables and text columns of any size.
 
 One Arrow array of strings holds 2 GiB. A column can hold more, in chunks, but sorting it or taking
 rows from it joins those. Such a column is widened to 64-bit offsets for the while.
@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 MOST_NARROW_BYTES = 2**30
+_ROWS_PER_BATCH = 2**16
 _WIDE = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
 _NARROW = {wide: narrow for narrow, wide in _WIDE.items()}
 
@@ -42,3 +43,14 @@ def take(table: pa.Table, positions: Any) -> pa.Table:
         return taken if taken.type == column.type else narrowed(taken)
 
     return pa.table(list(map(of_column, table.columns)), schema=table.schema)
+
+
+def where(table: pa.Table, mask: pa.ChunkedArray) -> pa.Table:
+    """`table.filter`, but a long run of rows that all stay is not copied."""
+    kept = []
+    start = 0
+    for batch in table.to_batches(_ROWS_PER_BATCH):
+        part = mask.slice(start, len(batch)).combine_chunks()
+        kept.append(batch if part.true_count == len(batch) else batch.filter(part))
+        start += len(batch)
+    return pa.Table.from_batches([*filter(len, kept)], table.schema)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardkit import storage
+from shardkit.support import arrow
 
 from .. import names
 from ..archives.members import SEPARATOR
@@ -78,13 +79,7 @@ class Tree:
 
     def where(self, mask: pa.ChunkedArray) -> "Tree":
         """The files for which `mask` is true."""
-        kept = []
-        start = 0
-        for batch in self.files.to_batches():  # a batch that loses no row is not copied
-            part = mask.slice(start, len(batch)).combine_chunks()
-            kept.append(batch if part.true_count == len(batch) else batch.filter(part))
-            start += len(batch)
-        return Tree(self.prefix, pa.Table.from_batches([*filter(len, kept)], FILES))
+        return Tree(self.prefix, arrow.where(self.files, mask))
 
     def images(self) -> "Tree":
         """Without the tables, documents and archives."""

@@ -58,3 +58,14 @@ def test_widened_columns_give_the_same_dataset_through_a_repair_and_an_append(
     monkeypatch.setattr(arrow, "MOST_NARROW_BYTES", 16)
     assert build_twice(tmp_path / "widened") == usual
     assert open_dataset(tmp_path / "widened").manifest.accounting.records == 20
+
+
+@pytest.mark.parametrize("left_out", [range(0), range(5, 9), range(0, 10**6, 3), range(10**6)])
+def test_rows_are_chosen_as_by_a_filter_and_long_runs_are_not_copied(left_out):
+    numbers = np.arange(10**6)
+    table = pa.table({"number": pa.chunked_array([numbers[:70], numbers[70:]])})
+    mask = pa.chunked_array([~np.isin(numbers, left_out)])
+    chosen = arrow.where(table, mask)
+    assert chosen.equals(table.filter(mask))
+    if len(left_out) < 10:
+        assert np.shares_memory(chosen["number"].chunks[-1].to_numpy(), numbers)
