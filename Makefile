@@ -25,14 +25,14 @@ flag = $(if $(value $2),$1=$(call quoted,$2))
 # Exporting a variable would expand it.
 unexport DATASET SRC OUT SIZE RUNNER PROJECT REGION PHOTOS ARGS
 
-.PHONY: help shards train test test-compiler test-hosts lint format docs bench fuzz lock
+.PHONY: help shards train test test-packaging test-compiler test-hosts lint format docs bench fuzz lock
 .PRECIOUS: $(VENV)/.installed-%
 
 help:
 	@echo 'make shards DATASET=landmarks [SRC=…] [OUT=…] [SIZE=512] [ARGS="…"]   build a dataset'
 	@echo '     … RUNNER=dataflow PROJECT=… REGION=…                             on Dataflow'
 	@echo 'make train    train on the sample, on a TPU or on 8 CPU devices'
-	@echo 'make test   make test-compiler   make test-hosts'
+	@echo 'make test   make test-packaging   make test-compiler   make test-hosts'
 	@echo 'make lint   make format   make docs   make bench [PHOTOS=dir]   make fuzz   make lock'
 
 shards: $(VENV)/.installed-base $(BUILD_EXTRAS:%=$(VENV)/.installed-%)
@@ -48,7 +48,10 @@ train: $(VENV)/.installed-xla $(if $(findstring --compile-for,$(value ARGS)),$(C
 # Many tests start a Python, which would compile the source anew if it may not write bytecode.
 test: $(VENV)/.installed-all
 	@$(BIN)/python -m compileall -q shardkit pipelines loaders tests/support
-	$(BIN)/pytest -n 2 --dist loadfile -m 'not tpu_compiler' $(value ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not packaging and not tpu_compiler' $(value ARGS)
+
+test-packaging: $(VENV)/.installed-all
+	$(BIN)/pytest -n 2 --dist loadfile -m packaging $(value ARGS)
 
 # Apart from `test`, because not every package index serves libtpu.
 test-compiler: $(VENV)/.installed-all $(COMPILER)

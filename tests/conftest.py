@@ -24,6 +24,8 @@ os.environ["no_proxy"] = os.environ["NO_PROXY"] = "localhost,127.0.0.1"
 os.environ["CLOUDSDK_CONFIG"] = os.path.join(os.devnull, "gcloud")  # never a real login
 os.environ["HF_HUB_OFFLINE"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("GOOGLE_APPLICATION_CREDENTIALS", None)
+# An idle thread that spins takes its core from the test that runs beside this one.
+os.environ |= {"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
 
 settings.register_profile(
     "seeded",
@@ -44,8 +46,15 @@ pytest_plugins = [
 ]
 
 
-def pytest_collection_finish():
-    gc.freeze()  # or every full collection would walk the frameworks' objects
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the garbage collector from walking the frameworks' objects, then and afterwards."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _is_loopback(host):

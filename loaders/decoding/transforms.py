@@ -51,9 +51,9 @@ def transform_image(transform: Transform, image: Pixels, generator: np.random.Ge
     if result.dtype != np.uint8 or np.atleast_3d(result).shape != image.shape:
         found = f"{result.dtype} {result.shape}" if result.ndim else type(returned).__name__
         raise UsageError(
-            f"transform returned {found}. It is called with (image, generator) and must return the "
-            f"image alone, as uint8 {image.shape}. Set the size with image_size, normalise on the "
-            "device, and wrap another library's transform in such a function."
+            f"transform returned {found}; it must return the image alone, as uint8 {image.shape}. "
+            "Set the size with image_size, and normalise on the device. Wrap another library's "
+            "transform in a function of (image, generator)."
         )
     image[:] = np.atleast_3d(result)
 

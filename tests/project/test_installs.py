@@ -16,6 +16,8 @@ from shardkit.pipelines import Folder, Settings, build
 from tests.project.installing import ROOT, copy_checkout, environment, install, quick_compiler, run
 from tests.support.datasets import class_folders, encoded, picture, snapshot, write_files
 
+pytestmark = pytest.mark.packaging
+
 # What docs/installing.md tells users to add, and what it expects their image to have.
 LOADER_PACKAGES = ["msgspec"]
 IMAGE_PACKAGES = ["numpy", "pyarrow", "protobuf"]
@@ -81,8 +83,8 @@ def test_the_base_install_builds_and_loads_outside_the_checkout(
 ):
     forms = {"wheel": wheel, "sdist": sdist, "git": f"git+{repository.as_uri()}"}
     requirement = forms.get(form) or copy_checkout(tmp_path / "checkout")
-    quickly = {"CC": quick_compiler(tmp_path)} if form == "git" else {}
-    programs = install(tmp_path, requirement, compiler=form in ("sdist", "git"), **quickly)
+    compiler = {"CC": quick_compiler(tmp_path)} if form in ("sdist", "git") else {"compiler": False}
+    programs = install(tmp_path, requirement, **compiler)
     images = class_folders(tmp_path / "images", {"a": 5, "b": 4})
     command = ["build", "folder", "--source", "images", "--short-side", "20"]
     run(programs / "shardkit", *command, cwd=tmp_path, compiler=False)

@@ -28,7 +28,7 @@ def source(tmp_path):
 
 @pytest.fixture
 def output(source, tmp_path):
-    build(Folder(source), tmp_path / "out", SETTINGS)
+    build_in_order(Folder(source), tmp_path / "out", SETTINGS)
     return tmp_path / "out"
 
 
