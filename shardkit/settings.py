@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from shardkit.errors import UsageError
+from shardkit.wording import either, option_name
 
 Encoding = Literal["jpeg", "png", "raw"]
 Crop = Literal["random", "center", "letterbox", "stretch"]
@@ -96,32 +97,43 @@ class Settings:
         ):
             value = getattr(self, name)
             if value is not None and not (type(value) is int and low <= value <= high):
-                raise UsageError(
-                    f"{name} is {value!r}; it must be a whole number from {low:,} to {high:,}."
-                )
+                raise self._refusal(name, f"it must be a whole number from {low:,} to {high:,}")
         for name, choices in (
             ("encoding", get_args(Encoding)),
             ("channels", (1, 3)),
             ("default_crop", (None, *get_args(Crop))),
         ):
             if getattr(self, name) not in choices:
-                raise UsageError(f"{name} is {getattr(self, name)!r}; choose one of {choices}.")
+                raise self._refusal(name, f"choose one of {choices}")
         if not 0 <= self.validation < 1:
-            raise UsageError(f"validation is {self.validation}; give a fraction, such as 0.1.")
+            raise self._refusal("validation", "give a fraction, such as 0.1")
         if not 0 <= self.max_rejects <= 1:
-            raise UsageError(f"max_rejects is {self.max_rejects}; give a fraction, such as 0.05.")
+            raise self._refusal("max_rejects", "give a fraction, such as 0.05")
         object.__setattr__(self, "validation", float(self.validation))
         self._check_combinations()
 
+    def _refusal(self, name: str, advice: str) -> UsageError:
+        flag = "--shard-size" if name == "shard_size_bytes" else option_name(name)
+        subject = either(flags=flag, arguments=name)
+        return UsageError(f"{subject} is {getattr(self, name)!r}; {advice}.")
+
     def _check_combinations(self) -> None:
+        folds, validation = option_name("folds"), option_name("validation")
         if self.short_side and self.long_side:
-            raise UsageError("short_side and long_side are both set; give one of them.")
+            sides = f"{option_name('short_side')} and {option_name('long_side')}"
+            raise UsageError(f"{sides} are both set; give one of them.")
         if self.folds and self.validation:
-            raise UsageError("folds take the place of a validation split; give one of them.")
+            raise UsageError(f"{folds} takes the place of {validation}; give one of them.")
         if self.folds and FOLD_COLUMN in self.keep:
-            raise UsageError(f"folds writes a column {FOLD_COLUMN!r}, so keep cannot name one too.")
+            raise UsageError(
+                f"{folds} writes a column {FOLD_COLUMN!r}, so {option_name('keep')} cannot name "
+                "one too."
+            )
         if self.group_by and not (self.folds or self.validation):
-            raise UsageError("group_by keeps rows together in validation or folds; give one too.")
+            raise UsageError(
+                f"{option_name('group_by')} keeps rows together in {validation} or {folds}; give "
+                "one too."
+            )
 
     def fixed(self) -> dict[str, Any]:
         """The settings that shape the output, as JSON values."""
@@ -149,5 +161,5 @@ def _check_distinct(name: str, values: tuple[str, ...]) -> None:
     seen: set[str] = set()
     for value in values:
         if value in seen:
-            raise UsageError(f"{name} lists {value!r} twice.")
+            raise UsageError(f"{option_name(name)} lists {value!r} twice.")
         seen.add(value)
