@@ -42,7 +42,7 @@ def _write(folder: Path) -> int:
             zip(*(c.tolist() for c in columns), strict=True)
         ):
             own = {"id": id, "image_id": image, "category_id": category, "bbox": box, "iscrowd": 0}
-            file.write("," * bool(id) + f'{json.dumps(own)[:-1]}, "segmentation": {polygon}}}')
+            file.write(("," if id else "") + f'{json.dumps(own)[:-1]}, "segmentation": {polygon}}}')
         return file.tell() + file.write("]}")
 
 

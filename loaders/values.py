@@ -27,7 +27,9 @@ def require_int(name: str, value: object, low: int = 0, high: int = 2**63 - 1) -
 def require_real(name: str, value: object, high: float = math.inf, *, zero: bool = False) -> float:
     number = float(value) if isinstance(value, numbers.Real) else math.nan
     if not (math.isfinite(number) and 0 <= number <= high and (zero or number > 0)):
-        limits = ("at least 0" if zero else "above 0") + f" and at most {high}" * (high < math.inf)
+        limits = "at least 0" if zero else "above 0"
+        if high < math.inf:
+            limits += f" and at most {high}"
         raise UsageError(f"{name} is {value!r}; it must be a number, {limits}.")
     return number
 

@@ -59,7 +59,7 @@ def build(
     modes = {"overwrite": overwrite, "append": append, "accept_layout": accept_layout}
     plan = plan_for(runner, source, output, settings, reporter, **modes)
     to_write, reused = len(plan.to_write), plan.task_count - len(plan.to_write)
-    others = f"; {reused:,} are whole already" * bool(reused)
+    others = f"; {reused:,} are whole already" if reused else ""
     reporter.say(f"Writing {plural(to_write, 'shard')}{others}.")
     runner.run(plan, reporter)
     return dataclasses.replace(

@@ -35,7 +35,7 @@ def indexing_on(runner: Runner, output: str, reporter: Reporter) -> Iterator[Ind
         files = [one for one in containers if not isinstance(one, ArrayInMemory)]
         if (size := sum(one.size for one in files)) > runner.bytes_to_index_here():
             copies = sum(one.copy_bytes for one in files)
-            copying = f", with about {format_bytes(copies)} of scratch files" * bool(copies)
+            copying = f", with about {format_bytes(copies)} of scratch files" if copies else ""
             reporter.say(f"Indexing {plural(len(files), 'file')}, {format_bytes(size)}{copying}.")
             runner.index(files, output, reporter)
             containers = [one for one in containers if isinstance(one, ArrayInMemory)]

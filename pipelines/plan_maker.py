@@ -1,6 +1,5 @@
 """Working a decision out into a `Plan`: which tasks run, where they write, and what to tell."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -180,8 +179,11 @@ class PlanMaker:
         """For an append, which also warns of labels that it will not apply."""
         history, plans = History(), [attempt.plan for attempt in self._attempts]
         if dataset and self._mode is Mode.APPEND and not dataset.manifest.staging_folder():
-            with contextlib.suppress(*[CorruptDatasetError] * (not is_needed)):  # a repair's job
+            try:
                 history = read_history(dataset, plans)
+            except CorruptDatasetError:
+                if is_needed:  # otherwise it is a repair's job
+                    raise
         check_ids_still_hold(
             self._source,
             self._rows,
@@ -196,7 +198,9 @@ class PlanMaker:
         version, overwrites = len(earlier) + 1, self._mode is Mode.OVERWRITE
         selection = select(self._rows, self._settings, history, version)
         if earlier and not selection.splits:
-            unusable = f" ({selection.new_rejects:,} cannot be used)" * bool(selection.new_rejects)
+            unusable = (
+                f" ({selection.new_rejects:,} cannot be used)" if selection.new_rejects else ""
+            )
             self._notes.append(f"The source has no new images to append{unusable}.")
             return
         check_enough_rows(selection, self._cause_of_rejects)

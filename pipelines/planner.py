@@ -157,9 +157,9 @@ def _as_sample(rows: Rows, output: Output, indexer: Indexer) -> Rows:
     note = (
         f"{indexer.describe()} Counts of images and shards are estimates, the classes are those of "
         "the sample, and the layout is not checked."
-        + " The output is planned as if it were empty."
-        * (not isinstance(output.state, Empty))
     )
+    if not isinstance(output.state, Empty):
+        note += " The output is planned as if it were empty."
     return dataclasses.replace(rows, table=table, notes=(*rows.notes, note))
 
 

@@ -30,8 +30,8 @@ def check_enough_rows(selection: Selection, cause_of_rejects: str) -> None:
             f"Lower {option_name('min_class_size')}."
         )
     if not usable or selection.new_rejects / total > max(_HOPELESS, selection.settings.max_rejects):
-        or_raise = f", or raise {option_name('max_rejects')}"
-        advice = f"Check the source's path and layout{or_raise * bool(usable)}."
+        or_raise = f", or raise {option_name('max_rejects')}" if usable else ""
+        advice = f"Check the source's path and layout{or_raise}."
         raise TooManyRejectsError(
             f"{selection.new_rejects:,} of {plural(total, 'row')} cannot be used "
             f"({summarize_rejects(selection.rejects)}). {cause_of_rejects or advice}"
@@ -64,7 +64,7 @@ def estimate_bytes(
         raise TooManyRejectsError(
             f"Tried {plural(len(failures), 'file')} and none is a usable image; for example "
             + failures[0]
-            + " Check the source's path and layout." * (not has_remedy)
+            + ("" if has_remedy else " Check the source's path and layout.")
         )
     return {
         split: estimates.get(split, float(sizes[positions].sum()))

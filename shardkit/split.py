@@ -28,6 +28,7 @@ __all__ = ["Record", "Split"]
 _READERS = 16
 
 
+# Loaders and the report use some underscored members, which stay out of the public interface.
 class Split:
     """A sequence of `Record` objects, and what the index says of them."""
 
@@ -88,7 +89,9 @@ class Split:
         if positions.size and positions.dtype.kind not in "iu":
             raise UsageError(f"indices must be integers, not {positions.dtype}.")
         if (outside := positions[(positions < 0) | (positions >= len(self))]).size:
-            advice = ' It is padding: use batch["index"][batch["mask"]].' * bool(outside[0] == -1)
+            advice = (
+                ' It is padding: use batch["index"][batch["mask"]].' if outside[0] == -1 else ""
+            )
             raise UsageError(
                 f"Index {outside[0]} is outside the {len(self):,} records of {self.name!r}.{advice}"
             )

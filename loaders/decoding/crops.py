@@ -36,7 +36,7 @@ class Rectangles(NamedTuple):
         return [shrunk_edge(edge, shrink) for edge in edges]
 
 
-class Placement(NamedTuple):
+class CropRegions(NamedTuple):
     """`source` of each stored image is resized to `target` of its row, and mirrored if `flip`."""
 
     source: Rectangles
@@ -83,7 +83,7 @@ class Cropping:
 
     def place(
         self, height: NDArray[Any], width: NDArray[Any], *, epoch: int, positions: Integers
-    ) -> Placement:
+    ) -> CropRegions:
         """The crops of images of these sizes, at these positions of an epoch."""
 
         def uniform(use: str) -> NDArray[np.float64]:
@@ -95,7 +95,7 @@ class Cropping:
         source, target, flip = self.arithmetic(
             np, height.astype(float), width.astype(float), uniform
         )
-        return Placement(
+        return CropRegions(
             Rectangles(*np.array(source, np.int64)), Rectangles(*np.array(target, np.int64)), flip
         )
 
@@ -105,7 +105,9 @@ class Cropping:
         flips = (False, True) if mirrors else (False,)
         return [FixedView(corner, flip) for group in groups for flip in flips for corner in group]
 
-    def place_fixed(self, view: FixedView, height: NDArray[Any], width: NDArray[Any]) -> Placement:
+    def place_fixed(
+        self, view: FixedView, height: NDArray[Any], width: NDArray[Any]
+    ) -> CropRegions:
         source, target, flip = self.place(
             height, width, epoch=0, positions=np.zeros(len(height), int)
         )
@@ -114,7 +116,7 @@ class Cropping:
             source = source._replace(
                 top=(height - source.height) * is_low, left=(width - source.width) * is_right
             )
-        return Placement(source, target, np.full_like(flip, view.is_mirrored))
+        return CropRegions(source, target, np.full_like(flip, view.is_mirrored))
 
     def arithmetic(
         self, arrays: Any, height: Numbers, width: Numbers, uniform: Callable[[str], Numbers]

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.images.stored import decode_stored, undecodable
-from shardkit.kernel.binding import CROP, IMAGE, Drawing, Encoding, Rows, Status, address_of
+from shardkit.kernel.binding import CROP, IMAGE, Drawing, ImageKind, Rows, Status, address_of
 from shardkit.support.arrays import Integers
 
 from ..reading.catalog import Catalog
 from ..reading.reader import RecordReader
 from .image_keys import Drawn
 
-_ENCODINGS = {"jpeg": Encoding.JPEG, "raw": Encoding.PIXELS, "png": Encoding.OTHER}
+_ENCODINGS = {"jpeg": ImageKind.JPEG, "raw": ImageKind.PIXELS, "png": ImageKind.OTHER}
 _SHORTEST_SHRUNK_SIDE = 8  # below this, a size does not tell Pillow which scale is meant
 
 
@@ -48,11 +48,11 @@ class Painter:
             images[name] = getattr(catalog, name)[indices]
         images["encoding"] = encodings = self._encoding_of_shard[catalog.shard[indices]]
         crops, images["shrink"] = crop_rows(
-            views, images["height"], images["width"], is_jpeg=encodings == Encoding.JPEG
+            views, images["height"], images["width"], is_jpeg=encodings == ImageKind.JPEG
         )
         if pictures := self._reader.pictures:  # raw pixels are kept as they are stored
             slots = pictures.slots(indices, images["shrink"])
-            images["slot"] = slots * (encodings != Encoding.PIXELS)
+            images["slot"] = slots * (encodings != ImageKind.PIXELS)
         operations = [view.operations for view in views if view.operations is not None]
         return Drawing(
             images, crops, channels=self._channels, cache=pictures, operations=operations
@@ -79,7 +79,7 @@ class Painter:
         if image["status"] == Status.UNSUPPORTED:
             pixels = decode_stored(data, encoding, shape, where, shrink=int(image["shrink"]))
             image["data"], image["image_bytes"] = address_of(pixels), pixels.nbytes
-            image["encoding"] = Encoding.PIXELS
+            image["encoding"] = ImageKind.PIXELS
             drawing.render(row, row + 1, output_base)
         if image["status"] != Status.OK:
             raise undecodable(where, encoding, shape)

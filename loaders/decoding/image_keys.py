@@ -18,13 +18,13 @@ from shardkit.support.arrays import Integers
 from ..augment.base import Augmentation, Draws, check_channels, draw_operations
 from ..options import Options
 from ..views import View
-from .crops import Cropping, FixedView, Placement, Rectangles
+from .crops import Cropping, CropRegions, FixedView, Rectangles
 
 
 class Drawn(NamedTuple):
     """One crop of each of some images. `operations` is [image, operation], or None."""
 
-    placement: Placement
+    regions: CropRegions
     size: tuple[Any, Any]
     operations: Rows | None = None
 
@@ -63,13 +63,13 @@ class ImageKey:
                 hashing.stream(seed, self.name, number) if number or self.name != "image" else seed
             )
             if self.fixed:
-                placement = self.cropping.place_fixed(self.fixed[number], height, width)
+                regions = self.cropping.place_fixed(self.fixed[number], height, width)
             else:
                 cropping = dataclasses.replace(self.cropping, seed=own)
-                placement = cropping.place(height, width, epoch=epoch, positions=positions)
+                regions = cropping.place(height, width, epoch=epoch, positions=positions)
             draws = Draws(hashing.stream(own, "augment", epoch), positions, size)
             yield Drawn(
-                placement, size, draw_operations(self.augment, draws) if self.augment else None
+                regions, size, draw_operations(self.augment, draws) if self.augment else None
             )
 
 
@@ -77,7 +77,7 @@ def whole_images(height: NDArray[Any], width: NDArray[Any]) -> Drawn:
     """All of each, at its own size."""
     zero = np.zeros(len(height), np.int64)
     box = Rectangles(zero, zero, zero + height, zero + width)
-    return Drawn(Placement(box, box, zero.astype(np.bool_)), (height, width))
+    return Drawn(CropRegions(box, box, zero.astype(np.bool_)), (height, width))
 
 
 def image_keys(options: Options, default_crop: Crop | None, schema: Schema) -> tuple[ImageKey, ...]:
@@ -95,7 +95,7 @@ def image_keys(options: Options, default_crop: Crop | None, schema: Schema) -> t
         is_fixed = bool(options.views) and not options.training and cropping.kind != "random"
         fixed = cropping.fixed_views(mirrors=own.flip is not False) if is_fixed else []
         if is_fixed and view.count > len(fixed):
-            how = f"crop={cropping.kind!r}" + " with flip=False" * (own.flip is False)
+            how = f"crop={cropping.kind!r}" + (" with flip=False" if own.flip is False else "")
             raise UsageError(
                 f"In evaluation, {how} has {len(fixed)} views, and "
                 f'{name!r} asks for {view.count}. Ask for fewer, or give crop="random".'

@@ -80,7 +80,7 @@ def _training(findings: Findings, workload: Workload) -> Iterator[Figure]:
     delivered, needed = findings.loader.images_per_second, workload.rate_per_host
     if needed:
         basis: Basis = "given" if workload.target_rate else "estimated"
-        label = "Input needed a host" + " (ResNet-50)" * (not workload.target_rate)
+        label = "Input needed a host" + ("" if workload.target_rate else " (ResNet-50)")
         yield _figure("needed_images_per_second", label, needed, basis, rate)
         traffic = needed * findings.loader.record_bytes
         label = "Bandwidth needed a host"
@@ -114,4 +114,4 @@ def _duration(seconds: float) -> str:
     for unit, name in ((3600, "h"), (60, "min"), (1, "s")):
         if seconds >= unit:
             return f"{seconds / unit:,.1f} {name}"
-    return f"{seconds * 1000:.{2 * (seconds < 0.01)}f} ms"
+    return f"{seconds * 1000:.{2 if seconds < 0.01 else 0}f} ms"

@@ -93,7 +93,7 @@ def prescribe(trial: Trial, *, records: int) -> Remedy:
         advice = f"Give the loader workers={changes.workers}, or leave workers out."
     else:
         flags = ["--short-side", str(changes.short_side)]
-        flags += ["--encoding", "raw"] * bool(changes.encoding)
+        flags += ["--encoding", "raw"] if changes.encoding else []
         advice = f"Build again, to a new --output, with {' '.join(flags)} (about {size})."
         if changes.encoding:
             traffic = format_bytes(trial.run.record_bytes * trial.run.images_per_second)

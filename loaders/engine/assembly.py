@@ -21,7 +21,7 @@ from ..decoding.transforms import (
     transform_image,
     transform_record,
 )
-from ..fields.base import Crops, Task, features_at
+from ..fields.base import Crops, TaskRows, features_at
 from ..order.schedule import Round
 from ..reading.ranges import LONGEST_GAP_BYTES, ByteRange, Ranges, merge_ranges
 from ..reading.reader import RecordReader
@@ -190,7 +190,9 @@ class Assembly:
         self._await_reads(start, start + len(rows))
         stalled = time.perf_counter() - began
         images = self._drawing.images["data"][start : start + len(rows)].tolist()
-        task = Task(start, rows, images, address, functools.partial(self._plan.layout.carve, block))
+        task = TaskRows(
+            start, rows, images, address, functools.partial(self._plan.layout.carve, block)
+        )
         for fill in self._fillers:
             fill(task)
         stage = "transform" if self._plan.options.tokenize else "decode"

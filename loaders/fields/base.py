@@ -35,7 +35,7 @@ class Crops(NamedTuple):
         return Crops(self.indices[rows], self.crops[rows], operations)
 
 
-class Task(NamedTuple):
+class TaskRows(NamedTuple):
     """A worker's few rows of a batch, whose records are in memory.
 
     Attributes:
@@ -71,7 +71,7 @@ class RecordField(BatchField):
 
     def begin(
         self, run: Crops, places: Callable[[Sequence[str]], Integers]
-    ) -> Callable[[Task], None]:
+    ) -> Callable[[TaskRows], None]:
         """What does a task of this run. `places` says where in a block some keys' views go."""
         raise NotImplementedError
 

@@ -19,7 +19,7 @@ from ..decoding.transforms import call_user, store_row
 from ..options import Options, Tokenizer
 from ..reading.catalog import Catalog
 from ..values import require_array
-from .base import Crops, RecordField, Task, features_at
+from .base import Crops, RecordField, TaskRows, features_at
 
 Reader = Callable[[Features], dict[str, NDArray[Any]]]
 
@@ -47,8 +47,8 @@ class RecordColumns(RecordField):
 
     def begin(
         self, run: Crops, places: Callable[[Sequence[str]], Integers]
-    ) -> Callable[[Task], None]:
-        def fill(task: Task) -> None:
+    ) -> Callable[[TaskRows], None]:
+        def fill(task: TaskRows) -> None:
             arrays = task.arrays()
             batch = {name: arrays[name] for name in self.row}
             indices = run.indices[task.start : task.start + len(task.rows)].tolist()

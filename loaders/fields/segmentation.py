@@ -11,7 +11,7 @@ from shardkit.support.arrays import Integers
 
 from ..decoding.image_keys import ImageKey
 from ..reading.catalog import Catalog
-from .base import Crops, RecordField, Task
+from .base import Crops, RecordField, TaskRows
 
 KEY = "segmentation"
 
@@ -31,7 +31,7 @@ class Masks(RecordField):
 
     def begin(
         self, run: Crops, places: Callable[[Sequence[str]], Integers]
-    ) -> Callable[[Task], None]:
+    ) -> Callable[[TaskRows], None]:
         catalog, indices, crops = self._catalog, run.indices, run.crops.copy()
         outputs = places(list(self.row))
         crops["output"].reshape(-1, *outputs.shape)[:] = outputs
@@ -40,7 +40,7 @@ class Masks(RecordField):
         before_image = catalog.head_bytes(indices) - self._offset[indices]
         masks = np.stack([before_image, self._bytes[indices], drawing.rows, width], axis=1)
 
-        def draw(task: Task) -> None:
+        def draw(task: TaskRows) -> None:
             own = masks[task.start : task.start + len(task.rows)].tolist()
             inflated: list[bytes] = []
             for image, (before, size, rows, width) in zip(task.images, own, strict=True):

@@ -101,8 +101,9 @@ def check_same_run(saved: State, own: State) -> None:
     """Refuse a state whose step would mean other batches here."""
     for number, (old, new) in enumerate(zip(saved.every_part, own.every_part, strict=True)):
         if old.fingerprint != new.fingerprint:
+            where = f" in part {number}" if saved.parts else ""
             raise UsageError(
-                f"The state is from another dataset{f' in part {number}' * bool(saved.parts)}: its "
+                f"The state is from another dataset{where}: its "
                 f"fingerprint is {old.fingerprint}, and this one's is {new.fingerprint}. Open the "
                 "dataset that the run began with, or use start_epoch in place of the state."
             )

@@ -240,7 +240,7 @@ class TFLoader(FixedOptions):
         stats = self._runtime.monitor.stats()
         if not self._native:
             return stats
-        waits = ["wait_fraction", "wait_seconds"] * self._clock.saw_waits
+        waits = ["wait_fraction", "wait_seconds"] if self._clock.saw_waits else []
         return {
             name: stats[name] for name in ("steps", "images_per_second", "warm_up_seconds", *waits)
         }

@@ -57,7 +57,8 @@ def sample_annotations(
     for row, files in map_in_order(lambda row: fetch(source, row), listed, workers=_READERS):
         with contextlib.suppress(BadImage, MissingDependencyError):  # converting reports those
             if isinstance(files, Files):
-                upright += [row["location"]] * _is_drawn_upright(row, files, settings)
+                if _is_drawn_upright(row, files, settings):
+                    upright.append(row["location"])
                 masks += [_look_at(row, files.mask, settings)] if files.mask else []
     signs = [*_palette_signs(masks, settings), *_value_signs(masks, settings)]
     if upright and not settings.upright_annotations:
@@ -70,7 +71,7 @@ def sample_annotations(
         )
     values = _shown({value for mask in masks for value in mask.values})
     note = f"In {plural(len(masks), 'sampled mask')}, the values are {values}."
-    return AnnotationSample([note] * bool(masks), signs)
+    return AnnotationSample([note] if masks else [], signs)
 
 
 def _is_drawn_upright(row: Row, files: Files, settings: Settings) -> bool:
@@ -114,7 +115,9 @@ def _value_signs(masks: list[_Mask], settings: Settings) -> Iterator[Sign]:
     white = [one for one in white if not 2 < len(one.values) <= _SOFT_EDGE_VALUES]
     several = [mask for mask in masks if len(mask.unchanged) > 2]
     if len(values) == 1 and len(masks) > 1:
-        how = f" With {binary}, a JPEG counts as white from 128 on." * settings.binary_masks
+        how = (
+            f" With {binary}, a JPEG counts as white from 128 on." if settings.binary_masks else ""
+        )
         yield Sign(
             evidence=f"Every sampled mask is all {min(values)}, as {masks[0].location} is.{how}"
         )

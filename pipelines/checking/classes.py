@@ -73,11 +73,15 @@ def _class_for_each_row(labelled: pa.Table, classes: int, findings: Findings) ->
     are_names = all(len(stem) > 2 and stem in label for stem, label in pairs)
     are_files = pc.all(names.has_image_suffix(rows["label"])).as_py()
     can_choose = findings.takes_label_column
-    other = f" If another column is the label, give it as {option('label_column')}." * can_choose
+    other = (
+        f" If another column is the label, give it as {option('label_column')}."
+        if can_choose
+        else ""
+    )
     return Sign(
         evidence=f"{evidence}, such as {rows['label'][0].as_py()!r}, so the column {column!r} may "
         f"be no label.{other}",
-        reading="use no labels" * can_choose,
+        reading="use no labels" if can_choose else "",
         remedy={"label_column": ""} if can_choose else {},
         is_strong=are_names or are_files,
     )

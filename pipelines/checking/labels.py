@@ -25,7 +25,7 @@ def label_signs(labels: pa.ChunkedArray, findings: Findings) -> Iterator[Sign]:
     names = [name[:_LONGEST] for name in spaced(distinct, _LOOKED_AT)["label"].to_pylist()]
     is_varied = 2 * len(distinct) > len(labels) > 2
     keep = f"give the column to {option('keep')}"
-    keep += f", with {option('label_column', '')}" * findings.takes_label_column
+    keep += f", with {option('label_column', '')}" if findings.takes_label_column else ""
     measured = [name for name in names if _MEASUREMENT.fullmatch(name)]
     wordy = [name for name in names if len(re.findall(r"[^\W\d]+\s", name)) >= _SENTENCE_WORDS - 1]
     if 2 * len(measured) > len(names) and (is_varied or len(names) >= _MANY_VALUES):

@@ -116,7 +116,7 @@ def _advice(signs: Sequence[Sign], *, is_built: bool = False) -> str:
     if not any(value != [] for value in remedy.values()):
         return ""
     readings = " and ".join(dict.fromkeys(sign.reading for sign in signs if sign.reading))
-    in_place = either(flags=" in place of --source", arguments="") * ("source" in remedy)
+    in_place = either(flags=" in place of --source", arguments="") if "source" in remedy else ""
     if is_built:
         remedy["overwrite"] = True
         return f"To {readings}, build from all the images and give{in_place}: {options(remedy)}"

@@ -73,11 +73,13 @@ def mask_signs(source: Source, table: pa.Table, *, are_files: bool) -> Iterator[
         has_told_of_names |= is_by_names_alone
         is_told = pc.or_(is_told, suspects.is_one) if weight >= _STRONG else is_told
         count = pc.sum(suspects.is_one).as_py()
-        segmenting = f" For segmentation, say where they are with {option('masks')}." * are_files
+        segmenting = (
+            f" For segmentation, say where they are with {option('masks')}." if are_files else ""
+        )
         yield Sign(
             evidence=f"{suspects.what} ({plural(count, 'file')}) may be masks or copies of other "
             f"images: {'; '.join(reasons)}.{segmenting}",
-            reading="leave them out" * are_files,
+            reading="leave them out" if are_files else "",
             remedy={"exclude": [suspects.glob]} if are_files else {},
             is_strong=are_files and weight >= _STRONG,
             spoils_classes=suspects.kind == "class",

@@ -32,7 +32,7 @@ def non_image_signs(source: Source, table: pa.Table, *, are_files: bool) -> Iter
             others = others.filter(pc.invert(is_own))
             yield Sign(
                 evidence=f"The class {name!r} has no images, only files such as {own['id'][0]}.",
-                reading="leave them out" * are_files,
+                reading="leave them out" if are_files else "",
                 remedy={"exclude": [f"{globs.escape(name)}/*"]} if are_files else {},
                 is_strong=are_files,
                 spoils_classes=True,

@@ -98,7 +98,7 @@ class Folder(ChoosingSource):
                 _add_classes(labeller, split, parts[split], deepest, has_splits=len(parts) > 1)
         excluded_files = sum({id(p.root): len(p.excluded) for p in parts.values()}.values())
         findings.unused_files += excluded_files
-        findings.left_out["excluded"] += excluded_files * (not self.labels)
+        findings.left_out["excluded"] += 0 if self.labels else excluded_files
         return masks.join(labeller.listing(), trees.values()) if masks else labeller.listing()
 
     def _parts(

@@ -91,7 +91,7 @@ def _by_split(images: Tree) -> dict[str, Tree]:
 def _add_sheet(joiner: Joiner, split: str, sheet: Sheet, images: Tree) -> None:
     if (lists := sheet.find(_IDS)) and not sheet.find(_ID):
         sheet = _one_row_per_image(sheet, lists)
-    sheet.check_layout("Landmarks", [_ID] + [_LABEL] * (split == TRAIN))
+    sheet.check_layout("Landmarks", [_ID] + ([_LABEL] if split == TRAIN else []))
     ids = sheet.text(_ID)
 
     def tried(rows: Integers) -> pa.ChunkedArray:

@@ -202,7 +202,7 @@ def _as_glob(pieces: Iterable[templates.Piece]) -> str:
     >>> _as_glob(templates.parse("masks/{folder}/{stem}_m.png", "masks"))
     'masks/**_m.png'
     """
-    glob = "".join(globs.escape(piece.literal) + "**" * bool(piece.name) for piece in pieces)
+    glob = "".join(globs.escape(piece.literal) + ("**" if piece.name else "") for piece in pieces)
     glob = re.sub(r"\*\*(/?\*\*)+", "**", glob)
     return glob if re.search(r"\.\w+$|\*$", glob) else f"{glob}.*"
 

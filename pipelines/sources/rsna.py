@@ -42,7 +42,7 @@ class RSNA(TreeSource):
             home = tree.below(posixpath.dirname(tables[0])) if tables else tree
             everything = home.images()
             parts = {split: everything.below(f"{split}_images") for split in (TRAIN, TEST)}
-            present = [TRAIN, *self.labels] + [TEST] * bool(parts[TEST])
+            present = [TRAIN, *self.labels] + ([TEST] if parts[TEST] else [])
             for split in [name] if name else dict.fromkeys(present):
                 images = parts.get(split) or parts[TRAIN] or everything
                 sheet = self._given_sheet(split, tree, reader)
@@ -72,7 +72,7 @@ class RSNA(TreeSource):
 
 
 def _add_sheet(joiner: Joiner, split: str, sheet: Sheet, images: Tree) -> None:
-    sheet.check_layout("RSNA", [_PATIENT, _ID] + [_LABEL] * (split == TRAIN))
+    sheet.check_layout("RSNA", [_PATIENT, _ID] + ([_LABEL] if split == TRAIN else []))
     ids = sheet.text(_ID)
     paths = pc.binary_join_element_wise(sheet.text(_PATIENT), ids, "/")
     match, _ = follow(Route(None), paths, images)  # by any suffix: converted copies are common

@@ -104,7 +104,9 @@ class WebDataset(ContainerSource):
             findings.guessed_label = "".join(labels) or None
         else:
             labels = samples.label_names(self.label_column, list(known), source)
-        taken = {*labels, *kept, self.id_column, *[TEXT, CAPTION] * (TEXT in kept), TEXT}
+        taken = {*labels, *kept, self.id_column, TEXT}
+        if TEXT in kept:
+            taken.add(CAPTION)
         unused = sorted(known.keys() - taken, key=lambda name: (name != CAPTION, name))
         samples.tell_of_columns(
             source,

@@ -110,7 +110,8 @@ def _build_sample(name: str, flags: Flags) -> None:
     echo(
         "",
         f"This is a sample of drawn images, not the real {name} data. To build that:",
-        f"  make shards DATASET={kind} SRC=/path/to/{name}" + f' ARGS="{more[1:]}"' * bool(own),
+        f"  make shards DATASET={kind} SRC=/path/to/{name}"
+        + (f' ARGS="{more[1:]}"' if own else ""),
         f"  or: shardkit build {kind} --source /path/to/{name}{more}",
         err=flags["as_json"],
     )

@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 
 def print_plan(plan: Mapping[str, Any]) -> None:
     """What `--dry-run` shows."""
-    about, classes = "about " * plan["estimated"], plural(plan["classes"], "class")
-    sampled = "estimates from a sample, which has " * plan["estimated"]
+    classes = plural(plan["classes"], "class")
+    about = "about " if plan["estimated"] else ""
+    sampled = "estimates from a sample, which has " if plan["estimated"] else ""
     echo(f"Plan for {_short(plan['output'])}: {sampled}{classes}", "")
     print_table(
         ("Split", "Images", "Shards", "Source", "Output, about"),
@@ -47,7 +48,7 @@ def print_plan(plan: Mapping[str, Any]) -> None:
         f"Rows in: {about}{plan['rows_in']:,}; rejected unread: {plan['rejects']:,}; left out: "
         f"{_by_reason(plan['left_out'])}.",
         f"It would write {about}{plural(plan['shards_to_write'], 'shard')} and reuse "
-        f"{plan['shards_reused']:,}{deleting * bool(plan['files_to_delete'])}.",
+        f"{plan['shards_reused']:,}{deleting if plan['files_to_delete'] else ''}.",
     )
     for line in plan["runner"]:
         echo(line)
@@ -69,7 +70,7 @@ def print_result(result: "BuildResult") -> None:
 def print_dataset(dataset: Dataset) -> None:
     """Size, balance, rejects and duplicates."""
     manifest, accounting = dataset.manifest, dataset.manifest.accounting
-    version = f", version {dataset.version}" * (dataset.version > 1)
+    version = f", version {dataset.version}" if dataset.version > 1 else ""
     echo(
         f"{_short(dataset.uri)}{version}: {plural(accounting.records, 'record')}, "
         f"{plural(manifest.class_count, 'class')}, {manifest.encoding} with "
@@ -92,7 +93,7 @@ def print_dataset(dataset: Dataset) -> None:
         ),
     )
     listed = f", listed in {_short(storage.join(dataset.uri, layout.REJECTS))}"
-    echo("", f"Rejects: {_by_reason(accounting.rejects)}{listed * bool(accounting.rejects)}")
+    echo("", f"Rejects: {_by_reason(accounting.rejects)}{listed if accounting.rejects else ''}")
     if accounting.left_out:
         echo(f"Left out: {_by_reason(accounting.left_out)}")
     if (twins := manifest.duplicates).groups:

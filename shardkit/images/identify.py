@@ -121,7 +121,7 @@ def _tiff_tags(data: bytes) -> Any:
 
 
 def _translate(bands: int, *, needs_scale: bool) -> str:
-    flags = " -b 1 -b 2 -b 3" if bands > 3 else " -b 1" * (bands == 2)
-    flags += " -scale BLACK WHITE 0 65535" * needs_scale
+    flags = " -b 1 -b 2 -b 3" if bands > 3 else " -b 1" if bands == 2 else ""
+    flags += " -scale BLACK WHITE 0 65535" if needs_scale else ""
     what = "it" if bands in (1, 3) else "one band or three"
     return f"Save {what} as PNG first, as with `gdal_translate -of PNG -ot UInt16{flags}`"

@@ -53,7 +53,7 @@ class Status(enum.IntEnum):
     NO_MEMORY = 5
 
 
-class Encoding(enum.IntEnum):
+class ImageKind(enum.IntEnum):
     JPEG = 0
     PIXELS = 1
     OTHER = 2

@@ -11,8 +11,8 @@ from shardkit.kernel.binding import (
     ENTRY_POINT_BYTES,
     IMAGE,
     Drawing,
-    Encoding,
     Filter,
+    ImageKind,
     Rows,
     Status,
     address_of,
@@ -34,7 +34,7 @@ class Request(NamedTuple):
 
 def decode_jpegs(requests: Sequence[Request], channels: int, filter: Filter) -> list[Pixels | None]:
     """None for each file that is not a plainly sound baseline JPEG."""
-    return _draw(requests, Encoding.JPEG, channels, filter)
+    return _draw(requests, ImageKind.JPEG, channels, filter)
 
 
 def resize(pixels: Pixels, size: Size) -> Pixels:
@@ -47,7 +47,7 @@ def resize_shrunk(pixels: Pixels, size: Size, new_size: Size, shrink: int) -> Pi
     if size == new_size:
         return pixels
     request = Request(np.ascontiguousarray(pixels, np.uint8), size, new_size, shrink)
-    (resized,) = _draw([request], Encoding.PIXELS, pixels.shape[2], Filter.LANCZOS)
+    (resized,) = _draw([request], ImageKind.PIXELS, pixels.shape[2], Filter.LANCZOS)
     if resized is None:
         raise ValueError(f"Pixels of shape {pixels.shape} cannot be resized to {new_size}.")
     return resized
@@ -64,7 +64,7 @@ def find_entry_points(jpegs: Sequence[bytes]) -> list[bytes]:
         tables.append(np.zeros(rows * ENTRY_POINT_BYTES, np.uint8))
     if not requests:
         return []
-    images, crops, _outputs = _rows(requests, Encoding.JPEG, 3)
+    images, crops, _outputs = _rows(requests, ImageKind.JPEG, 3)
     images["entry_points"] = [address_of(table) for table in tables]
     crops["height"] = crops["width"] = 1  # no pixels are wanted
     if Drawing(images, crops, channels=3, strict=True).render().failed:
@@ -73,7 +73,7 @@ def find_entry_points(jpegs: Sequence[bytes]) -> list[bytes]:
 
 
 def _draw(
-    requests: Sequence[Request], encoding: Encoding, channels: int, filter: Filter
+    requests: Sequence[Request], encoding: ImageKind, channels: int, filter: Filter
 ) -> list[Pixels | None]:
     if not requests:
         return []
@@ -84,7 +84,7 @@ def _draw(
 
 
 def _rows(
-    requests: Sequence[Request], encoding: Encoding, channels: int
+    requests: Sequence[Request], encoding: ImageKind, channels: int
 ) -> tuple[Rows, Rows, list[Pixels]]:
     outputs = [np.empty((*request.new_size, channels), np.uint8) for request in requests]
     images, crops = np.zeros(len(requests), IMAGE), np.zeros(len(requests), CROP)

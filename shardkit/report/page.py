@@ -72,4 +72,4 @@ def _clip(text: object) -> str:
     """A name from the data, of bounded length, with anything invisible spelt out."""
     full = str(text)
     shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in full[:_LONGEST_TEXT])
-    return shown + "…" * (len(full) > _LONGEST_TEXT)
+    return shown + ("…" if len(full) > _LONGEST_TEXT else "")

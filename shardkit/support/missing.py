@@ -84,7 +84,7 @@ def xla_requirements(torch: str | None, torch_xla: str | None, *, tpu: bool) -> 
     own = next((s for s in map(series, (torch_xla, torch)) if s in XLA_SERIES), [*XLA_SERIES][-1])
     torchvision, libtpu = XLA_SERIES[own]
     wanted = [f"torch=={own}.*", f"torch_xla=={own}.*", f"torchvision=={torchvision}.*"]
-    return wanted + [f"libtpu=={libtpu}.*"] * tpu
+    return wanted + ([f"libtpu=={libtpu}.*"] if tpu else [])
 
 
 @contextlib.contextmanager

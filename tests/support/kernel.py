@@ -7,7 +7,7 @@ import numpy as np
 import skimage.data
 
 from shardkit.kernel import library
-from shardkit.kernel.binding import CROP, IMAGE, Drawing, Encoding, Status, address_of, read_header
+from shardkit.kernel.binding import CROP, IMAGE, Drawing, ImageKind, Status, address_of, read_header
 
 PHOTO = skimage.data.astronaut()
 SAMPLINGS = {
@@ -50,7 +50,7 @@ def rows_for(source, box=None, size=None, *, shrink=1, flip=False, channels=3):
     output = np.full((*size, channels), 77, np.uint8)
     image, crop = np.zeros(1, IMAGE), np.zeros(1, CROP)
     image["data"], image["image_bytes"] = address_of(source), memoryview(source).nbytes
-    image["encoding"] = Encoding.JPEG if is_jpeg else Encoding.PIXELS
+    image["encoding"] = ImageKind.JPEG if is_jpeg else ImageKind.PIXELS
     image["height"], image["width"], image["shrink"] = height, width, shrink
     crop[0] = (*box, 0, 0, *size, flip, address_of(output), *size, 0, 0)
     return image, crop, output

@@ -277,5 +277,5 @@ def _refusal(error: Exception, output: str) -> ShardkitError:
         "roles/dataflow.developer and roles/iam.serviceAccountUser."
     )
     return ShardkitError(
-        f"The Dataflow job was not accepted: {gist(str(error))}.{advice * (status == 403)}"
+        f"The Dataflow job was not accepted: {gist(str(error))}.{advice if status == 403 else ''}"
     )

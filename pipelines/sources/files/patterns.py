@@ -85,9 +85,9 @@ def _under(
     for one in _expanded(pattern):
         if re.search(r"[*?]", one):
             paths.update(path for path in rows if fnmatch.fnmatchcase(path, one))
-        elif inside := [one] * (one in rows) or [
-            path for path in rows if path.startswith(f"{one}/")
-        ]:
+        elif one in rows:
+            paths.add(one)
+        elif inside := [path for path in rows if path.startswith(f"{one}/")]:
             paths.update(inside)
         else:
             raise SourceError(

@@ -77,7 +77,11 @@ def classes_of(
         tree = inner
     labels = names.first_part(tree.paths)
     if labels.null_count == len(labels):
-        advice = f" If its labels are in a file, give it as {option('labels')}." * (split == TRAIN)
+        advice = (
+            f" If its labels are in a file, give it as {option('labels')}."
+            if split == TRAIN
+            else ""
+        )
         findings.notes.append(f"{tree} has no class folders, so {split} is unlabelled.{advice}")
     return tree, labels
 

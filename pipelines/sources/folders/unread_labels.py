@@ -118,7 +118,7 @@ def of_unlabelled_split(
         evidence=f"The {split} split has no class folders. {in_order[0].location} has a line for "
         f"each of its images, but does not name the classes as train does. A file that does can be "
         f"given as {option('labels', {split: 'FILE'})}.",
-        reading="leave the split out" * (above != "/"),
+        reading="leave the split out" if above != "/" else "",
         remedy={"exclude": [f"{above}*"]} if above != "/" else {},
         is_strong=True,
     )

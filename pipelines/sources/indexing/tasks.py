@@ -42,7 +42,8 @@ def listing_of(container: Container, task: IndexTask) -> pa.Table:
 def files_of(container: Container, folder: str) -> list[str]:
     """Those that its task leaves."""
     key = container.key
-    return [listing_uri(folder, key), *[copy_uri(folder, key)] * bool(container.copy_bytes)]
+    copies = [copy_uri(folder, key)] if container.copy_bytes else []
+    return [listing_uri(folder, key), *copies]
 
 
 def encode_tasks(containers: Sequence[Container]) -> tuple[str, bytes]:

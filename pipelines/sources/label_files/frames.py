@@ -16,7 +16,7 @@ class Frame(Protocol):
 def checked(frame: Any) -> Frame:
     is_readable = hasattr(frame, "iloc") or hasattr(frame, "__arrow_c_stream__")
     if not (is_readable and hasattr(frame, "columns")):
-        advice = " Call its collect()." * hasattr(frame, "collect")
+        advice = " Call its collect()." if hasattr(frame, "collect") else ""
         raise UsageError(
             f"labels is a {type(frame).__name__}; give a file, or a pandas, Polars or Arrow "
             f"table.{advice}"

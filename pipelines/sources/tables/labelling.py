@@ -180,7 +180,7 @@ class Labeller(Joiner):
         labels = labels_from_paths(paths, trained)
         if labels is None or not self.findings.corrects(f"the rows of {sheet.uri} are unlabelled"):
             return None
-        none = f"; for none, give {option('label_column', '')}" * (not self._has_class_folders)
+        none = "" if self._has_class_folders else f"; for none, give {option('label_column', '')}"
         self.findings.notes.append(
             f"{sheet.uri} has only names, so the labels are their folders{none}."
         )

@@ -33,7 +33,7 @@ def near_misses(missing: pa.ChunkedArray, unused: pa.ChunkedArray, rows: int) ->
             return Sign(
                 evidence=f"{evidence}, but unused files have similar names: {name!r} may be "
                 f"{path}.{advice}",
-                reading="take those files" * bool(template),
+                reading="take those files" if template else "",
                 remedy={"path": template} if template else {},
                 is_strong=key is _letters_and_number or len(missing) == rows,
                 rejected_rows=len(missing),

@@ -90,7 +90,7 @@ def _scan(root: str, folder: _Folder, skip_hidden: bool) -> tuple[list[_File], l
     files: list[_File] = []
     folders: list[_Folder] = []
     # A folder that has gone since its parent was read holds nothing.
-    gone = contextlib.suppress(*[FileNotFoundError] * bool(prefix))
+    gone = contextlib.suppress(FileNotFoundError) if prefix else contextlib.nullcontext()
     with reporting("list", path), gone, os.scandir(path) as entries:
         own = os.stat(path)
         if (own.st_dev, own.st_ino) in above:  # a symlink that loops
