@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from shardkit.errors import UsageError
-from shardkit.wording import either, option_name
+from shardkit.wording import option_name
 
 Encoding = Literal["jpeg", "png", "raw"]
 Crop = Literal["random", "center", "letterbox", "stretch"]
@@ -113,9 +113,7 @@ class Settings:
         self._check_combinations()
 
     def _refusal(self, name: str, advice: str) -> UsageError:
-        flag = "--shard-size" if name == "shard_size_bytes" else option_name(name)
-        subject = either(flags=flag, arguments=name)
-        return UsageError(f"{subject} is {getattr(self, name)!r}; {advice}.")
+        return UsageError(f"{option_name(name)} is {getattr(self, name)!r}; {advice}.")
 
     def _check_combinations(self) -> None:
         folds, validation = option_name("folds"), option_name("validation")

@@ -57,7 +57,7 @@ def option(name: str, value: object = _NO_VALUE) -> str:
     ...     option("max_rejects"), option("overwrite", True), option("path", "{id}.jpg")
     ('--max-rejects', '--overwrite', "--path '{id}.jpg'")
     """
-    flag = f"--{name.replace('_', '-')}"
+    flag = f"--{name.removesuffix('_bytes').replace('_', '-')}"  # a size's flag takes any unit
     if value is _NO_VALUE:
         return either(flags=flag, arguments=f"{name}=")
     if isinstance(value, dict):

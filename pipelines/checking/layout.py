@@ -64,12 +64,12 @@ def check_layout(
 
 def _signs(source: Source, rows: Rows, known: Collection[str]) -> list[Sign]:
     findings = rows.findings
-    table = rows.table.select(["id", "split", "label", "location", "size", "stamp", "handle"])
     signs = [*findings.signs, *class_signs(rows, known)]
-    table = arrow.where(table, rows.table["reason"].is_null())
     are_files = bool(findings.folder_splits)
     # A label file says which files are samples, so only a source with none can have this wrong.
     if are_files or not type(source).__module__.startswith(_SOURCES):
+        table = rows.table.select(["id", "split", "label", "location", "size", "stamp", "handle"])
+        table = arrow.where(table, rows.table["reason"].is_null())
         signs += non_image_signs(source, table, are_files=are_files)
         for split in findings.folder_splits or [TRAIN]:
             own = arrow.where(table, pc.equal(table["split"], split))

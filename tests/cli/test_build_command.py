@@ -85,7 +85,11 @@ def test_flags_reach_the_dataset_and_json_is_alone_on_stdout():
         ("--source images --short-side 0", 2, "--short-side is 0"),
         ("--source images --shard-size 10B", 2, "--shard-size is 10;"),
         ("--source images --group-by x", 2, "--group-by keeps rows together in --validation or"),
-        ("--source images --short-side 9 --long-side 9", 2, "--short-side and --long-side are"),
+        (
+            "--source images --short-side 9 --long-side 9",
+            2,
+            "--short-side and --long-side are both set; give one of them",
+        ),
         ("--source images --shards 9 --shard-size 9MB", 2, "give one of them"),
         ("--source images --shard-size big", 2, "not a size"),
         ("--source images --validation 10", 2, "such as 0.1"),
