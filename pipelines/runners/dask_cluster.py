@@ -103,11 +103,12 @@ class DaskRunner(Runner):
         """`stored` is a file in the output that workers must see."""
         from distributed import KilledWorker
 
-        with muted("distributed"), self._cluster(tasks) as cluster:
-            with _connect(cluster) as client:
-                _check_shared(client, stored)
+        from .dask_profiler import profiler_stopped
+
+        with muted("distributed"), self._cluster(tasks) as cluster, _connect(cluster) as client:
+            _check_shared(client, stored)
             try:
-                with watching, plain_failures():
+                with profiler_stopped(client), watching, plain_failures():
                     self._run_pipeline(add_steps, cluster)
             except KilledWorker as error:
                 raise ShardkitError(

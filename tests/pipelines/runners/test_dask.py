@@ -4,10 +4,11 @@ import os
 import signal
 import socket
 import sys
+import time
 
 import pytest
 from click.testing import CliRunner
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Worker
 
 from shardkit import MissingDependencyError, ShardkitError, TooManyRejectsError, UsageError
 from shardkit.cli import main
@@ -31,15 +32,19 @@ def expected(photos, tmp_path_factory):
     return shards
 
 
-@pytest.fixture(scope="module")
-def runner(gcs):
-    with LocalCluster(
-        n_workers=2,
+def users_cluster(workers):
+    return LocalCluster(
+        n_workers=workers,
         threads_per_worker=1,
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-    ) as cluster:
+    )
+
+
+@pytest.fixture(scope="module")
+def runner(gcs):
+    with users_cluster(2) as cluster:
         yield DaskRunner(scheduler=cluster.scheduler_address)
 
 
@@ -143,3 +148,29 @@ def test_a_worker_killed_mid_shard_changes_nothing(photos, expected, tmp_path):
     assert result.records == 100
     assert snapshot(output) == expected
     assert snapshot(output, "*partial") == {}
+
+
+def test_workers_are_not_profiled_on_the_python_where_that_deadlocks(photos, tmp_path):
+    launcher = os.getpid()
+
+    def samples(dask_worker):
+        profiles = [dask_worker.profile_recent, *(each for _, each in dask_worker.profile_history)]
+        return sum(profile["count"] for profile in profiles)
+
+    class Watched(Folder):
+        def read(self, entry):
+            if os.getpid() != launcher and not any(tmp_path.glob("*.samples")):
+                time.sleep(0.2)  # many of the profiler's intervals
+                (tmp_path / f"{samples(*Worker._instances)}.samples").touch()
+                os.kill(os.getpid(), signal.SIGKILL)  # its replacement joins in mid-build
+            return super().read(entry)
+
+    with users_cluster(1) as cluster, Client(cluster, set_as_default=False) as client:
+        plugins = set(cluster.scheduler.worker_plugins)
+        runner = DaskRunner(scheduler=cluster.scheduler_address)
+        build(Watched(photos), tmp_path / "out", SETTINGS, runner=runner)
+        (replacement,) = client.run(samples).values()
+        assert set(cluster.scheduler.worker_plugins) == plugins
+    first = max(int(path.stem) for path in tmp_path.glob("*.samples"))
+    profiled = sys.version_info[:2] != (3, 11)
+    assert (first > 0, replacement > 0) == (profiled, profiled)
