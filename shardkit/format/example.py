@@ -1,7 +1,6 @@
 """`tf.train.Example` without TensorFlow, and the keys of a record's image, id and label."""
 
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ Values = list[bytes] | list[int] | list[float]
 
 def encode_example(features: Mapping[str, Value]) -> bytes:
     """The keys in the order given: a last value of bytes is the message's last bytes."""
-    example = _example_class()()
+    example = _MESSAGES["Example"]()
     for key, value in features.items():
         feature = example.features.feature.add(key=key.encode()).value
         if isinstance(value, int):
@@ -53,7 +52,7 @@ def decode_example(payload: bytes | memoryview, where: str) -> dict[str, Values]
 def parse_example(payload: bytes | memoryview, where: str) -> dict[str, Any]:
     """The same as `Feature` messages, whose values have yet to become Python's."""
     try:
-        example = _example_class().FromString(bytes(payload))
+        example = _MESSAGES["Example"].FromString(bytes(payload))
         return {entry.key.decode(): entry.value for entry in example.features.feature}
     except (DecodeError, UnicodeDecodeError) as error:
         raise CorruptDatasetError(f"{where} is not a tf.train.Example ({error}).") from error
@@ -73,11 +72,10 @@ def _values(feature: Any) -> Values:
     return list(feature.bytes_list.value or feature.int64_list.value or feature.float_list.value)
 
 
-@cache
-def _example_class() -> Any:
-    """The message, in a pool of its own so that it cannot clash with TensorFlow's.
+def _message_classes() -> dict[str, Any]:
+    """`Example` and its parts, in a pool of their own so that they cannot clash with TensorFlow's.
 
-    Its map is declared as the repeated entries that it is on the wire: a real map is serialised in
+    The map is declared as the repeated entries that it is on the wire: a real map is serialised in
     no fixed order, and shards must be reproducible.
     """
     field = descriptor_pb2.FieldDescriptorProto
@@ -106,4 +104,11 @@ def _example_class() -> Any:
                 added.type = kind
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+    return {
+        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in messages
+    }
+
+
+# Made once and all kept. Protobuf holds its classes weakly, and will hand a thread one that the
+# collector is in the middle of freeing, which crashes the process.
+_MESSAGES = _message_classes()
