@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from distributed import Client, Worker, WorkerPlugin
 
 
-class _StopProfiler(WorkerPlugin):
+class _StopProfiler(WorkerPlugin):  # type: ignore[misc]
     # No teardown: a failed build's tasks, or another build's, may still be running.
     def setup(self, worker: Worker) -> None:
         if sys.version_info[:2] == (3, 11) and "profile" in worker.periodic_callbacks:
