@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import pytest
-from distributed import LocalCluster
 
 from shardkit import ShardkitError
 from shardkit.pipelines import DaskRunner, DataflowRunner, Settings, WebDataset, build, submit
@@ -24,6 +23,7 @@ from tests.support.containers import (
     pictured,
     web_dataset,
 )
+from tests.support.dask_clusters import users_cluster
 from tests.support.dataflow import serve_dataflow
 from tests.support.datasets import snapshot
 from tests.support.sources import tarred
@@ -76,13 +76,7 @@ def check_shares(bucket, launcher):
 
 def test_on_dask_the_workers_read_the_tars(tars, expected, bucket, monkeypatch):
     source = WebDataset(bucket.copy_in(tars, "in"))
-    with LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-    ) as cluster:
+    with users_cluster(2) as cluster:
         launcher = downloads_here(monkeypatch)
         runner = DaskRunner(scheduler=cluster.scheduler_address)
         build(source, f"{bucket.uri}/out", SETTINGS, runner=runner)

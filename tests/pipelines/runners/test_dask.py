@@ -8,13 +8,14 @@ import time
 
 import pytest
 from click.testing import CliRunner
-from distributed import Client, LocalCluster, Worker
+from distributed import Client, Worker
 
 from shardkit import MissingDependencyError, ShardkitError, TooManyRejectsError, UsageError
 from shardkit.cli import main
 from shardkit.kernel import compiler, library
 from shardkit.pipelines import DaskRunner, Folder, LocalRunner, Settings, build
 from shardkit.pipelines.runners import dask_cluster
+from tests.support.dask_clusters import users_cluster
 from tests.support.datasets import class_folders, snapshot, write_files
 
 SETTINGS = Settings(short_side=32, shards=8, validation=0.2)
@@ -30,16 +31,6 @@ def expected(photos, tmp_path_factory):
     shards = snapshot(build(Folder(photos), tmp_path_factory.mktemp("local"), SETTINGS).output)
     assert len(shards) == 10
     return shards
-
-
-def users_cluster(workers):
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-    )
 
 
 @pytest.fixture(scope="module")
