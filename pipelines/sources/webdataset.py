@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from shardkit.errors import SourceError, UsageError
+from shardkit.support.threads import map_in_order
 from shardkit.wording import listed, option
 
 from ..finding import unread_annotations
@@ -17,7 +18,7 @@ from ..inputs.containers.webdataset import CAPTION, TEXT, TEXTS, SampleTar, bare
 from ..inputs.context import Context
 from ..inputs.files.folder_columns import folder_columns, with_folder_columns
 from ..inputs.files.patterns import find_containers
-from ..inputs.indexing.archives import as_tars
+from ..inputs.indexing.tars import HEADS_AT_ONCE, as_tar
 from ..inputs.labels.columns import is_usual_label, usual_label
 from ..inputs.labels.samples import Samples
 from ..inputs.labels.splits.meanings import telling_columns
@@ -56,8 +57,11 @@ class WebDataset(ContainerSource):
     def _list(self, context: Context, kept: Sequence[str]) -> BuiltInListing:
         samples, mask = Samples(context, kept), context.options.masks
         files = find_containers(self.roots, "tars", _is_tar, context)
+        kinds = map_in_order(
+            lambda f: as_tar(f.location, f.size, f.stamp), files, workers=HEADS_AT_ONCE
+        )
         tars = []
-        for file, tar in zip(files, as_tars(files), strict=True):
+        for file, tar in zip(files, list(kinds), strict=True):
             if tar is None:
                 raise SourceError(f"{file.location} is a zip, and WebDataset has only tars.")
             tars.append(dataclasses.replace(tar, text_names=TEXTS))

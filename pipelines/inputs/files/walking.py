@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,16 +13,20 @@ from shardkit import storage
 from shardkit.errors import SourceError
 from shardkit.format import naming
 from shardkit.storage.base import is_hidden, listing
+from shardkit.support.threads import map_in_order
 from shardkit.support.units import plural
 
 from .. import names
 from ..archives.members import SEPARATOR
+from ..archives.zips import list_zip
 from ..context import Context
-from ..indexing.archives import as_tars, first_members, list_archives
-from ..indexing.indexer import SMALL_BYTES
+from ..indexing.indexer import SMALL_BYTES, Indexer
+from ..indexing.tars import HEADS_AT_ONCE, as_tar
 from . import globs, other_kinds
 from .tree import FILES, File, Tree, split_address
 from .unpacked import are_among, merge_archives
+
+_ZIPS_AT_ONCE = 8
 
 
 def list_files(root: str) -> tuple[str, pa.Table]:
@@ -83,6 +87,21 @@ def list_members(archive: str, context: Context) -> Tree:
     return _members_of(files, context).get(archive, Tree(archive + SEPARATOR, FILES.empty_table()))
 
 
+def list_archives(files: Sequence[File], indexer: Indexer) -> Iterator[tuple[str, pa.Table]]:
+    """The location and the `member_table` of each archive.
+
+    Only tars need indexing. A zip has a directory, which the launcher reads itself.
+    """
+    kinds = list(
+        map_in_order(lambda f: as_tar(f.location, f.size, f.stamp), files, workers=HEADS_AT_ONCE)
+    )
+    tars = [tar for tar in kinds if tar]
+    for number, members in indexer.listings(tars):
+        yield tars[number].uri, members.replace_schema_metadata()
+    zips = [file.location for file, tar in zip(files, kinds, strict=True) if not tar]
+    yield from zip(zips, map_in_order(list_zip, zips, workers=_ZIPS_AT_ONCE), strict=True)
+
+
 def _members_of(archives: list[File], context: Context) -> dict[str, Tree]:
     """Each archive's files, by its location. A dry run leaves out those that it does not sample."""
     distinct = {file.location: file for file in archives}.values()
@@ -116,8 +135,9 @@ def _without_copies(archives: list[File], images: Tree, context: Context) -> lis
     def is_wanted(file: File) -> bool:
         if re.sub(names.ARCHIVE_NAME, "", file.path) in plain:
             return False
-        if len(images) and file.size > SMALL_BYTES and (tar := as_tars([file])[0]):
-            start = _member_tree(file.location, first_members(tar)).images()
+        is_worth_a_look = len(images) and file.size > SMALL_BYTES
+        if is_worth_a_look and (tar := as_tar(file.location, file.size, file.stamp)):
+            start = _member_tree(file.location, tar.first_members()).images()
             if len(start) and are_among(start, images):
                 context.note(f"Ignored {file.location}, since its first images are unpacked.")
                 return False

@@ -1,18 +1,24 @@
-"""Indexing a tar, compressed or not."""
+"""Recognising a tar, compressed or not, and indexing it."""
 
-from dataclasses import dataclass
+import re
+import tempfile
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from shardkit import storage
 from shardkit.errors import SourceError
+from shardkit.images.identify import LFS_ADVICE, LFS_POINTER
 from shardkit.storage.reader import RangeReader
 
-from ..archives.compression import READ_BYTES, unpacking
-from ..archives.members import member_table
-from ..archives.tars import begins_as_tar, scan_tar
+from ..archives.compression import READ_BYTES, codec_of, unpacking
+from ..archives.members import damaged, member_table
+from ..archives.tars import BLOCK, begins_as_tar, scan_tar
+from ..names import ARCHIVE_NAME
 from .container import Container, IndexTask
 
+HEADS_AT_ONCE = 32  # threads that call `as_tar`
+_FIRST_BYTES = 2 * 2**20
 _PIECE_BYTES = 2**20
 
 
@@ -50,6 +56,12 @@ class Tar(Container):
             table = table.append_column("text", pa.array(column, pa.large_binary()))
         return table, share
 
+    def first_members(self) -> pa.Table:
+        """The `member_table` of the tar's start. Its handles cannot be read: no copy is kept."""
+        start = replace(self, most_bytes=_FIRST_BYTES)
+        with tempfile.TemporaryDirectory(prefix="shardkit-") as folder:
+            return start.index(IndexTask(start, folder))[0]
+
     def _unpack(self, task: IndexTask) -> float:
         """Write the copy, and return the share of the compressed file that it covers."""
         file, read_bytes = task.open(), _PIECE_BYTES // 16 if self.most_bytes else READ_BYTES
@@ -64,3 +76,18 @@ class Tar(Container):
                 if self.most_bytes and self.most_bytes <= file.tell() < self.size:
                     return file.tell() / self.size
         return 1
+
+
+def as_tar(uri: str, size: int, stamp: int) -> Tar | None:
+    """A `Tar` if the file's content is a tar, and None if it is a zip. Raises for others."""
+    head = storage.read(uri, 0, BLOCK)
+    codec = None if begins_as_tar(head) else codec_of(head)
+    if codec or begins_as_tar(head):
+        return Tar(uri=uri, size=size, stamp=stamp, codec=codec)
+    if head.startswith(b"PK"):
+        return None
+    if head.startswith(LFS_POINTER):
+        raise SourceError(f"{uri} is {LFS_ADVICE}.")
+    if re.search(ARCHIVE_NAME, uri):
+        raise damaged(uri, f"it begins with {head[:24]!r}, as no zip or tar does")
+    raise SourceError(f"{uri} is neither a folder, a zip nor a tar. Unpack any other archive.")

@@ -18,7 +18,7 @@ from shardkit.format import tfrecord
 from shardkit.format.example import decode_example, encode_example
 from shardkit.format.manifest import decode_manifest
 from shardkit.pipelines.inputs.archives.reading import read_member
-from shardkit.pipelines.inputs.indexing.archives import list_archives
+from shardkit.pipelines.inputs.files.walking import list_archives
 from shardkit.pipelines.inputs.indexing.indexer import Indexer
 from tests.support.sources import saved, tarred, zipped
 
