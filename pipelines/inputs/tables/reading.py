@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import re
+import warnings
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -110,8 +111,9 @@ class SheetReader:
 
     def _read_workbook(self, data: bytes, detector: Detector) -> Sheet:
         uri, images = detector.uri, detector.images
-        with workbooks.open_rows(data, uri, images, self.context) as all_rows:
-            head, rows = itertools.tee(all_rows)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # openpyxl warns about styles and extensions
+            head, rows = itertools.tee(workbooks.read_rows(data, uri, images, self.context))
             dialect = detector.in_rows(head)
             del head  # or it would keep every row in memory
             body = itertools.islice(rows, dialect.skipped_lines, None)

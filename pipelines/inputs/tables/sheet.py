@@ -54,6 +54,7 @@ class Sheet:
     faults: Mapping[str, str] = field(default_factory=dict)
     whole: "Sheet | None" = None
     doubts: Mapping[str, Callable[[], Finding]] = field(default_factory=dict)
+    _inferred_columns: dict[str, pa.ChunkedArray] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -164,10 +165,6 @@ class Sheet:
         for name in self.names:
             found[name_key(name)].append(name)
         return found
-
-    @cached_property
-    def _inferred_columns(self) -> dict[str, pa.ChunkedArray]:
-        return {}
 
     @cached_property
     def _style(self) -> Style:

@@ -1,11 +1,9 @@
 """An .xlsx workbook's sheet, as rows of the text that its cells show."""
 
-import contextlib
 import datetime
 import io
 import itertools
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -32,17 +30,8 @@ def split_sheet_name(uri: str) -> tuple[str, str | None]:
     return (match[1], match[2]) if match else (uri, None)
 
 
-@contextlib.contextmanager
-def open_rows(
-    data: bytes, uri: str, images: ImageNames, context: Context
-) -> Iterator[Iterator[Row]]:
-    """Gives every row of the sheet that `uri` names, or else of the sheet that names images."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # openpyxl warns about styles and extensions
-        yield _checked_rows(data, uri, images, context)
-
-
-def _checked_rows(data: bytes, uri: str, images: ImageNames, context: Context) -> Iterator[Row]:
+def read_rows(data: bytes, uri: str, images: ImageNames, context: Context) -> Iterator[Row]:
+    """Every row of the sheet that `uri` names, or else of the sheet that names images."""
     import openpyxl
 
     try:
