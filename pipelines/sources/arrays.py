@@ -182,15 +182,12 @@ def _in_memory(values: Any, name: str, *, are_masks: bool = False) -> ArrayInMem
         raise UsageError(
             f"{name.capitalize()} differ in size. Save them as files, for Folder or Table."
         ) from None
-    if are_masks and array.dtype.kind in "biuf" and (array == (small := _uint8(array))).all():
-        array = small
+    if are_masks and array.dtype.kind in "biuf":
+        with np.errstate(invalid="ignore"):
+            small = array.astype(np.uint8, copy=False)
+        array = small if (array == small).all() else array
     check_images(array.shape, array.dtype, name, are_masks=are_masks)
     return ArrayInMemory(uri=name, size=array.nbytes, stamp=0, images=array)
-
-
-def _uint8(array: NDArray[Any]) -> NDArray[np.uint8]:
-    with np.errstate(invalid="ignore"):
-        return array.astype(np.uint8, copy=False)
 
 
 def _files(container: Container, listed: Mapping[bytes, pa.Table]) -> pa.Table | None:

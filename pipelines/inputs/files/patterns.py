@@ -23,16 +23,6 @@ from .walking import list_files
 _COUNTED = r"(.*-)(\d+)-of-(\d+)(?:-\w+)?(?:\.[^/]+)?"
 _NUMBERED = r"(.*[-_/]|)(0\d{2,})()\.[^/]+"
 _PARTIAL_CONVERSION = r"/partial-(train|validation|test)(-part\d+)?/"
-_OTHER_FILES: dict[str, Callable[[], str]] = {
-    r"\.parquet$": lambda: f"check the pattern, or read them with {source_kind('Parquet')}",
-    r"\.arrow$": lambda: "load the dataset with `datasets`, and write it with `to_parquet`",
-    r"\.npz$": lambda: f"read one with {source_kind('Arrays')}",
-    ARCHIVE_NAME: lambda: (
-        f"check the pattern, unpack them, or read them with {source_kind('WebDataset')} or "
-        f"{source_kind('Folder')}"
-    ),
-    IMAGE_NAME: lambda: f"read them with {source_kind('Folder')} or {source_kind('Table')}",
-}
 
 
 class Found(NamedTuple):
@@ -121,9 +111,19 @@ def _named_paths(root: str, folder: str, pattern: str, paths: Collection[str]) -
 def _what_is_there(paths: list[str]) -> str:
     if not paths:
         return "Nothing is there: check the path."
-    for pattern, advice in _OTHER_FILES.items():
+    advice_by_name = {
+        r"\.parquet$": f"check the pattern, or read them with {source_kind('Parquet')}",
+        r"\.arrow$": "load the dataset with `datasets`, and write it with `to_parquet`",
+        r"\.npz$": f"read one with {source_kind('Arrays')}",
+        ARCHIVE_NAME: (
+            f"check the pattern, unpack them, or read them with {source_kind('WebDataset')} or "
+            f"{source_kind('Folder')}"
+        ),
+        IMAGE_NAME: f"read them with {source_kind('Folder')} or {source_kind('Table')}",
+    }
+    for pattern, advice in advice_by_name.items():
         if path := next((path for path in paths if re.search(pattern, path)), None):
-            return f"It has files such as {path}: {advice()}."
+            return f"It has files such as {path}: {advice}."
     return f"It has files such as {paths[0]}: check the path."
 
 

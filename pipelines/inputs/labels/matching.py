@@ -133,7 +133,8 @@ def infer_route(values: pa.ChunkedArray, tree: Tree, split: str, *, is_full_path
         return next(iter(votes), Route())
     found = set().union(*votes.values())
     if sum(map(len, votes.values())) == len(found):  # spread over folders, and no name is in two
-        return Route(None) if not any(route.drop for route in votes) else _most_voted(votes)
+        most_voted = max(sorted(votes), key=lambda route: len(votes[route]))
+        return most_voted if any(route.drop for route in votes) else Route(None)
     strong = {route: rows for route, rows in votes.items() if 2 * len(rows) > len(found)}
     of_split = [route for route in strong if names.split_in(route.folder or "") == split]
     for choice in ([Route()] if Route() in strong else [], of_split, list(strong)):
@@ -145,10 +146,6 @@ def infer_route(values: pa.ChunkedArray, tree: Tree, split: str, *, is_full_path
         f"{tree.prefix}{second.folder}. Say which with {option('path')}, such as "
         f"'{first.folder}{{id}}'."
     )
-
-
-def _most_voted(votes: dict[Route, set[str]]) -> Route:
-    return max(sorted(votes), key=lambda route: len(votes[route]))
 
 
 def _votes(sample: pa.ChunkedArray, tree: Tree) -> dict[Route, set[str]]:
