@@ -119,8 +119,10 @@ class BuiltInListing(Listing):
     interpretation: Interpretation
 
 
-def rejecting(table: pa.Table, is_faulty: pa.ChunkedArray, reason: str, detail: object) -> pa.Table:
-    """The table with a reason and a detail for each faulty row that has none yet."""
+def rejecting(
+    table: pa.Table, is_faulty: pa.ChunkedArray | bool, reason: str, detail: object
+) -> pa.Table:
+    """The table with a reason and a detail for each faulty row (True: all) that has none yet."""
     columns = dict(zip(table.column_names, table.columns, strict=True))
     none = pa.chunked_array([pa.nulls(len(table), pa.string())])
     is_new = pc.and_(is_faulty, columns.get("reason", none).is_null())

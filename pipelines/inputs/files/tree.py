@@ -74,10 +74,11 @@ class Tree:
         """How many folders down the deepest file is."""
         return int(pc.max(pc.count_substring(self.paths, "/")).as_py() or 0)
 
-    def unwrapped(self) -> "Tree":
-        """The tree below any folders that hold every file."""
-        only = self.only_folder()
-        return self.below(only).unwrapped() if only else self
+    def unwrapped(self, least_depth: int = 0) -> "Tree":
+        """The tree below any folders that hold every file, but still `least_depth` folders deep."""
+        if not (only := self.only_folder()) or (least_depth and self.depth() <= least_depth):
+            return self
+        return self.below(only).unwrapped(least_depth)
 
     def where(self, mask: pa.ChunkedArray) -> "Tree":
         """The files for which `mask` is true."""

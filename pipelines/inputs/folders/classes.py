@@ -68,7 +68,7 @@ class ClassFolders:
         `trained` are the classes of the train split, once that has been labelled.
         """
         if self.deepest > 1:
-            inner = _unwrapped(tree, self.deepest)
+            inner = tree.unwrapped(self.deepest)
             if not self.levels:
                 self.levels = _first_level(inner, self.deepest, str(tree)), self.deepest
             if not trained or tree.depth() >= self.levels[0]:
@@ -112,12 +112,6 @@ def _without_key(labels: pa.ChunkedArray, context: Context) -> pa.ChunkedArray:
     context.note(f"The classes are the values in folders such as {distinct[0]}.")
     values = pa.array([pair and pair[1] for pair in pairs], pa.string())
     return pc.take(values, pc.index_in(labels, distinct))
-
-
-def _unwrapped(tree: Tree, deepest: int) -> Tree:
-    while (only := tree.only_folder()) and tree.depth() > deepest:
-        tree = tree.below(only)
-    return tree
 
 
 def _first_level(tree: Tree, deepest: int, name: str) -> int:

@@ -19,7 +19,7 @@ from shardkit.wording import option
 from ...finding import Finding, Offer
 from ..class_sets import NAME_LISTS
 from ..files.tree import Tree
-from ..listing import GROUP, beside
+from ..listing import GROUP, beside, rejecting
 from ..tables.sheet import Sheet
 from .matching import Match, sampled_rows
 
@@ -58,11 +58,11 @@ class FileJoin:
             tried = match.tried(lost).cast(pa.large_string())
             table = arrow.take(rows, lost).append_column("location", tried)
             self._missing_ids += table["id"].chunks
-            yield _rejected(table, "missing", "The file does not exist.")
+            yield rejecting(table, True, "missing", "The file does not exist.")
         if places := [sheet.place(position) for position in np.flatnonzero(~has_id).tolist()]:
             locations = pa.array([sheet.uri] * len(places), pa.large_string())
             table = pa.table({"id": places, "location": locations})
-            yield _rejected(table, "no_id", "The row names no image.")
+            yield rejecting(table, True, "no_id", "The row names no image.")
 
     def leftovers(self, row_count: int) -> Iterator[Finding]:
         """Findings on the images that no row names, and on the rows that may have meant them."""
@@ -113,11 +113,6 @@ def _shown(values: pa.ChunkedArray) -> pa.ChunkedArray:
     if is_list(values.type):
         values = pc.binary_join(values.cast(NAME_LISTS), " ")
     return values.cast(pa.large_string()).fill_null("")
-
-
-def _rejected(table: pa.Table, reason: str, detail: str) -> pa.Table:
-    table = table.append_column("reason", pa.repeat(reason, table.num_rows))
-    return table.append_column("detail", pa.repeat(detail, table.num_rows))
 
 
 def _near_misses(missing: pa.ChunkedArray, unused: pa.ChunkedArray, rows: int) -> Finding | None:
