@@ -1,13 +1,12 @@
 """What a kind of storage provides. `shardkit.storage` documents each operation."""
 
 import contextlib
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from shardkit.errors import ConflictError, StorageError
 from shardkit.kernel.checksums import crc32c
-from shardkit.support.newer_typing import Self
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -38,7 +37,7 @@ def restarting_uploads(write: Callable[[], None]) -> None:
     return write()
 
 
-class Upload(ABC):
+class Upload(contextlib.AbstractContextManager["Upload"]):
     """A file being streamed. It appears on `commit`, whole. See `storage.write` for `replacing`.
 
     Unless it `is_durable`, a disk's commit does not wait for the bytes to be safe from a power cut.
@@ -67,9 +66,6 @@ class Upload(ABC):
     @abstractmethod
     def close(self) -> None:
         """Throw away whatever was not committed. Never raises."""
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -100,7 +100,7 @@ def _read_page(
     bucket, folder = split_uri(root)
     prefix = f"{folder.rstrip('/')}/" if folder else ""
 
-    def fetch(link: Connection, attempt: Attempt[_Page]) -> _Page:
+    def fetch(link: Connection, attempt: Attempt) -> _Page:
         url = link.url(
             f"/storage/v1/b/{bucket}/o",
             prefix=prefix,

@@ -34,7 +34,7 @@ def decode_crc(text: str) -> int:
 def describe(uri: str) -> Description:
     """An object's size, generation and checksum, or a `NotFoundError`."""
 
-    def ask(link: Connection, _: Attempt[Description]) -> Description:
+    def ask(link: Connection, _: Attempt) -> Description:
         blob = link.blob(uri)
         blob.reload(timeout=TIMEOUT_SECONDS, retry=None)
         if blob.crc32c is None:
@@ -50,7 +50,7 @@ def describe(uri: str) -> Description:
 def check_bucket(uri: str) -> None:
     """Fail unless this account may look up the bucket itself, which no other operation needs."""
 
-    def ask(link: Connection, _: Attempt[None]) -> None:
+    def ask(link: Connection, _: Attempt) -> None:
         link.blob(f"{uri}/any").bucket.reload(timeout=TIMEOUT_SECONDS, retry=None)
 
     raced("look up the bucket of", uri, ask)

@@ -4,8 +4,8 @@ import queue
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Collection
+from typing import TypeVar
 
 from shardkit.support.threads import Workers
 
@@ -19,15 +19,13 @@ _REVIEW_EVERY = 16
 _IDLE_SECONDS = 1.0
 
 
-class Attempt(Generic[Result]):
+class Attempt:
     """One runner in a race. A long one calls `progressed` as bytes arrive, and stops if `lost`."""
 
     def __init__(self) -> None:
         self.lost = False
         self.heard_at = time.monotonic()
         self.longest_silence = 0.0
-        self.result: Result
-        self.error: Exception | None = None
 
     def progressed(self) -> None:
         """Note a sign of life, so that a large read is not mistaken for a stalled one."""
@@ -50,46 +48,37 @@ class Racer:
         # With a limit, a request could queue behind stalled losers.
         self._threads = Workers(sys.maxsize, "gcs", idle_seconds=_IDLE_SECONDS)
 
-    def race(self, request: Callable[[Attempt[Result]], Result]) -> Result:
+    def race(self, request: Callable[[Attempt], Result]) -> Result:
         """The outcome of the first attempt to end, be it a result or an error."""
-        ended: queue.SimpleQueue[Attempt[Result]] = queue.SimpleQueue()
-        attempts = [self._start(request, ended)]
+        ended: queue.SimpleQueue[Attempt] = queue.SimpleQueue()
+
+        def run(attempt: Attempt) -> Result:
+            try:
+                result = request(attempt)
+                attempt.progressed()
+                return result
+            finally:
+                ended.put(attempt)
+
+        first = Attempt()
+        attempts = {first: self._threads.submit(run, first)}
         try:
             while True:
-                wait = self._seconds_until_another(attempts)
                 try:
-                    winner = ended.get(timeout=wait)
+                    winner = ended.get(timeout=self._seconds_until_another(attempts))
                     break
                 except queue.Empty:
                     if self._seconds_until_another(attempts) == 0:
-                        attempts.append(self._start(request, ended))
+                        another = Attempt()
+                        attempts[another] = self._threads.submit(run, another)
         finally:
             for attempt in attempts:
                 attempt.lost = True
-        if winner.error is not None:
-            raise winner.error
+        result = attempts[winner].result()
         self._learn(winner.longest_silence)
-        return winner.result
+        return result
 
-    def _start(
-        self,
-        request: Callable[[Attempt[Result]], Result],
-        ended: "queue.SimpleQueue[Attempt[Result]]",
-    ) -> Attempt[Result]:
-        attempt: Attempt[Result] = Attempt()
-
-        def run() -> None:
-            try:
-                attempt.result = request(attempt)
-                attempt.progressed()
-            except Exception as error:
-                attempt.error = error
-            ended.put(attempt)
-
-        self._threads.submit(run)
-        return attempt
-
-    def _seconds_until_another(self, attempts: list[Attempt[Result]]) -> float | None:
+    def _seconds_until_another(self, attempts: Collection[Attempt]) -> float | None:
         if len(attempts) == _MOST_ATTEMPTS:
             return None
         heard_at = max(attempt.heard_at for attempt in attempts)

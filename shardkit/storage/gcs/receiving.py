@@ -4,7 +4,7 @@ import gzip
 import re
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import urllib3
 from google.api_core.exceptions import NotFound, RequestRangeNotSatisfiable
@@ -21,7 +21,7 @@ _MOST_PIECE_BYTES = 2**19
 _PIECE_SECONDS = 0.04  # well within a racer's least patience
 
 
-def pieces_of(response: urllib3.HTTPResponse, attempt: Attempt[Any]) -> Iterator[bytes]:
+def pieces_of(response: urllib3.HTTPResponse, attempt: Attempt) -> Iterator[bytes]:
     """The body as sent, until the attempt has lost. urllib3 raises if it ends early.
 
     Only a whole piece is a sign of life, and each costs CPU, so their size follows the rate.
@@ -81,7 +81,7 @@ class _Download:
     def kept_bytes(self) -> int:
         return max((answer.size() for answer in self._continuable), default=0)
 
-    def fetch(self, link: Connection, attempt: Attempt[bytes]) -> bytes:
+    def fetch(self, link: Connection, attempt: Attempt) -> bytes:
         try:
             response, answer = self._continue(link) or self._begin(link)
         except RequestRangeNotSatisfiable:

@@ -107,7 +107,7 @@ def retried(
 def raced(
     action: str,
     uri: str,
-    request: Callable[[Connection, Attempt[Result]], Result],
+    request: Callable[[Connection, Attempt], Result],
     progress: Callable[[], int] = lambda: 0,
 ) -> Result:
     """Like `retried`, for a request that changes nothing: one that stalls is also raced."""
