@@ -24,19 +24,10 @@ _READERS = 16
 
 def read_history(dataset: Dataset, plans: Sequence[StoredPlan]) -> History:
     """Every record and reject of a published version."""
-    try:
-        return _read_history(dataset, plans)
-    except NotFoundError as error:
-        raise CorruptDatasetError(
-            f"{error} An append needs it: run the last build again to restore it."
-        ) from error
-
-
-def _read_history(dataset: Dataset, plans: Sequence[StoredPlan]) -> History:
-    rejects = read_listed_table(dataset.uri, dataset.manifest.rejects_file)
     kept = [field for field in plans[0].schema().index if field.name.startswith(META)]
 
-    def written_by(plan: StoredPlan, task: Task) -> pa.Table:
+    def written_by(planned: tuple[StoredPlan, Task]) -> pa.Table:
+        plan, task = planned
         if receipt := readable_receipt(plan.receipt_uri(dataset.uri, task)):
             rows = _as_outcomes(receipt[1], kept)
             return rows.filter(rows["reason"].is_null())
@@ -51,16 +42,20 @@ def _read_history(dataset: Dataset, plans: Sequence[StoredPlan]) -> History:
         return _as_outcomes(rows.append_column("digest", digests), kept)
 
     tasks = [(plan, task) for plan in plans for task in plan.tasks]
-    written = map_in_order(lambda each: written_by(*each), tasks, workers=_READERS)
-    return History(
-        version=dataset.version,
-        classes=dataset.classes,
-        category_ids=dict(zip(dataset.classes, dataset.category_ids or (), strict=False)),
-        numberings=numberings_in(read_listed_table(dataset.uri, dataset.manifest.classes_file)),
-        written=pa.concat_tables(written),
-        group_columns=[plan.settings.group_by for plan in plans],
-        rejects=rejects,
-    )
+    try:
+        return History(
+            version=dataset.version,
+            rejects=read_listed_table(dataset.uri, dataset.manifest.rejects_file),
+            classes=dataset.classes,
+            category_ids=dict(zip(dataset.classes, dataset.category_ids or (), strict=False)),
+            numberings=numberings_in(read_listed_table(dataset.uri, dataset.manifest.classes_file)),
+            written=pa.concat_tables(map_in_order(written_by, tasks, workers=_READERS)),
+            group_columns=[plan.settings.group_by for plan in plans],
+        )
+    except NotFoundError as error:
+        raise CorruptDatasetError(
+            f"{error} An append needs it: run the last build again to restore it."
+        ) from error
 
 
 def read_outcomes(root: str, plans: Sequence[StoredPlan]) -> pa.Table:

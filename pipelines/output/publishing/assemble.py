@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import UNSET
+from numpy.typing import NDArray
 
 from shardkit.errors import CorruptDatasetError
 from shardkit.format import naming
@@ -19,22 +21,13 @@ from shardkit.format.manifest import (
     StoredFile,
     fingerprint_of,
 )
-from shardkit.format.parquet import read_listed_table, read_table
+from shardkit.format.parquet import read_listed_table
 from shardkit.format.schema import CRC
 from shardkit.wording import option
 
-from ...planning.balance import class_spread, deviation
-from ...planning.selection import ledger
 from ..stored_plan import StoredPlan
 
 Written = tuple[Shard, pa.Table]  # a shard, and its receipt's rows that became records
-
-
-def rejects_of(root: str, plan: StoredPlan, failed: Sequence[pa.Table]) -> pa.Table:
-    """A version's rejects: those that planning found, and the `failed` rows of its receipts."""
-    planned = read_table(plan.working_file(root, naming.REJECTS_TABLE))
-    rejects = pa.concat_tables([planned, *map(ledger, failed)])
-    return rejects.sort_by([("origin", "ascending"), ("id", "ascending")])
 
 
 def assemble(
@@ -117,6 +110,34 @@ def _balance(version: int, parts: Sequence[Written]) -> Balance:
         source_bytes_deviation=deviation([pc.sum(rows["size"]).as_py() or 0 for _, rows in parts]),
         bytes_deviation=deviation([shard.bytes for shard, _ in parts]),
     )
+
+
+def class_spread(shard_labels: Sequence[NDArray[np.integer]]) -> int:
+    """The largest difference, over all classes, between two shards' counts of one class.
+
+    >>> class_spread([np.array([0, 0, 1]), np.array([1, 2, 2, 2])])
+    3
+    """
+    classes = max((int(labels.max()) for labels in shard_labels if len(labels)), default=0) + 2
+    most = np.zeros(classes, np.int64)
+    least = np.full(classes, np.iinfo(np.int64).max)
+    shards_with = np.zeros(classes, np.int64)
+    for labels in shard_labels:
+        present, counts = np.unique(labels + 1, return_counts=True)
+        most[present] = np.maximum(most[present], counts)
+        least[present] = np.minimum(least[present], counts)
+        shards_with[present] += 1
+    return int((most - np.where(shards_with == len(shard_labels), least, 0)).max())
+
+
+def deviation(totals: Sequence[int]) -> float:
+    """How far the furthest total lies from the mean, as a fraction of the mean.
+
+    >>> deviation([98, 100, 102])
+    0.02
+    """
+    mean = sum(totals) / len(totals)
+    return round(max(abs(total - mean) for total in totals) / mean, 6) if mean else 0.0
 
 
 def _accounting(

@@ -11,12 +11,13 @@ from shardkit.format.parquet import encode_table, read_table
 from shardkit.kernel.checksums import crc32c
 from shardkit.support.threads import for_each, map_in_order
 
+from ...planning.selection import ledger
 from ..guarded import Check, file_sizes, look_at, write_guarded
 from ..job import Job, overtaken
 from ..manifests import added_files, manifest_uri, read_manifest
 from ..stored_plan import StoredPlan, Task
 from ..tasks import has_size, is_intact, readable_receipt
-from .assemble import assemble, rejects_of
+from .assemble import assemble
 from .commit import commit, is_switching
 from .leftovers import delete_scratch, delete_stale_staging
 from .reject_checks import check_reject_count, check_source_stayed
@@ -121,7 +122,9 @@ def _assemble(
     for shard, rows in map_in_order(checked_receipt, plan.tasks, workers=storage.workers_for(root)):
         failed.append(rows.filter(rows["reason"].is_valid()))
         written.append((shard, rows.drop_columns(_UNUSED).filter(rows["reason"].is_null())))
-    rejects = rejects_of(root, plan, failed)
+    found_in_planning = read_table(plan.working_file(root, naming.REJECTS_TABLE))
+    rejects = pa.concat_tables([found_in_planning, *map(ledger, failed)])
+    rejects = rejects.sort_by([("origin", "ascending"), ("id", "ascending")])
     if not published and not is_switching(job):
         check_source_stayed(job, plan, failed)
         check_reject_count(job, plan, sum(shard.records for shard, _ in written), rejects)

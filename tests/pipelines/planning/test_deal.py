@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
-from shardkit.pipelines.planning.balance import class_spread
+from shardkit.pipelines.output.publishing.assemble import class_spread
 from shardkit.pipelines.planning.deal import deal, shard_count
 
 LABELS = {
