@@ -4,13 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shardkit import storage
 from shardkit.errors import UsageError
-from shardkit.format import naming
 from shardkit.support.progress import Reporter
 
 from ..inputs.indexing.container import Container
-from ..inputs.indexing.indexer import SMALL_BYTES, run_here
+from ..inputs.indexing.indexer import SMALL_BYTES
 from ..output.plan import Plan
 from ..sources.protocol import Source
 
@@ -36,17 +34,17 @@ class Runner(ABC):
     def check(self, source: Source, output: str, *, dry_run: bool) -> None:  # noqa: B027
         """Refuse what cannot work, before the source is listed."""
 
+    @abstractmethod
     def rehearse(self, plan: Plan) -> list[str]:
         """For a dry run: check the job without starting it or writing, and describe it."""
-        return []
 
     def bytes_to_index_here(self) -> int:
         """The size up to which the launcher indexes files sooner than this runner could start."""
         return SMALL_BYTES
 
+    @abstractmethod
     def index(self, containers: Sequence[Container], output: str, reporter: Reporter) -> None:
         """Run the first stage: list what each container file holds, into the scratch folder."""
-        run_here(containers, storage.join(output, naming.SCRATCH))
 
     @abstractmethod
     def run(self, plan: Plan, reporter: Reporter) -> None:
