@@ -1,6 +1,5 @@
 """`shardkit build`, `shardkit demo` and `shardkit wait`."""
 
-import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -8,14 +7,14 @@ import click
 
 from shardkit import storage
 from shardkit.cli import source_options as sources
-from shardkit.cli.flags import Flags, echo, flag, group, json_option, print_json
-from shardkit.cli.runner_options import billing_option, make_runner, runner_options
+from shardkit.cli.flags import Flags, billing_option, echo, flag, group, json_option, print_json
+from shardkit.cli.runner_options import make_runner, runner_options
 from shardkit.cli.settings_options import make_settings, settings_options
 from shardkit.errors import UsageError
 from shardkit.wording import options
 
 if TYPE_CHECKING:
-    from shardkit.pipelines import BuildResult, DataflowRunner
+    from shardkit.pipelines import DataflowRunner
 
 _SAMPLE_VALIDATION = 0.1
 
@@ -99,11 +98,12 @@ def demo(kind: str, **flags: Any) -> None:
 def wait(output: str, timeout: float | None, dataflow_endpoint: str | None, as_json: bool) -> None:
     """Follow a build until its dataset is published, or its Dataflow job fails."""
     from shardkit import pipelines
+    from shardkit.cli import summaries
 
     result = pipelines.wait(
         output, timeout_seconds=timeout, progress=True, dataflow_endpoint=dataflow_endpoint
     )
-    _print_result(result, as_json=as_json)
+    summaries.print_result(result, as_json=as_json)
 
 
 def _build_sample(name: str, flags: Flags) -> None:
@@ -144,7 +144,7 @@ def _build(kind: str, flags: Flags, default_output: str, preset: dict[str, Any])
         result = build(
             source, output, settings, runner=runner, progress=True, accept_layout=accepts, **modes
         )
-        _print_result(result, as_json=as_json)
+        summaries.print_result(result, as_json=as_json)
         return
     reporter, dry_run = Reporter(True), flags["dry_run"]
     plan = make_plan(
@@ -158,18 +158,9 @@ def _build(kind: str, flags: Flags, default_output: str, preset: dict[str, Any])
     job = cast("DataflowRunner", runner).launch(plan, reporter)  # no other runner takes --detach
     if as_json:
         submitted = job and {"id": job.id, "url": job.url}
-        print_json({"output": output, "job": submitted, "understood": plan.summary()["understood"]})
+        print_json({"output": output, "job": submitted, "understood": plan.understood})
     elif job:
         echo(f"Job {job.id} will publish {output} by itself.")
         echo("", f"Next: {summaries.command('wait', output)}")
     else:
         echo(f"No shard was left to write, so no job was needed: {output} is published.")
-
-
-def _print_result(result: "BuildResult", *, as_json: bool) -> None:
-    from shardkit.cli import summaries
-
-    if as_json:
-        print_json(dataclasses.asdict(result))
-    else:
-        summaries.print_result(result)

@@ -2,9 +2,9 @@
 
 import click
 
+import shardkit
 from shardkit import storage
-from shardkit.cli.flags import echo, flag, json_option, print_json, version_option
-from shardkit.cli.runner_options import billing_option
+from shardkit.cli.flags import billing_option, echo, flag, json_option, print_json, version_option
 from shardkit.errors import CorruptDatasetError, StorageError, UsageError
 from shardkit.format import naming
 from shardkit.support.units import plural
@@ -17,11 +17,10 @@ from shardkit.support.units import plural
 @billing_option
 def verify(output: str, version: int | None, as_json: bool) -> None:
     """Check every CRC, count, index entry and checksum."""
-    from shardkit.dataset import open_dataset
     from shardkit.support.progress import Reporter
     from shardkit.verify import verify
 
-    dataset = open_dataset(output, version=version)
+    dataset = shardkit.open_dataset(output, version=version)
     records = dataset.manifest.accounting.records
     checked: list[int] = []
     with Reporter(True).watch(records, lambda: sum(checked)):
@@ -48,10 +47,9 @@ def verify(output: str, version: int | None, as_json: bool) -> None:
 @billing_option
 def export(output: str, to: str | None, version: int | None, as_json: bool) -> None:
     """Write what TensorFlow Datasets, DALI and the tfrecord package need to read the shards."""
-    from shardkit.dataset import open_dataset
     from shardkit.export import export, offsets, tfds
 
-    dataset = open_dataset(output, version=version)
+    dataset = shardkit.open_dataset(output, version=version)
     result = export(dataset, to=to)
     if not tfds.can_name(dataset.classes):
         echo(
@@ -77,14 +75,13 @@ def export(output: str, to: str | None, version: int | None, as_json: bool) -> N
 @billing_option
 def report(output: str, to: str | None, version: int | None) -> None:
     """Write one web page about a dataset: records, balance, classes, sizes and rejects."""
-    from shardkit.dataset import open_dataset
     from shardkit.report import render_report
 
     if version and not to:
         raise UsageError(f"{naming.REPORT} describes the newest version; give --to with --version.")
     if to and not to.lower().endswith((".html", ".htm")):
         raise UsageError(f"--to is {to!r}; give a file name that ends in .html.")
-    dataset = open_dataset(output, version=version)
+    dataset = shardkit.open_dataset(output, version=version)
     target = storage.normalize(to) if to else storage.join(dataset.uri, naming.REPORT)
     page = render_report(dataset)
     try:
@@ -104,9 +101,8 @@ def inspect(output: str, version: int | None, as_json: bool) -> None:
     import msgspec
 
     from shardkit.cli.summaries import print_dataset, print_settings
-    from shardkit.dataset import open_dataset
 
-    dataset = open_dataset(output, version=version)
+    dataset = shardkit.open_dataset(output, version=version)
     if not as_json:
         print_dataset(dataset)
         print_settings(dataset.manifest.settings)

@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import shardkit
 from shardkit.cli.flags import (
     POSITIVE,
     augment_option,
+    billing_option,
     echo,
     flag,
     json_option,
     print_json,
     version_option,
 )
-from shardkit.cli.runner_options import billing_option
 
 if TYPE_CHECKING:
     from shardkit.loaders.diagnostics.doctor.verdict import Diagnosis
@@ -84,7 +85,6 @@ def doctor(output: str | None, as_json: bool, **flags: Any) -> None:
 def _diagnose(
     output: str, tpu: str | None, seconds: int, split: str | None, version: int | None, **flags: Any
 ) -> "Diagnosis":
-    from shardkit.dataset import open_dataset
     from shardkit.loaders.diagnostics.doctor.examination import examine
     from shardkit.loaders.diagnostics.doctor.measurements import Workload
     from shardkit.loaders.diagnostics.doctor.verdict import judge
@@ -94,7 +94,7 @@ def _diagnose(
         workload = Workload(tpu_without_figures=generation, **flags)
     else:
         workload = Workload(tpu=None if tpu is None else find_tpu(tpu), **flags)
-    dataset = open_dataset(output, version=version)
+    dataset = shardkit.open_dataset(output, version=version)
     split = split or next(iter(dataset.splits))
     measured = examine(dataset, split, workload, seconds=seconds, say=partial(echo, err=True))
     return judge(measured, workload)

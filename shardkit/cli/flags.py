@@ -1,11 +1,13 @@
 """Declaring flags, the flags that several commands share, and printing."""
 
 import json
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
+from shardkit.storage.gcs.settings import BILLING_PROJECT
 from shardkit.wording import printable
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -57,6 +59,11 @@ def _parse_augmentations(_: object, __: object, texts: tuple[str, ...]) -> tuple
     return tuple(augmentation for text in texts for augmentation in parse(text))
 
 
+def _set_billing_project(_: object, __: object, project: str | None) -> None:
+    if project:
+        os.environ[BILLING_PROJECT] = project  # where child processes find it too
+
+
 json_option = flag("--json", "Print the result as JSON.", "as_json")
 version_option = flag(
     "--version N",
@@ -68,4 +75,10 @@ augment_option = flag(
     "Augmentation to apply, such as 'RandAugment, RandomErasing(p=0.25)'.",
     multiple=True,
     callback=_parse_augmentations,
+)
+billing_option = flag(
+    "--billing-project ID",
+    f"Pays for requests to requester-pays buckets.  [default: ${BILLING_PROJECT}]",
+    expose_value=False,
+    callback=_set_billing_project,
 )

@@ -4,9 +4,9 @@ from typing import Any, get_args
 
 import click
 
+import shardkit
 from shardkit import storage
-from shardkit.cli.flags import POSITIVE, augment_option, echo, flag, version_option
-from shardkit.cli.runner_options import billing_option
+from shardkit.cli.flags import POSITIVE, augment_option, billing_option, echo, flag, version_option
 from shardkit.errors import UsageError
 from shardkit.settings import Crop
 from shardkit.support.units import plural
@@ -34,15 +34,13 @@ def preview(
     """Save a PNG of the first training batch, as the model sees it, with boxes and masks."""
     import numpy as np
 
-    from shardkit.dataset import open_dataset
     from shardkit.loaders import NumpyLoader
-    from shardkit.report.batch_sheet import batch_sheet
-    from shardkit.report.overlays import label_of, overlaid
+    from shardkit.report.drawing import batch_sheet, label_of, overlaid
 
     if not to.lower().endswith(".png"):
         raise UsageError(f"--to is {to!r}; give a file name that ends in .png.")
     target = storage.normalize(to)
-    dataset = open_dataset(output, version=options["version"])
+    dataset = shardkit.open_dataset(output, version=options["version"])
     records = dataset.splits[split or next(iter(dataset.splits))]
     rows = max(1, min(batch, len(records)))
     if rows * options["image_size"] ** 2 > _MOST_PIXELS:

@@ -1,13 +1,11 @@
-"""The flags that choose where a build runs, and who pays for its reads."""
+"""The flags that choose where a build runs."""
 
-import os
 from typing import TYPE_CHECKING
 
 import click
 
 from shardkit.cli.flags import Flags, flag, group
 from shardkit.errors import UsageError
-from shardkit.storage.gcs.settings import BILLING_PROJECT
 
 if TYPE_CHECKING:
     from shardkit.pipelines.runners.base import Runner
@@ -34,19 +32,6 @@ runner_options = group(
         "--scheduler ADDRESS",
         "Dask: the address of a running cluster.  [default: start one on this machine]",
     ),
-)
-
-
-def _set_billing_project(_: object, __: object, project: str | None) -> None:
-    if project:
-        os.environ[BILLING_PROJECT] = project  # where child processes find it too
-
-
-billing_option = flag(
-    "--billing-project ID",
-    f"Pays for requests to requester-pays buckets.  [default: ${BILLING_PROJECT}]",
-    expose_value=False,
-    callback=_set_billing_project,
 )
 
 

@@ -1,5 +1,6 @@
 """Printing plans, results and datasets for a person to read."""
 
+import dataclasses
 import os
 import shlex
 import shutil
@@ -12,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from shardkit import storage
-from shardkit.cli.flags import echo
+from shardkit.cli.flags import echo, print_json
 from shardkit.dataset import Dataset, open_dataset
 from shardkit.format import naming
 from shardkit.support.units import format_bytes, plural
@@ -50,8 +51,11 @@ def print_plan(plan: Mapping[str, Any]) -> None:
     )
 
 
-def print_result(result: "BuildResult") -> None:
+def print_result(result: "BuildResult", *, as_json: bool) -> None:
     """Print the dataset that a build has made, its speed, and the next command to run."""
+    if as_json:
+        print_json(dataclasses.asdict(result))
+        return
     print_dataset(open_dataset(result.output, version=result.version))
     if result.rows_converted and result.seconds:
         echo(

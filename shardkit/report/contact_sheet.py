@@ -9,7 +9,7 @@ import numpy as np
 from shardkit.images.encode import encode
 from shardkit.images.geometry import resize_nearest, target_size
 from shardkit.kernel.whole_images import resize
-from shardkit.report.overlays import label_of, overlaid
+from shardkit.report.drawing import label_of, overlaid
 from shardkit.split import Split, index_of
 from shardkit.split_index import SplitIndex
 from shardkit.support.arrays import evenly_spaced

@@ -7,8 +7,7 @@ from PIL import Image
 from shardkit import open_dataset
 from shardkit.loaders import NumpyLoader
 from shardkit.loaders.augment import Blur, RandAugment
-from shardkit.report.batch_sheet import CAPTION, GAP
-from shardkit.report.overlays import overlaid
+from shardkit.report.drawing import CAPTION, GAP, overlaid
 from tests.support.annotated import extent
 from tests.support.commands import shardkit
 from tests.support.datasets import build_folders

@@ -1,18 +1,25 @@
-"""Boxes and masks, drawn over their image."""
+"""Drawing what a model sees: boxes and masks over their image, and a batch as one picture."""
 
 import colorsys
+import io
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from shardkit.format.fields.segmentation import OUTSIDE
 from shardkit.images.stored import Pixels
 
+GAP = 6
+CAPTION = 18
 _GOLDEN = 0.618  # of a turn of hue from one class to the next, which keeps any few far apart
-_FONT_SIZE = 10
+_NAME_FONT_SIZE = 10
 _LONGEST_NAME = 24
+_CAPTION_FONT_SIZE = 12
+_LONGEST_CAPTION = 100
 
 
 def colour_of(number: int) -> tuple[int, ...]:
@@ -36,7 +43,7 @@ def overlaid(image: Pixels, fields: Mapping[str, Any], classes: Sequence[str]) -
         pixels[(mask == OUTSIDE) & (np.indices(mask.shape).sum(0) % 6 == 0)] = 160
     if boxes is None:
         return pixels
-    picture, font = Image.fromarray(pixels), ImageFont.load_default(_FONT_SIZE)
+    picture, font = Image.fromarray(pixels), ImageFont.load_default(_NAME_FONT_SIZE)
     pen = ImageDraw.Draw(picture)
     rows = zip(boxes.tolist(), fields["box_labels"].tolist(), fields["box_is_crowd"], strict=True)
     for (left, top, right, bottom), label, is_crowd in rows:
@@ -54,3 +61,23 @@ def label_of(fields: Mapping[str, Any], classes: Sequence[str]) -> str | None:
     if (numbers := next((found for found in lists if found is not None), None)) is None:
         return classes[fields["label"]] if fields["label"] >= 0 else None
     return ", ".join(classes[n] for n in sorted(set(numbers.tolist()) - {-1})) or "no class"
+
+
+def batch_sheet(images: NDArray[np.uint8], captions: Sequence[str]) -> bytes:
+    """A PNG of [row, height, width, channels] images, pixel for pixel, each over its caption."""
+    count, height, width, _ = images.shape
+    columns = min(count, math.ceil(math.sqrt(2 * count)))
+    across, down = width + GAP, height + CAPTION + GAP
+    sheet = Image.new("RGB", (columns * across + GAP, -(-count // columns) * down + GAP), "white")
+    font = ImageFont.load_default(_CAPTION_FONT_SIZE)
+    for number, (pixels, caption) in enumerate(zip(images, captions, strict=True)):
+        # A caption is drawn on its own tile, so that a long one cannot run into its neighbour's.
+        tile = Image.new("RGB", (width, height + CAPTION), "white")
+        line = " ".join(caption[:_LONGEST_CAPTION].split())
+        ImageDraw.Draw(tile).text((0, height + 2), line, "black", font)
+        tile.paste(Image.fromarray(np.broadcast_to(pixels, (height, width, 3))))
+        row, column = divmod(number, columns)
+        sheet.paste(tile, (GAP + column * across, GAP + row * down))
+    data = io.BytesIO()
+    sheet.save(data, "PNG", compress_level=3)
+    return data.getvalue()
