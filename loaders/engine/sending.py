@@ -1,9 +1,10 @@
 """Sending batches to the devices while the trainer works on earlier ones."""
 
 import atexit
+import contextlib
 import sys
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import TypeVar
 
@@ -11,7 +12,7 @@ from shardkit.support.threads import Workers, clear_up
 
 from ..buffers import Batch
 from ..counters import Counters
-from .batch_stream import BatchStream, in_this_process_only
+from .batch_stream import BatchStream, Close, in_this_process_only
 
 Array = TypeVar("Array")
 
@@ -37,26 +38,34 @@ def sent_ahead(
         with counters.timing("transfer"):
             return put(parts)
 
-    @in_this_process_only
     def stop() -> None:
         sender.stop()
         for stream in streams:
             stream.close()
         sender.join()
-        atexit.unregister(stop)
 
-    # A thread that is in the middle of a transfer when the interpreter ends aborts the process.
-    atexit.register(stop)
-    # At exit, this module's globals may already be gone.
-    is_finalizing, cancelled = sys.is_finalizing, CancelledError
-    try:
+    with stopping(stop), contextlib.suppress(CancelledError):
         pending = deque(sender.submit(send) for _ in range(_AHEAD))
         while batch := pending.popleft().result():
             pending.append(sender.submit(send))
             yield batch
             del batch
-    except cancelled:
-        return
+
+
+@contextlib.contextmanager
+def stopping(stop_threads: Close) -> Iterator[None]:
+    """Stop the threads that send batches when the block ends, or at exit if that comes first."""
+    stop = in_this_process_only(stop_threads)
+
+    def stop_now() -> None:
+        stop()
+        atexit.unregister(stop)
+
+    # A thread that is in the middle of a transfer when the interpreter ends aborts the process.
+    atexit.register(stop)
+    is_finalizing = sys.is_finalizing  # at exit, this module's globals may already be gone
+    try:
+        yield
     finally:
         if not is_finalizing():
-            clear_up(stop)
+            clear_up(stop_now)

@@ -1,21 +1,17 @@
 """torch_xla's MpDeviceLoader, made to pass errors on, to end its threads and to be timed."""
 
-import atexit
 import ctypes
-import functools
 import queue
-import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch_xla.distributed.parallel_loader import MpDeviceLoader
 
-from shardkit.support.threads import clear_up
-
 from .. import clock
 from ..buffers import Batch
-from ..engine.batch_stream import BatchStream, in_this_process_only
+from ..engine.batch_stream import BatchStream
+from ..engine.sending import stopping
 from ..pytorch.tensors import TorchBatch, to_xla_tensors
 from .internals import TransferThreads, torch_library_path
 from .zero_copy import can_share_memory, sharing_images
@@ -62,7 +58,6 @@ def on_device(
         send = _on_few_threads(send, -(-workers // _DECODERS_PER_COPIER))
         return _timed(sharing_images(send) if can_share_memory() else send, sent)
 
-    @in_this_process_only
     def stop() -> None:
         for stream in streams:
             stream.close()
@@ -70,10 +65,7 @@ def on_device(
         if threads:
             threads.close()
 
-    # A thread that is in the middle of a transfer when the interpreter ends aborts the process.
-    atexit.register(stop)
-    is_finalizing = sys.is_finalizing  # at exit, this module's globals may already be gone
-    try:
+    with stopping(stop):
         batches = iter(loader)
         threads = TransferThreads(
             loader, around_send=around_send, around_wait=lambda wait: _timed(wait, waited)
@@ -82,14 +74,6 @@ def on_device(
         yield from batches
         if errors:
             raise errors.pop()
-    finally:
-        if not is_finalizing():
-            clear_up(functools.partial(_stop_now, stop))
-
-
-def _stop_now(stop: Callable[[], None]) -> None:
-    stop()
-    atexit.unregister(stop)
 
 
 def _tensors(
