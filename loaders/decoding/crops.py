@@ -1,12 +1,13 @@
 """Which part of an image goes where in its row of the batch. Pure, and for many images at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardkit.errors import UsageError
 from shardkit.settings import Crop
 from shardkit.support import hashing
 from shardkit.support.arrays import Integers
@@ -65,13 +66,28 @@ class Cropping:
 
     @classmethod
     def of(
-        cls, options: Options, dataset_default: Crop | None, *, has_geometry: bool = False
+        cls, options: Options, default_crops: Sequence[Crop] = (), *, has_geometry: bool = False
     ) -> Self:
-        """Settle the defaults. Evaluation keeps all of an image that has boxes or a mask."""
+        """The one crop of all parts. Raises if their `default_crops` and the options disagree.
+
+        Evaluation keeps all of an image that has boxes or a mask.
+        """
         usual: Crop = "random" if options.training else "letterbox" if has_geometry else "center"
-        default = usual if dataset_default in (None, "random") else dataset_default
+        defaults = [usual if crop == "random" else crop for crop in default_crops] or [usual]
+        kind, *others = [options.crop] if options.crop else defaults
+        if other := next((crop for crop in others if crop != kind), None):
+            raise UsageError(
+                f"One part's default crop is {kind!r} and another's is {other!r}, and a loader "
+                f"has one for all. Give crop={kind!r} or crop={other!r}."
+            )
+        is_shaped = not (options.is_default("scale") and options.is_default("ratio"))
+        if is_shaped and options.training and not options.crop and kind != "random":
+            raise UsageError(
+                f"scale and ratio shape a random crop, but this dataset's default is {kind!r}. "
+                f"Give crop='random' to use them, or crop={kind!r} to do without."
+            )
         return cls(
-            kind=options.crop or default or usual,
+            kind=kind,
             size=options.image_size,
             scale=options.scale,
             ratio=options.ratio,

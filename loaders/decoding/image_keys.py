@@ -95,7 +95,7 @@ def image_keys(
     keys = []
     for name, view in views.items():
         merged = options.replace(**options_set_by(view))
-        cropping = _cropping(merged, default_crops, has_geometry=schema.has_geometry)
+        cropping = Cropping.of(merged, default_crops, has_geometry=schema.has_geometry)
         is_fixed = bool(options.views) and not options.training and cropping.kind != "random"
         fixed = tuple(cropping.fixed_views(mirrors=merged.flip is not False) if is_fixed else ())
         if is_fixed and view.count > len(fixed):
@@ -108,23 +108,3 @@ def image_keys(
         check_channels(augment, schema.image.channels)
         keys.append(ImageKey(name, axes, cropping, augment, fixed))
     return tuple(keys)
-
-
-def _cropping(options: Options, default_crops: Sequence[Crop], *, has_geometry: bool) -> Cropping:
-    """The one crop of all parts. Raises if the datasets and the options do not agree on it."""
-    first, *others = (
-        Cropping.of(options, default, has_geometry=has_geometry)
-        for default in list[Crop | None](default_crops) or [None]
-    )
-    if other := next((cropping.kind for cropping in others if cropping.kind != first.kind), None):
-        raise UsageError(
-            f"One part's default crop is {first.kind!r} and another's is {other!r}, and a loader "
-            f"has one for all. Give crop={first.kind!r} or crop={other!r}."
-        )
-    is_shaped = not (options.is_default("scale") and options.is_default("ratio"))
-    if is_shaped and options.training and not options.crop and first.kind != "random":
-        raise UsageError(
-            f"scale and ratio shape a random crop, but this dataset's default is {first.kind!r}. "
-            f"Give crop='random' to use them, or crop={first.kind!r} to do without."
-        )
-    return first

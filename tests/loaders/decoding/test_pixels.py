@@ -147,7 +147,7 @@ def test_fine_stripes_shrink_to_grey_instead_of_aliasing(size):
 
 def cropping(**options):
     usual = {"global_batch_size": 1, "image_size": 224, "training": True}
-    return Cropping.of(Options(**usual | options), None)
+    return Cropping.of(Options(**usual | options))
 
 
 def place(crops, height, width, count=4000, epoch=0):
@@ -200,4 +200,4 @@ def test_crops_are_pinned_and_change_with_the_seed_and_the_epoch():
 )
 def test_the_dataset_may_name_the_default_crop(default, training, given_crop, expected):
     options = Options(global_batch_size=1, image_size=(8, 8), training=training, crop=given_crop)
-    assert Cropping.of(options, default).kind == expected
+    assert Cropping.of(options, [default] if default else []).kind == expected

@@ -76,7 +76,7 @@ def test_fine_stripes_do_not_alias(tmp_path):
 @pytest.mark.parametrize("size", [(300, 400), (40, 900)])
 def test_random_crops_and_flips_have_the_engines_distribution(size):
     options = Options(global_batch_size=1, image_size=(24, 32), training=True, scale=(0.2, 0.9))
-    cropping, sizes = Cropping.of(options, None), np.tile(size, (20_000, 1))
+    cropping, sizes = Cropping.of(options), np.tile(size, (20_000, 1))
     jobs = place_crops(cropping, tf.constant(""), tf.constant(sizes), tf.constant([1, 2]))
     expected = cropping.place(*sizes.T, epoch=0, row_numbers=np.arange(len(sizes)))
     boxes, quantiles = jobs.source.numpy(), [0.05, 0.25, 0.5, 0.75, 0.95]
