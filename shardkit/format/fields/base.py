@@ -1,7 +1,8 @@
 """The interface of a field: its keys in a record, its index columns, writing and reading."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import pyarrow as pa
 
@@ -28,6 +29,7 @@ class Key(NamedTuple):
     image: tuple[str, int] | None = None
 
 
+@dataclass(frozen=True)
 class Field:
     """One part of every record of a dataset.
 
@@ -40,7 +42,7 @@ class Field:
 
     name = ""
     format_version = 1
-    class_column: str | None = None
+    class_column: ClassVar[str | None] = None
     is_drawn_on_image = False
 
     def keys(self) -> dict[str, Key]:

@@ -1,6 +1,5 @@
 """Boxes around objects, each with a class. A record with boxes has no other label."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,6 @@ ORIENTATION = "source_orientation"  # EXIF's, by which the boxes were turned upr
 CONVERTED = ("boxes", "box_labels", "box_is_crowd", "source_height", "source_width", ORIENTATION)
 
 
-@dataclass(frozen=True)
 class Boxes(Field):
     """The index holds the boxes too, so that a loader transforms a whole batch's at once."""
 

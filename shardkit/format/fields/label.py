@@ -1,6 +1,5 @@
 """One class for each record."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -9,7 +8,6 @@ from shardkit.format.example import LABEL, LABEL_TEXT, Value
 from shardkit.format.fields.base import Features, Field, Key, Row, one_integer
 
 
-@dataclass(frozen=True)
 class Label(Field):
     """The label is -1 if the record is unlabelled."""
 

@@ -1,6 +1,5 @@
 """A set of classes for each record, in place of one."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from shardkit.format.fields.base import Features, Field, Key, Row
 LABELS = "labels"
 
 
-@dataclass(frozen=True)
 class MultiLabel(Field):
     """The set may be empty, as it is for an unlabelled record."""
 

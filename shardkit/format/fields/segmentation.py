@@ -6,7 +6,6 @@ chunk, so that a loader needs only zlib, and only as far down as its crop goes.
 
 import struct
 import zlib
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,6 @@ _DEFLATED_AT = 43  # after the signature, the header, the start of the data chun
 Mask = NDArray[np.uint8]
 
 
-@dataclass(frozen=True)
 class Segmentation(Field):
     name = "segmentation"
     format_version = 2
