@@ -272,15 +272,7 @@ class SplitIndex:
 
     @cached_property
     def _identities(self) -> Identities:
-        found = [read_identities(part.root, part.files) for part in self.parts]
-        if len(found) == 1:  # joining would only copy it
-            return found[0]
-        ends = (part.index_ends + self.part_starts[number] for number, part in enumerate(found))
-        return Identities(
-            np.concatenate([part.values for part in found]),
-            np.concatenate(list(ends)),
-            np.concatenate([part.index_kinds for part in found]),
-        )
+        return read_identities((p.root, file) for p in self.parts for file in p.files.indexes)
 
     @cached_property
     def _class_lists(self) -> Ragged | None:

@@ -68,15 +68,20 @@ def verify(dataset: Dataset, on_checked: Callable[[int], None] = lambda _: None)
         on_checked(shard.records)
         if problem:
             found.append(Damage(shard.path, problem))
-    if not found and (problem := next(_disagreements(dataset), None)):
-        found.append(Damage(naming.MANIFEST, f"It disagrees with its files: {problem}."))
-    return found
+    if found:
+        return found
+    for name, stated, actual in _claims(dataset):
+        if stated != actual:
+            problem = f"{name} is {stated!r}, but they give {actual!r}"
+            return [Damage(naming.MANIFEST, f"It disagrees with its files: {problem}.")]
+    return []
 
 
 def _entries(dataset: Dataset, split: str) -> pa.Table:
     names = [name for name in dataset.manifest.schema().index.names if not name.startswith(META)]
     table = dataset.splits[split].table(names)
-    identities = read_identities(dataset.uri, dataset.manifest.splits[split])
+    files = dataset.manifest.splits[split].indexes
+    identities = read_identities((dataset.uri, file) for file in files)
     return table.append_column("identity", pa.array(identities.of(np.arange(table.num_rows))))
 
 
@@ -158,15 +163,8 @@ def _matches(entry: dict[str, Any], described: dict[str, Any], payload: memoryvi
     return bool(is_same and all(entry[name] == value for name, value in described.items()))
 
 
-def _disagreements(dataset: Dataset) -> Iterator[str]:
-    """A phrase for each claim of the manifest that its intact files contradict."""
-    for name, stated, actual in _claims(dataset):
-        if stated != actual:
-            yield f"{name} is {stated!r}, but they give {actual!r}"
-
-
 def _claims(dataset: Dataset) -> Iterator[tuple[str, object, object]]:
-    """Each claim's name, its value in the manifest, and its value according to the files."""
+    """Each claim's name, its value in the manifest, and its value according to the intact files."""
     root, manifest = dataset.uri, dataset.manifest
     accounting = manifest.accounting
     yield "fingerprint", manifest.fingerprint, fingerprint_of(manifest.unstaged().splits)

@@ -4,7 +4,7 @@ A record is known by its content, and never by where it lies: a shard that was b
 records of the very same sizes. An index holds each record's checksum, or else its id and label.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from shardkit import storage
 from shardkit.errors import CorruptDatasetError, CorruptShardError, NotFoundError
 from shardkit.format import tfrecord
-from shardkit.format.manifest import SplitManifest
+from shardkit.format.manifest import StoredFile
 from shardkit.format.parquet import read_listed_table
 from shardkit.format.schema import CRC
 from shardkit.kernel.binding import BY_ID, first_bad_record, identify
@@ -38,10 +38,10 @@ class Identities:
         return np.asarray(kinds + self.values[indices])
 
 
-def read_identities(root: str, split: SplitManifest) -> Identities:
-    """Read the identities of a split's records from its indexes."""
+def read_identities(indexes: Iterable[tuple[str, StoredFile]]) -> Identities:
+    """Read the identities of the records in these index files, each with its dataset's root."""
     parts, ends, kinds = [np.empty(0, np.uint32)], [0], [0]
-    for index in split.indexes:
+    for root, index in indexes:
         table = read_listed_table(root, index, [CRC], fallback=["id", "label"])
         if any(column.null_count for column in table.columns):
             raise CorruptDatasetError(f"{storage.join(root, index.path)} is damaged: it has gaps.")
