@@ -99,4 +99,7 @@ class LocalRunner(Runner):
                     start_pipeline(None, options, job, tasks, step).wait_until_finish()
                 except BaseException as error:
                     heartbeat.stop(folder, error)
+                    # Beam raises while its other threads run on. Ctrl-C must not wait for them.
+                    if processes == 1 and isinstance(error, Exception):
+                        heartbeat.wait_for_tasks(folder)
                     raise

@@ -13,6 +13,7 @@ from .worker import format_error, parse_error
 _STOP = "stop"
 _CAUSE = "cause"
 _INTERVAL_SECONDS = 0.2
+_LONGEST_WAIT_SECONDS = 10  # for a task to stop, which one that is stuck in a read cannot do
 
 
 class Heartbeat:
@@ -28,7 +29,12 @@ class Heartbeat:
         self._due = 0.0
 
     def __enter__(self) -> Self:
-        self._beat()
+        try:
+            self._note("running", "")  # first, so that the launcher waits for any task that goes on
+            self._beat()
+        except ShardkitError as error:
+            self.__exit__(None, error, None)
+            raise
         return self
 
     def reach(self, count: int) -> None:
@@ -38,10 +44,12 @@ class Heartbeat:
             self._beat()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._heartbeats:
+            Path(self._heartbeats, f"{self._name}.running").unlink(missing_ok=True)
+            if error is not None:
+                stop(self._heartbeats, error)
         if error is None:
             self._beat()
-        elif self._heartbeats:
-            stop(self._heartbeats, error)
 
     def _beat(self) -> None:
         self._due = time.monotonic() + _INTERVAL_SECONDS
@@ -50,8 +58,12 @@ class Heartbeat:
         folder = Path(self._heartbeats)
         if not folder.is_dir() or (folder / _STOP).exists():
             raise _cause_of_stop(folder) or ShardkitError("The build was stopped.")
-        with contextlib.suppress(OSError):  # progress is not worth failing for
-            (folder / f"{self._name}.done").write_text(str(self._done))
+        self._note("done", str(self._done))
+
+    def _note(self, suffix: str, text: str) -> None:
+        if self._heartbeats:
+            with contextlib.suppress(OSError):  # progress is not worth failing for
+                Path(self._heartbeats, f"{self._name}.{suffix}").write_text(text)
 
 
 def total_done(heartbeats: str) -> int:
@@ -69,6 +81,13 @@ def stop(heartbeats: str, cause: BaseException) -> None:
         draft = Path(tempfile.mkdtemp(dir=heartbeats))
         (draft / _CAUSE).write_text(format_error(cause), errors="backslashreplace")
         draft.rename(Path(heartbeats, _STOP))
+
+
+def wait_for_tasks(heartbeats: str) -> None:
+    """After `stop`, give the tasks that are running the time to remove their unfinished files."""
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    while any(Path(heartbeats).glob("*.running")) and time.monotonic() < deadline:
+        time.sleep(_INTERVAL_SECONDS / 10)
 
 
 def _cause_of_stop(folder: Path) -> ShardkitError | None:

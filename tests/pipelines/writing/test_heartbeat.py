@@ -1,5 +1,9 @@
 """A task that is told to stop raises the error that stopped the build."""
 
+import contextlib
+import threading
+import time
+
 import pytest
 
 from shardkit import SourceError, StorageError
@@ -21,3 +25,23 @@ def test_a_task_goes_on_until_the_cause_of_a_stop_can_be_read(tmp_path, monkeypa
     heartbeat.stop(str(tmp_path), SourceError("A later failure."))
     with pytest.raises(StorageError, match="The disk is full"):
         heartbeat.Heartbeat(str(tmp_path), "other").__enter__()
+
+
+def test_the_launcher_waits_until_a_stopped_task_has_cleared_up(tmp_path):
+    running, cleared = threading.Event(), []
+
+    def task():
+        with contextlib.suppress(StorageError), heartbeat.Heartbeat(str(tmp_path), "a") as beat:
+            running.set()
+            try:
+                while True:
+                    beat.reach(0)
+                    time.sleep(0.01)
+            finally:
+                cleared.append(True)
+
+    threading.Thread(target=task).start()
+    running.wait()
+    heartbeat.stop(str(tmp_path), StorageError("The disk is full."))
+    heartbeat.wait_for_tasks(str(tmp_path))
+    assert cleared
