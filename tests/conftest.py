@@ -118,3 +118,20 @@ def _default_runner_without_beam(request, monkeypatch):
 
     if _ON_BEAM.isdisjoint(request.path.relative_to(request.config.rootpath).parts):
         monkeypatch.setattr(LocalRunner, "run", run)
+
+
+_OF_SMALL_BUILDS = {"checking", "inputs", "output", "planning", "sources"}
+
+
+@pytest.fixture(autouse=True)
+def _small_builds_on_one_core(request, worker_id):
+    """A tiny build spends a fifth of its time waking threads on other cores."""
+    folders = request.path.relative_to(request.config.rootpath).parts
+    if sys.platform != "linux" or worker_id == "master" or _OF_SMALL_BUILDS.isdisjoint(folders):
+        yield
+        return
+    cores = sorted(os.sched_getaffinity(0))
+    if "indexing" not in folders:  # whose tests start clusters and processes
+        os.sched_setaffinity(0, {cores[int(worker_id.removeprefix("gw")) % len(cores)]})
+    yield
+    os.sched_setaffinity(0, cores)
