@@ -90,7 +90,7 @@ def build(
         shards_written=to_write,
         rows_converted=planned.rows_to_convert,
         seconds=time.monotonic() - began,
-        understood=planned.understood,
+        understood=planned.summary()["understood"],
     )
 
 
@@ -235,7 +235,7 @@ def make_plan(
             files_to_delete=len(output.files_from(len(work))) if work[-1].attempt.staging else 0,
             is_estimate=indexer.is_sampled,
         )
-    lines = [*planned.notes, *(describe(planned.understood) if runner else ())]
+    lines = [*planned.notes, *(describe(planned.summary()["understood"]) if runner else ())]
     log_notes(lines)
     for line in lines:
         reporter.say(line)

@@ -1,7 +1,6 @@
 """A planned build: what is left to do, and how to put the plan where workers read it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -15,38 +14,53 @@ from .manifests import manifest_uri
 from .work import VersionWork, store_work
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class Plan:
     """What a build will do, from `plan`. Print its `summary`, or give it to `WriteShards`."""
 
-    job: Job  # what the workers are told
-    work: Sequence[VersionWork]  # for each version, oldest first; the build publishes the last
-    listed: pa.Table  # the rows of the source
-    copies: Mapping[str, str]  # scratch copies that lie elsewhere, and where workers will look
-    understood: dict[str, Any]  # how the source was read
-    notes: list[str]  # what the user should be told, a sentence each
-    files_to_delete: int  # how many older files the build will take the place of
-    is_estimate: bool  # whether a dry run has made it from a sample of the source
-
-    def __post_init__(self) -> None:
-        self.output = self.job.output
-        self.attempts = [version.attempt for version in self.work]
-        self.to_write = [task for version in self.work for task in version.tasks]
+    def __init__(
+        self,
+        *,
+        job: Job,
+        work: Sequence[VersionWork],
+        listed: pa.Table,
+        copies: Mapping[str, str],
+        understood: dict[str, Any],
+        notes: list[str],
+        files_to_delete: int,
+        is_estimate: bool,
+    ) -> None:
+        """
+        Args:
+            job: What the workers are told.
+            work: For each version, oldest first. The build publishes the last.
+            listed: The rows of the source.
+            copies: The scratch copies that lie elsewhere, and where workers will look for each.
+            understood: How the source was read.
+            notes: What the user should be told, a sentence each.
+            files_to_delete: How many older files the build will take the place of.
+            is_estimate: Whether a dry run has made it from a sample of the source.
+        """
+        self.job, self.output, self.notes = job, job.output, notes
+        self.attempts = [version.attempt for version in work]
+        self.to_write = [task for version in work for task in version.tasks]
         # Tasks that are done flow through the pipeline too, and end at once.
         self.task_count = sum(len(attempt.plan.tasks) for attempt in self.attempts)
         self.rows_to_convert = sum(task.rows for task in self.to_write)
+        self._work, self._listed, self._copies = work, listed, copies
+        self._understood, self._files_to_delete = understood, files_to_delete
+        self._is_estimate = is_estimate
 
     def store(self) -> None:
         """Put the plan in the output, and let go of the listing. It deletes nothing."""
-        if not self.work:
+        if not self._work:
             return
         if storage.object_generation(manifest_uri(self.output)) != self.job.top_object_generation:
             raise overtaken(self.output)
-        cache.move_all(self.copies)
-        for version in self.work:
-            store_work(self.output, version, self.listed)
+        cache.move_all(self._copies)
+        for version in self._work:
+            store_work(self.output, version, self._listed)
         del version  # it holds the rows too
-        self.work, self.listed = (), None
+        self._work, self._listed = (), None
         pa.default_memory_pool().release_unused()
 
     def summary(self) -> dict[str, Any]:
@@ -63,8 +77,8 @@ class Plan:
             "version": newest.version,
             "settings": newest.settings.fixed(),
             "classes": newest.class_count,
-            "understood": self.understood,
-            "estimated": self.is_estimate,
+            "understood": self._understood,
+            "estimated": self._is_estimate,
             "splits": splits,
             "rows_in": newest.rows_in,
             "rejects": newest.new_rejects,
@@ -72,7 +86,7 @@ class Plan:
             "shards_to_write": len(self.to_write),
             "shards_reused": self.task_count - len(self.to_write),
             "rows_to_convert": self.rows_to_convert,
-            "files_to_delete": self.files_to_delete,
+            "files_to_delete": self._files_to_delete,
             "notes": list(self.notes),
         }
 

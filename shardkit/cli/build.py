@@ -158,7 +158,7 @@ def _build(kind: str, flags: Flags, default_output: str, preset: dict[str, Any])
     job = cast("DataflowRunner", runner).launch(plan, reporter)  # no other runner takes --detach
     if as_json:
         submitted = job and {"id": job.id, "url": job.url}
-        print_json({"output": output, "job": submitted, "understood": plan.understood})
+        print_json({"output": output, "job": submitted, "understood": plan.summary()["understood"]})
     elif job:
         echo(f"Job {job.id} will publish {output} by itself.")
         echo("", f"Next: {summaries.command('wait', output)}")
