@@ -15,8 +15,9 @@ COMPILER := $(VENV)/tpu-compiler/.installed
 COUNT_CHIPS := from shardkit.support.host import find_chips; print(find_chips().count)
 # What torch_xla[tpu] would install; but its exact pin has no wheel for Python 3.13.
 LIBTPU := libtpu==0.0.21.*
+APT := $$(test "$$(id -u)" = 0 || echo sudo) apt-get -qq --no-install-recommends
 KERNEL := $(wildcard shardkit/kernel/c/*.[ch])
-C_FILES := $(KERNEL) $(wildcard tests/kernel/*.c)
+C_FILES := $(KERNEL) $(wildcard tests/kernel/*.c benchmarks/*.c)
 BUILD_EXTRAS := $(filter dataflow dask,$(value RUNNER)) $(if $(filter rsna,$(value DATASET)),dicom)
 
 # A variable's text as one shell word, whatever it holds; and a flag for it, if it is set.
@@ -50,7 +51,9 @@ test: $(VENV)/.installed-all
 	@$(BIN)/python -m compileall -q shardkit pipelines loaders tests/support
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m 'not slow and not tpu_compiler' $(value ARGS)
 
+# QEMU runs the kernel's code for Arm.
 test-slow: $(VENV)/.installed-all
+	@command -v qemu-aarch64 >/dev/null || { $(APT) update && $(APT) install qemu-user; }
 	$(BIN)/pytest -n 2 --dist loadfile -m slow $(value ARGS)
 
 # Apart from `test`, because not every package index serves libtpu.

@@ -15,7 +15,7 @@ from shardkit.support.arrays import Integers
 from ..reading.reader import RecordReader
 from .image_keys import ViewCrops
 
-_ENCODINGS = {"jpeg": ImageKind.JPEG, "raw": ImageKind.PIXELS, "png": ImageKind.OTHER}
+_ENCODINGS = {"jpeg": ImageKind.JPEG, "raw": ImageKind.PIXELS, "png": ImageKind.PNG}
 _SHORTEST_SHRUNK_SIDE = 8  # below this, a size does not tell Pillow which scale is meant
 
 
@@ -51,6 +51,7 @@ class CropRenderer:
         self._images = images = np.zeros(len(positions), IMAGE)
         for name in ("image_bytes", "offset", "length", "height", "width"):
             images[name] = getattr(entries, name)
+        images["head_bytes"] = reader.kept_head_bytes(entries)
         images["encoding"] = kinds = image_kinds(index, positions)
         self.crops, images["shrink"] = kernel_crops(views, entries.height, entries.width, kinds)
         if cache := reader.decoded_cache:  # raw pixels need no slot, being kept as they are stored
@@ -89,14 +90,14 @@ class CropRenderer:
         else:  # if the record is damaged, this raises an error that explains how
             data = self._reader.read_image(entry)
         if image["status"] == Status.BAD_RECORD:
-            image["data"] = address_of(data)
+            image["data"], image["head_bytes"] = address_of(data), 0
             self._drawing.render(row, row + 1, output_base)
         shape = int(image["height"]), int(image["width"]), self._index.channels
         name, encoding = self._index.record_name(entry), self._index.encodings[entry.shard[0]]
         if image["status"] == Status.UNSUPPORTED:
             pixels = decode_stored(data, encoding, shape, name, shrink=int(image["shrink"]))
             image["data"], image["image_bytes"] = address_of(pixels), pixels.nbytes
-            image["encoding"] = ImageKind.PIXELS
+            image["encoding"], image["head_bytes"] = ImageKind.PIXELS, 0
             self._drawing.render(row, row + 1, output_base)
         if image["status"] != Status.OK:
             raise undecodable(name, encoding, shape)

@@ -27,6 +27,7 @@ from .sharing import shared
 
 REPEATS_CACHE_BYTES = 512 * 2**20
 LARGE_RECORD_BYTES = 4 * 2**10
+_MOST_HEAD_SHARE = 0.25  # of the image's bytes
 
 
 class ShardFile:
@@ -92,7 +93,6 @@ class RecordReader:
             not options.cache
             and not whole_records
             and not options.record_transform  # which is given the stored bytes too
-            and "png" not in index.encodings
             and index.mean_record_bytes >= LARGE_RECORD_BYTES
             and all(page_cache.is_on_local_disk(part.root) for part in index.parts)
         )
@@ -131,11 +131,18 @@ class RecordReader:
             kept: slice | Booleans = slice(None)
             if self._classes_to_keep is not None:
                 kept = self._classes_to_keep[self._index.rarest_classes(positions)]
-            heads = entries.head_bytes if self._whole_records else np.zeros_like(addresses)
-            sizes = entries.image_bytes
+            heads, sizes = self.kept_head_bytes(entries), entries.image_bytes
             self._memory.keep(positions[kept], addresses[kept], sizes[kept], heads[kept])
         self.counters.add(read=clock.now() - began, records_read=len(positions))
         return data, addresses
+
+    def kept_head_bytes(self, entries: Entries) -> Integers:
+        """How much of each payload lies in memory before its image: all of it, or none.
+
+        A JPEG's entry points are there; but so may be a long vector, which would fill the cache.
+        """
+        heads = entries.head_bytes
+        return heads * (self._whole_records | (heads <= _MOST_HEAD_SHARE * entries.image_bytes))
 
     def read_image(self, entry: Entries) -> bytes:
         """One record's image, straight from its shard."""

@@ -59,7 +59,7 @@ def _record(
     size = image.height, image.width
     fields = annotations(row, *files, size, settings)
     stored = {"encoded": image.data, "height": image.height, "width": image.width}
-    payload = schema.encode({**row, **fields, **stored})
+    payload = schema.encode({**row, **fields, **stored, "entry_points": image.entry_points})
     if mask := fields.pop("segmentation", None):
         fields |= {segmentation.OFFSET: payload.index(mask), segmentation.BYTES: len(mask)}
     frame = tfrecord.frame(payload)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from shardkit.errors import CorruptDatasetError
 
 ENCODED = "image/encoded"
+ENTRY_POINTS = "image/entry_points"  # of a JPEG, for the kernel alone; `kernel.h` describes them
 FORMAT = "image/format"
 HEIGHT = "image/height"
 WIDTH = "image/width"

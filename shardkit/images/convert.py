@@ -1,47 +1,68 @@
 """Converting source files to stored images.
 
 The kernel decodes and shrinks baseline JPEGs, several at once. Any other file, and any that the
-kernel doubts, goes to a library, which alone decides what is rejected.
+kernel doubts, goes to a library, which alone decides what is rejected. The kernel reads every JPEG
+that is stored to its end, so no loader needs a library for it.
 """
 
+import enum
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from shardkit.errors import MissingDependencyError
 from shardkit.images import dicom, general, identify, jpeg
-from shardkit.images.encode import check_storable, encode
-from shardkit.images.entry_points import add_entry_points, has_stale_entry_points
+from shardkit.images.encode import check_storable, encode, encode_planes
 from shardkit.images.faults import MAX_PIXELS, BadImage, check_dimensions
 from shardkit.images.geometry import crop_foreground, decoding_scale, target_size, turn_upright
 from shardkit.images.stored import Pixels
-from shardkit.kernel.binding import LANES, Filter
-from shardkit.kernel.whole_images import Request, decode_jpegs, resize, resize_shrunk
+from shardkit.kernel.binding import Filter
+from shardkit.kernel.whole_images import (
+    Planes,
+    Request,
+    decode_jpegs,
+    decode_to_planes,
+    find_entry_points,
+    resize,
+    resize_shrunk,
+)
 from shardkit.settings import Settings
 from shardkit.support.packages import installed
 
 # A plan records this number, so that no build mixes the shards of two. A change to the bytes that
 # come out, here or in the kernel, or to what a source lists, needs a new one.
-CONVERTER = 4
+CONVERTER = 5
 # The distributions whose versions decide a shard's bytes.
-CODECS = ("opencv-python-headless", "pillow", "simplejpeg")
+CODECS = ("pillow", "simplejpeg")
 _PIXELS_AT_ONCE = 64_000_000  # decoded, in one call to the kernel
 
 
 class Converted(NamedTuple):
-    """An image as it is stored."""
+    """An image as it is stored. A JPEG's `entry_points` go into its record, if it has any."""
 
     data: bytes
     height: int
     width: int
+    entry_points: bytes | None = None
+
+
+class _Route(enum.Enum):
+    """What the kernel does with a file."""
+
+    NOTHING = enum.auto()
+    CHECK = enum.auto()  # it is to be copied, provided that it is sound
+    PLANES = enum.auto()  # decode and resize it in Y, Cb and Cr, for the JPEG encoder
+    RESIZE = enum.auto()  # decode and resize it to pixels
+    DECODE = enum.auto()  # only decode it, so that colour is first interpolated as libjpeg would
 
 
 class _File(NamedTuple):
     data: bytes
     header: jpeg.JpegHeader | None
-    can_be_copied: bool  # into the shard unchanged, provided that it decodes
-    request: Request | None  # what to ask of the kernel, if anything
+    route: _Route
+    request: Request
 
 
+_Decoded = bytes | Planes | Pixels | None  # entry points, planes or pixels; None if in doubt
 Result = Converted | BadImage | MissingDependencyError
 
 
@@ -67,49 +88,42 @@ def convert_each(contents: Sequence[bytes], settings: Settings) -> list[Result]:
                 is_unread = fault.reason in ("corrupt", "not_an_image")
                 named = identify.unsupported(file.data) if is_unread else None
                 results.append(named or fault.with_traceback(None))
-    if settings.encoding == "jpeg":
-        encoded = {
-            number: result
-            for number, result in enumerate(results)
-            if isinstance(result, Converted) and result.data is not contents[number]
-        }
-        tabled = add_entry_points([result.data for result in encoded.values()])
-        for (number, result), data in zip(encoded.items(), tabled, strict=True):
-            results[number] = result._replace(data=data)
+    encoded = {
+        number: result
+        for number, result in enumerate(results)
+        if settings.encoding == "jpeg"
+        and isinstance(result, Converted)
+        and result.entry_points is None
+    }
+    tables = find_entry_points([(one.data, (one.height, one.width)) for one in encoded.values()])
+    for (number, (data, height, width, _)), table in zip(encoded.items(), tables, strict=True):
+        if table is None:
+            raise RuntimeError("The kernel cannot decode a JPEG that libjpeg-turbo has encoded.")
+        results[number] = Converted(data, height, width, table)
     return results
 
 
 def codec_versions() -> dict[str, str]:
-    """The version of each of `CODECS` that is installed. OpenCV may be under another name."""
+    """The version of each of `CODECS` that is installed."""
     return {name: version for name in CODECS if (version := installed(name))}
 
 
 def _inspect(data: bytes, settings: Settings) -> _File:
     header = jpeg.read_header(data)
-    can_be_copied = (
-        header is not None
-        and settings.encoding == "jpeg"
-        and not settings.crop_foreground
-        and header.channels == settings.channels
-        and header.orientation == 1
-        and _new_size(header.size, settings) == header.size
-        and not has_stale_entry_points(data)
-    )
-    request = _request(data, header, can_be_copied, settings) if header else None
-    return _File(data, header, can_be_copied, request)
-
-
-def _request(
-    data: bytes, header: jpeg.JpegHeader, can_be_copied: bool, settings: Settings
-) -> Request | None:
-    if settings.crop_foreground or header.height * header.width > MAX_PIXELS:
-        return None
-    if can_be_copied:  # only to check it
-        return Request(data, header.size, (1, 1), 8)
-    new_size = _new_size(header.size, settings)
-    shrink = decoding_scale(header.size, new_size)
-    # At full scale, colour is first interpolated as libjpeg would, and the RGB is resized after.
-    return Request(data, header.size, new_size if shrink > 1 else header.size, shrink)
+    if header is None or settings.crop_foreground or header.height * header.width > MAX_PIXELS:
+        return _File(data, header, _Route.NOTHING, Request(data, (0, 0), (0, 0)))
+    size = header.size
+    new_size = _new_size(size, settings)
+    shrink = decoding_scale(size, new_size)
+    stays_jpeg = settings.encoding == "jpeg" and header.orientation == 1
+    is_unchanged = stays_jpeg and header.channels == settings.channels and new_size == size
+    if is_unchanged and not jpeg.has_stale_entry_points(data):
+        return _File(data, header, _Route.CHECK, Request(data, size, new_size, 8))
+    if stays_jpeg and settings.channels == 3:
+        return _File(data, header, _Route.PLANES, Request(data, size, new_size, shrink))
+    if shrink > 1:
+        return _File(data, header, _Route.RESIZE, Request(data, size, new_size, shrink))
+    return _File(data, header, _Route.DECODE, Request(data, size, size))
 
 
 def _groups(files: Sequence[_File]) -> Iterator[list[_File]]:
@@ -117,8 +131,8 @@ def _groups(files: Sequence[_File]) -> Iterator[list[_File]]:
     group: list[_File] = []
     pixels = 0
     for file in files:
-        request = file.request
-        more = request.size[0] * request.size[1] // request.shrink**2 if request else 0
+        _, (height, width), _, shrink = file.request
+        more = height * width // shrink**2
         if group and pixels + more > _PIXELS_AT_ONCE:
             yield group
             group, pixels = [], 0
@@ -127,32 +141,42 @@ def _groups(files: Sequence[_File]) -> Iterator[list[_File]]:
     yield group
 
 
-def _decode_with_kernel(files: Sequence[_File], channels: int) -> dict[int, Pixels | None]:
-    """The pixels of each file that the kernel takes, by position; None where it has doubts."""
-    batches: dict[Filter, dict[int, Request]] = {Filter.FAST: {}, Filter.LANCZOS: {}}
-    for number, file in enumerate(files):
-        # Too few files leave the kernel's lanes idle, and libjpeg-turbo then checks a copy faster.
-        if not (file.can_be_copied and len(files) < LANES) and (asked := file.request):
-            shrinks = asked.shrink > 1 and not file.can_be_copied
-            batches[Filter.LANCZOS if shrinks else Filter.FAST][number] = asked
-    decoded: dict[int, Pixels | None] = {}
-    for filter, requests in batches.items():
-        results = decode_jpegs(list(requests.values()), channels, filter)
-        decoded.update(zip(requests, results, strict=True))
+def _decode_with_kernel(files: Sequence[_File], channels: int) -> dict[int, _Decoded]:
+    """What the kernel makes of each file that it takes, by position."""
+    decoded: dict[int, _Decoded] = {}
+    for route in {file.route for file in files} - {_Route.NOTHING}:
+        numbers = [number for number, file in enumerate(files) if file.route is route]
+        requests = [files[number].request for number in numbers]
+        results: Sequence[_Decoded]
+        if route is _Route.CHECK:
+            results = find_entry_points([(request.data, request.size) for request in requests])
+        elif route is _Route.PLANES:
+            results = decode_to_planes(requests)
+        else:
+            filter = Filter.LANCZOS if route is _Route.RESIZE else Filter.FAST
+            results = decode_jpegs(requests, channels, filter)
+        decoded.update(zip(numbers, results, strict=True))
     return decoded
 
 
-def _convert(file: _File, decoded: Pixels | None, settings: Settings) -> Converted:
-    data, header, can_be_copied, _ = file
+def _convert(file: _File, decoded: _Decoded, settings: Settings) -> Converted:
+    data, header, route, request = file
     if not data:
         raise BadImage("empty", "The file has no bytes.")
+    if isinstance(decoded, Planes):
+        check_storable(*request.new_size, settings.channels)
+        return Converted(encode_planes(decoded, settings.quality), *request.new_size)
     pixels = None
     if header:
         check_dimensions(*header.size)
-        if can_be_copied:
+        if route is _Route.CHECK:
             check_storable(*header.size, header.channels)
-            if decoded is not None or jpeg.decode(data, header, header.channels, 8) is not None:
-                return Converted(data, *header.size)
+        if isinstance(decoded, bytes):
+            return Converted(data, *header.size, decoded)
+        if route is _Route.CHECK and (baseline := jpeg.as_baseline(data, header)):
+            (table,) = find_entry_points([(baseline, header.size)])
+            if table is not None:
+                return Converted(baseline, *header.size, table)
         if decoded is None:
             pixels = _load_jpeg(data, header, settings)
         else:

@@ -3,8 +3,10 @@
 import numpy as np
 import simplejpeg
 
+from shardkit.format.png import encode_png
 from shardkit.images.faults import BadImage
 from shardkit.images.stored import Pixels
+from shardkit.kernel.whole_images import Planes
 from shardkit.settings import Encoding
 
 _MAX_SIDE = 65_500  # libjpeg's
@@ -23,15 +25,12 @@ def check_storable(height: int, width: int, channels: int) -> None:
 
 def encode(pixels: Pixels, encoding: Encoding, quality: int) -> bytes:
     """The bytes of `image/encoded`."""
-    if encoding == "raw":
-        return pixels.tobytes()
-    grey = pixels.shape[2] == 1
-    if encoding == "jpeg":
-        space, sampling = ("GRAY", "Gray") if grey else ("RGB", "420")
-        return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, space, sampling))
-    import cv2
+    if encoding != "jpeg":
+        return encode_png(pixels) if encoding == "png" else pixels.tobytes()
+    space, sampling = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "420")
+    return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, space, sampling))
 
-    done, data = cv2.imencode(".png", pixels if grey else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
-    if not done:
-        raise RuntimeError(f"OpenCV could not encode {pixels.shape} pixels as png.")
-    return data.tobytes()
+
+def encode_planes(planes: Planes, quality: int) -> bytes:
+    """A JPEG like those of `encode`."""
+    return bytes(simplejpeg.encode_jpeg_yuv_planes(*planes, quality))

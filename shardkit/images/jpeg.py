@@ -1,5 +1,6 @@
-"""A JPEG's size and orientation, and decoding it by libjpeg-turbo, which reports lost data."""
+"""A JPEG's header, decoding by libjpeg-turbo, which reports lost data, and lossless rewriting."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from shardkit.images.faults import BadImage
 from shardkit.images.quiet import quietly
 from shardkit.images.stored import Pixels
 from shardkit.kernel import binding
+from shardkit.kernel.checksums import crc32c
 
 _COLORSPACES = {1: "GRAY", 3: "RGB"}
 # libjpeg only warns of these, and fills in grey. Pillow would not even pass the warning on.
@@ -18,6 +20,8 @@ _LOST_DATA = {
     "bad huffman code": "corrupt",
     "instead of rst": "corrupt",
 }
+# Where shardkit 1.1 put its segment of entry points: the marker, the name, and the checksum.
+_MARKER_AT, _NAME_AT, _CHECKSUM = 20, 24, slice(32, 36)
 
 
 class JpegHeader(NamedTuple):
@@ -62,6 +66,37 @@ def decode(data: bytes, header: JpegHeader, channels: int, shrink: int) -> Pixel
                 raise BadImage(reason, f"{error}.") from None
         return None
     return np.asarray(pixels)
+
+
+def as_baseline(data: bytes, header: JpegHeader) -> bytes | None:
+    """A progressive or otherwise irregular JPEG, written as one plain scan with the same pixels.
+
+    Returns None if that cannot be done. Raises `BadImage` if any data is lost.
+    """
+    if (pixels := decode(data, header, header.channels, 1)) is None:
+        return None
+    # The usual Huffman codes take at least four bits for a block, which may have had fewer.
+    room = 4 * len(data) + pixels.size // 32 + 2 * len(_model())
+    if (rewritten := binding.make_sequential(data, _model(), room)) is None:
+        return None
+    same = decode(rewritten, header, header.channels, 1)
+    return rewritten if same is not None and np.array_equal(same, pixels) else None
+
+
+def has_stale_entry_points(data: bytes) -> bool:
+    """Whether some tool has rewritten a JPEG of shardkit 1.1, and carried its segment along.
+
+    The kernel takes such a file for a damaged one.
+    """
+    if not (data.startswith(b"\xff\xea", _MARKER_AT) and data.startswith(b"shardkit", _NAME_AT)):
+        return False
+    return data[_CHECKSUM] != crc32c(data[_CHECKSUM.stop :]).to_bytes(4, "big")
+
+
+@functools.cache
+def _model() -> bytes:
+    """A JPEG with the usual Huffman tables. The kernel is fastest where files share them."""
+    return bytes(simplejpeg.encode_jpeg(np.zeros((8, 8, 3), np.uint8)))
 
 
 def _orientation(segment: bytes) -> int:

@@ -26,8 +26,8 @@ def _fields(names: str) -> list[tuple[str, Any]]:
 
 IMAGE = np.dtype(
     _fields(
-        "data image_bytes path identity offset length encoding height width shrink slot "
-        "entry_points status"
+        "data image_bytes head_bytes path identity offset length encoding height width shrink slot "
+        "entry_points entry_points_bytes status"
     )
 )
 CROP = np.dtype(
@@ -39,7 +39,7 @@ CROP = np.dtype(
 OPERATION = np.dtype([("kind", np.int64), ("arguments", np.int64, 7)])
 WARP_BITS, MOST_FACTOR, MOST_RADIUS = 24, 100, 127
 SHRINKS = (1, 2, 4, 8)
-ENTRY_POINT_BYTES = 10
+SPACING_BYTES, ENTRY_POINT_BYTES, BYTES_PER_ENTRY_POINT = 2, 10, 600
 BY_ID = 2**32
 LANES = 4  # JPEGs that are decoded at once: a call with fewer takes about as long
 
@@ -56,7 +56,7 @@ class Status(enum.IntEnum):
 class ImageKind(enum.IntEnum):
     JPEG = 0
     PIXELS = 1
-    OTHER = 2
+    PNG = 2
 
 
 class Filter(enum.IntEnum):
@@ -117,7 +117,7 @@ class PictureCache:
 
 
 class _Options(ctypes.Structure):
-    _fields_ = _fields("channels filter crops_per_image strict cache_bytes")
+    _fields_ = _fields("channels filter crops_per_image strict planar cache_bytes")
 
 
 class _Workspace:
@@ -154,6 +154,7 @@ class Drawing:
         channels: int,
         filter: Filter = Filter.FAST,
         strict: bool = False,
+        planar: bool = False,
         cache: PictureCache | None = None,
         operations: Sequence[Rows] = (),
     ) -> None:
@@ -167,7 +168,8 @@ class Drawing:
             raise ValueError("These are not the kernel's rows of images and their crops.")
         self.images, self.crops, self._kept_alive = images, crops, (cache, operations)
         allowance = ctypes.addressof(cache.bytes_left) if cache else 0
-        self._options = _Options(channels, filter, crops.size // len(crops), strict, allowance)
+        views = crops.size // len(crops)
+        self._options = _Options(channels, filter, views, strict, planar, allowance)
         self._addresses = ctypes.addressof(self._options), address_of(images), address_of(crops)
         self._strides = images.itemsize, crops.nbytes // len(crops)
         self._library = load()
@@ -198,6 +200,15 @@ def read_header(data: bytes) -> Header | None:
     """The header of an 8-bit Huffman-coded JPEG, baseline or not. None for anything else."""
     fields = (ctypes.c_int64 * len(Header._fields))()
     return Header(*fields) if load().holding.sk_read_header(data, len(data), fields) else None
+
+
+def make_sequential(data: bytes, model: bytes, most_bytes: int) -> bytes | None:
+    """A JPEG's coefficients as one scan, in the Huffman codes of `model`. None if that fails."""
+    out = np.empty(most_bytes, np.uint8)
+    size = load().releasing.sk_make_sequential(
+        data, len(data), model, len(model), address_of(out), most_bytes
+    )
+    return out[:size].tobytes() or None
 
 
 def identify(text: int, ends: int, labels: NDArray[Any]) -> NDArray[np.uint32]:

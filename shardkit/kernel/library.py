@@ -17,7 +17,7 @@ from shardkit.kernel import compiler
 from shardkit.support.host import user_cache
 from shardkit.support.packages import pip_install
 
-CODE_PATHS = ("portable", "avx2")  # in the order of `sk_code_path`
+CODE_PATHS = ("portable", "avx2", "neon")  # in the order of `sk_code_path`
 _CHOICE = "SHARDKIT_KERNEL"
 
 
@@ -38,6 +38,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "sk_render": (Totals, c_void_p, c_void_p, c_void_p, c_void_p, c_int64, c_void_p),
     "sk_draw_masks": (c_int, c_void_p, c_void_p, c_int64, c_int64, c_void_p),
     "sk_read_header": (c_int, c_void_p, c_int64, c_void_p),
+    "sk_make_sequential": (c_int64, c_void_p, c_int64, c_void_p, c_int64, c_void_p, c_int64),
     "sk_crc32c": (c_uint32, c_int, c_uint32, c_void_p, c_int64),
     "sk_check_records": (c_int64, c_int, c_void_p, c_int64, c_void_p, c_void_p, c_void_p, c_int64),
     "sk_identify": (None, c_int, c_void_p, c_void_p, c_void_p, c_int64, c_void_p),
@@ -66,11 +67,11 @@ class Library:
                 function = getattr(functions, name)
                 function.restype, function.argtypes = result, arguments
         self.best_code_path: int = self.holding.sk_initialize()
-        choices = CODE_PATHS[: self.best_code_path + 1]
+        choices = [CODE_PATHS[number] for number in sorted({0, self.best_code_path})]
         chosen = os.environ.get(_CHOICE) or choices[-1]
         if chosen not in choices:
             raise UsageError(f"{_CHOICE} is {chosen!r}; this CPU can run {' or '.join(choices)}.")
-        self.code_path = choices.index(chosen)
+        self.code_path = CODE_PATHS.index(chosen)
 
 
 _loaded: Library | None = None

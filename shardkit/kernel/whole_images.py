@@ -1,5 +1,6 @@
-"""Whole images through the kernel, each into an array of its own."""
+"""Whole images through the kernel, several in one call."""
 
+import ctypes
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,34 +8,88 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.kernel.binding import (
+    BYTES_PER_ENTRY_POINT,
     CROP,
     ENTRY_POINT_BYTES,
     IMAGE,
+    SPACING_BYTES,
     Drawing,
     Filter,
     ImageKind,
     Rows,
     Status,
     address_of,
-    read_header,
 )
+from shardkit.support.arrays import Integers
 
 Pixels = NDArray[np.uint8]  # [height, width, channels]
 Size = tuple[int, int]  # height, width
 
 
 class Request(NamedTuple):
-    """An image of `size`, to be decoded at 1/`shrink` of that and then resized to `new_size`."""
+    """A JPEG of `size`, to be decoded at 1/`shrink` of that and then resized to `new_size`."""
 
-    data: bytes | Pixels
+    data: bytes
     size: Size
     new_size: Size
     shrink: int = 1
 
 
+class Planes(NamedTuple):
+    """An image as a JPEG encoder takes it, with colour at half of the height and width."""
+
+    y: NDArray[np.uint8]
+    cb: NDArray[np.uint8]
+    cr: NDArray[np.uint8]
+
+
 def decode_jpegs(requests: Sequence[Request], channels: int, filter: Filter) -> list[Pixels | None]:
     """None for each file that is not a plainly sound baseline JPEG."""
-    return _draw(requests, ImageKind.JPEG, channels, filter)
+    images, crops = _rows(requests)
+    outputs = _allot(crops, "output", crops["output_height"] * crops["output_width"] * channels)
+    are_drawn = _draw(images, crops, channels=channels, filter=filter)
+    return [
+        output.reshape(*request.new_size, channels) if is_drawn else None
+        for request, output, is_drawn in zip(requests, outputs, are_drawn, strict=True)
+    ]
+
+
+def decode_to_planes(requests: Sequence[Request]) -> list[Planes | None]:
+    """The same with a Lanczos filter, and without converting colours."""
+
+    def planes(output: NDArray[np.uint8], height: int, width: int) -> Planes:
+        halves = output.reshape(6, -(-height // 2), -(-width // 2))
+        # The encoder reads an even number of rows and columns, and the kernel has filled those.
+        y = halves[:4].reshape(height + height % 2, -1)[:height, :width]
+        return Planes(y, halves[4], halves[5])
+
+    images, crops = _rows(requests)
+    quarters = (crops["output_height"] + 1) // 2 * ((crops["output_width"] + 1) // 2)
+    outputs = _allot(crops, "output", 6 * quarters)
+    are_drawn = _draw(images, crops, channels=3, filter=Filter.LANCZOS, planar=True)
+    return [
+        planes(output, *request.new_size) if is_drawn else None
+        for request, output, is_drawn in zip(requests, outputs, are_drawn, strict=True)
+    ]
+
+
+def find_entry_points(jpegs: Sequence[tuple[bytes, Size]]) -> list[bytes | None]:
+    """Read each JPEG to its end, and give its table of entry points, which `kernel.h` describes.
+
+    The table is empty if the file needs none, and None if it is not a plainly sound baseline JPEG.
+    """
+    images, crops = _rows([Request(data, size, (1, 1), 8) for data, size in jpegs])
+    crops["height"] = crops["width"] = 1  # no pixels are wanted
+    pixel = np.empty(1, np.uint8)
+    crops["output"] = address_of(pixel)
+    most = np.maximum((images["height"] + 7) // 8, images["image_bytes"] // BYTES_PER_ENTRY_POINT)
+    tables = _allot(images, "entry_points", SPACING_BYTES + most * ENTRY_POINT_BYTES)
+    are_sound = _draw(images, crops, channels=1)
+    sizes = images["entry_points_bytes"].tolist()
+    return [
+        table[:size].tobytes() if is_sound else None
+        for table, size, is_sound in zip(tables, sizes, are_sound, strict=True)
+    ]
 
 
 def resize(pixels: Pixels, size: Size) -> Pixels:
@@ -46,54 +101,45 @@ def resize_shrunk(pixels: Pixels, size: Size, new_size: Size, shrink: int) -> Pi
     """The same for the pixels of an image of `size` that was decoded at 1/`shrink` of that."""
     if size == new_size:
         return pixels
-    request = Request(np.ascontiguousarray(pixels, np.uint8), size, new_size, shrink)
-    (resized,) = _draw([request], ImageKind.PIXELS, pixels.shape[2], Filter.LANCZOS)
-    if resized is None:
+    pixels = np.ascontiguousarray(pixels, np.uint8)
+    resized = np.empty((*new_size, pixels.shape[2]), np.uint8)
+    images, crops = _rows([Request(b"", size, new_size, shrink)])
+    images["encoding"], crops["output"] = ImageKind.PIXELS, address_of(resized)
+    images["data"], images["image_bytes"] = address_of(pixels), pixels.nbytes
+    if not _draw(images, crops, channels=pixels.shape[2], filter=Filter.LANCZOS)[0]:
         raise ValueError(f"Pixels of shape {pixels.shape} cannot be resized to {new_size}.")
     return resized
 
 
-def find_entry_points(jpegs: Sequence[bytes]) -> list[bytes]:
-    """Those of each sound baseline JPEG that has no restart markers."""
-    requests, tables = [], []
-    for data in jpegs:
-        if (header := read_header(data)) is None or not header.mcu_height:
-            raise ValueError("This is not a JPEG that the kernel can decode.")
-        requests.append(Request(data, (header.height, header.width), (1, 1), 8))
-        rows = -(-header.height // (header.mcu_height if header.components == 3 else 8))
-        tables.append(np.zeros(rows * ENTRY_POINT_BYTES, np.uint8))
-    if not requests:
-        return []
-    images, crops, _outputs = _rows(requests, ImageKind.JPEG, 3)
-    images["entry_points"] = [address_of(table) for table in tables]
-    crops["height"] = crops["width"] = 1  # no pixels are wanted
-    if Drawing(images, crops, channels=3, strict=True).render().failed:
-        raise ValueError("This is not a JPEG that the kernel can decode.")
-    return [table.tobytes() for table in tables]
+def _rows(requests: Sequence[Request]) -> tuple[Rows, Rows]:
+    """The kernel's rows for all of each JPEG, but for where its output goes."""
+    images, crops = np.zeros(len(requests), IMAGE), np.zeros(len(requests), CROP)
+    if requests:
+        files, sizes, new_sizes, images["shrink"] = zip(*requests, strict=True)
+        images["data"] = np.frombuffer(bytes((ctypes.c_char_p * len(files))(*files)), np.int64)
+        images["image_bytes"], images["encoding"] = list(map(len, files)), ImageKind.JPEG
+        sides = zip(("height", "width"), np.transpose(sizes), np.transpose(new_sizes), strict=True)
+        for side, old, new in sides:
+            images[side] = crops[side] = old
+            crops[f"target_{side}"] = crops[f"output_{side}"] = new
+    return images, crops
+
+
+def _allot(rows: Rows, field: str, sizes: Integers) -> list[NDArray[np.uint8]]:
+    """Give each row so many bytes of one allocation, whose address goes into its `field`."""
+    ends = np.cumsum(sizes)
+    memory = np.empty(int(sizes.sum()), np.uint8)
+    rows[field] = address_of(memory) + ends - sizes
+    return [
+        memory[end - size : end] for end, size in zip(ends.tolist(), sizes.tolist(), strict=True)
+    ]
 
 
 def _draw(
-    requests: Sequence[Request], encoding: ImageKind, channels: int, filter: Filter
-) -> list[Pixels | None]:
-    if not requests:
-        return []
-    images, crops, outputs = _rows(requests, encoding, channels)
-    Drawing(images, crops, channels=channels, filter=filter, strict=True).render()
-    drawn = (images["status"] == Status.OK).tolist()
-    return [output if is_drawn else None for output, is_drawn in zip(outputs, drawn, strict=True)]
-
-
-def _rows(
-    requests: Sequence[Request], encoding: ImageKind, channels: int
-) -> tuple[Rows, Rows, list[Pixels]]:
-    outputs = [np.empty((*request.new_size, channels), np.uint8) for request in requests]
-    images, crops = np.zeros(len(requests), IMAGE), np.zeros(len(requests), CROP)
-    data, sizes, new_sizes, shrinks = zip(*requests, strict=True)
-    images["data"] = [address_of(one) for one in data]
-    images["image_bytes"] = [memoryview(one).nbytes for one in data]
-    images["encoding"], images["shrink"] = encoding, shrinks
-    for axis, side in enumerate(("height", "width")):
-        images[side] = crops[side] = [size[axis] for size in sizes]
-        crops[f"target_{side}"] = crops[f"output_{side}"] = [size[axis] for size in new_sizes]
-    crops["output"] = [address_of(output) for output in outputs]
-    return images, crops, outputs
+    images: Rows, crops: Rows, *, channels: int, filter: Filter = Filter.FAST, planar: bool = False
+) -> list[bool]:
+    if len(images):
+        Drawing(
+            images, crops, channels=channels, filter=filter, strict=True, planar=planar
+        ).render()
+    return list((images["status"] == Status.OK).tolist())

@@ -1,9 +1,11 @@
 import io
+import itertools
 import struct
 import zlib
 
 import numpy as np
 import pytest
+import simplejpeg
 import skimage.data
 from PIL import Image, ImageFile, features
 
@@ -15,7 +17,15 @@ from shardkit.kernel.binding import read_header
 from tests.support.annotated import tagged_as
 from tests.support.datasets import encoded
 from tests.support.images import GREY, UPRIGHT, every_format, psnr
-from tests.support.kernel import SAMPLINGS, code_path, jpeg, mutated, scene
+from tests.support.kernel import (
+    SAMPLINGS,
+    code_path,
+    entry_points_of,
+    jpeg,
+    mutated,
+    scene,
+    with_segment,
+)
 
 FORMATS = every_format()
 PHOTO = Image.fromarray(skimage.data.astronaut())
@@ -61,13 +71,14 @@ def test_of_two_exif_segments_the_first_counts(name, first, second, turns):
 
 
 def test_a_clean_jpeg_is_copied_and_never_enlarged():
-    for data in (PHOTO_JPEG, FORMATS["jpeg progressive"][0]):
-        assert convert(data, Settings(short_side=4000, quality=10)).data == data
+    stored = convert(PHOTO_JPEG, Settings(short_side=4000, quality=10))
+    assert stored == (PHOTO_JPEG, 512, 512, entry_points_of(PHOTO_JPEG))
+    assert stored.entry_points
     assert convert(FORMATS["jpeg grey"][0], Settings(channels=1)).data == FORMATS["jpeg grey"][0]
 
 
-def test_our_own_jpeg_is_copied_unless_its_table_has_gone_stale():
-    ours = convert(PHOTO_JPEG, Settings(short_side=100)).data
+def test_a_jpeg_of_an_earlier_release_is_copied_unless_its_table_has_gone_stale():
+    ours = with_segment(convert(PHOTO_JPEG, Settings(short_side=100)).data)
     assert convert(ours, Settings(quality=10)).data == ours
     commented = ours.replace(b"\xff\xdb", b"\xff\xfe\0\4hi\xff\xdb", 1)  # moves every row
     again = convert(commented, Settings()).data
@@ -85,11 +96,37 @@ def test_shrinking_stays_close_to_lanczos(side):
     assert psnr(pixels, reference) >= 38
 
 
+@pytest.mark.parametrize("sampling", SAMPLINGS)
+@pytest.mark.parametrize("side", [442, 301, 200, 101, 27])
+def test_a_jpeg_is_as_true_as_one_that_is_encoded_from_resized_rgb(sampling, side):
+    data = jpeg(np.asarray(PHOTO)[:443, :509], sampling)
+    stored = opened(convert(data, Settings(short_side=side)).data)
+    reference = opened(data).convert("RGB").resize(stored.size, Image.Resampling.LANCZOS)
+    raw = convert(data, Settings(short_side=side, encoding="raw")).data
+    by_rgb = encoded(Image.frombytes("RGB", stored.size, raw), quality=Settings().quality)
+    assert stored.layer == opened(by_rgb).layer  # 4:2:0
+    assert psnr(stored, reference) > psnr(opened(by_rgb), reference) - 0.5
+
+
+def test_any_small_size_keeps_its_colours_to_the_edges():
+    for height, width in itertools.product([1, 2, 3, 8, 15, 17], repeat=2):
+        data = jpeg(np.full((3 * height, 3 * width, 3), (200, 40, 90), np.uint8))
+        stored = convert(data, Settings(short_side=min(height, width)))
+        pixels = simplejpeg.decode_jpeg(stored.data).astype(int)
+        assert pixels.shape == (height, width, 3)
+        assert np.abs(pixels - (200, 40, 90)).max() <= 3
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_the_kernel_can_decode_every_jpeg_that_is_stored(name):
+    assert entry_points_of(convert(FORMATS[name][0], Settings()).data) is not None
+
+
 @pytest.mark.parametrize(("channels", "rows"), [(3, 7), (1, 13)])
 def test_new_jpegs_have_an_entry_point_for_every_row_and_no_restart_markers(channels, rows):
-    data = convert(PHOTO_JPEG, Settings(short_side=100, channels=channels)).data
-    name, table = opened(data).applist[1]
-    assert (name, table[:8], len(table)) == ("APP10", b"shardkit", 12 + 10 * rows)
+    data, _, _, table = convert(PHOTO_JPEG, Settings(short_side=100, channels=channels))
+    assert len(table) == 2 + 10 * rows
+    assert [name for name, _ in opened(data).applist] == ["APP0"]
     assert b"\xff\xd0" not in data[data.rindex(b"\xff\xda") :]
 
 
@@ -108,23 +145,26 @@ def test_no_result_depends_on_its_neighbours_or_on_the_code_path(settings):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("settings", [{}, {"short_side": 20}], ids=["copy", "shrink"])
-def test_the_kernel_changes_nothing_of_what_is_rejected_or_copied(settings, monkeypatch):
+def test_the_kernel_changes_nothing_of_what_is_rejected_and_copies_only_what_is_sound(
+    settings, monkeypatch
+):
     random = np.random.default_rng(0)
     originals = [jpeg(scene(60, 80), kind, restart=n) for kind in SAMPLINGS for n in (0, 3)]
     files = [mutated(data, random) for data in originals * 100]
     files = [data for data in files if np.prod((read_header(data) or (0, 0))[:2]) < 10**6]
 
-    def verdicts():
-        results = zip(files, convert_each(files, Settings(**settings)), strict=True)
-        return [
-            outcome(r) if isinstance(r, BadImage) else (r.data == f, *r[1:]) for f, r in results
-        ]
+    def verdicts(results):
+        return [outcome(r) if isinstance(r, BadImage) else (r.height, r.width) for r in results]
 
-    with_kernel = verdicts()
-    monkeypatch.setattr(converting, "decode_jpegs", lambda requests, *_: [None] * len(requests))
-    by_libraries = verdicts()
-    assert with_kernel == by_libraries
-    assert {"truncated", "corrupt", False} <= {verdict[0] for verdict in by_libraries}
+    with_kernel = convert_each(files, Settings(**settings))
+    copied = [f for f, r in zip(files, with_kernel, strict=True) if getattr(r, "data", None) == f]
+    assert len(copied) > 100 or settings
+    for data in copied:
+        assert simplejpeg.decode_jpeg(data, strict=True).shape[:2] == read_header(data)[:2]
+    monkeypatch.setattr(converting, "_decode_with_kernel", lambda *_: {})
+    by_libraries = verdicts(convert_each(files, Settings(**settings)))
+    assert verdicts(with_kernel) == by_libraries
+    assert {"truncated", "corrupt", 20 if settings else 60} <= {kind for kind, _ in by_libraries}
 
 
 @pytest.mark.parametrize("settings", [{}, {"short_side": 64}], ids=["copy", "shrink"])

@@ -5,15 +5,16 @@ import itertools
 import shutil
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from shardkit.images.entry_points import add_entry_points
+from shardkit.format.png import encode_png
 from shardkit.kernel import compiler
 from tests.support.datasets import encoded
-from tests.support.kernel import SAMPLINGS, jpeg, scene
+from tests.support.kernel import SAMPLINGS, jpeg, png, scene, with_segment
 
 HERE = Path(__file__).parent
 CHOICE_BYTES = 80  # that come before the image; see fuzz_target.c
@@ -32,14 +33,21 @@ def seed_images():
         pixels, quality = scene(17 + 3 * seed, 60 - 2 * seed, seed), (20, 75, 100)[seed % 3]
         yield jpeg(pixels, sampling, quality=quality, optimize=seed % 2, restart=restart)
     yield jpeg(scene(50, 40), quality=60, restart=3)
-    yield from add_entry_points(
-        [jpeg(scene(70, 40), kind, quality=60) for kind in ("4:2:0", "grey")]
-    )
+    yield from (with_segment(jpeg(scene(70, 40), kind, quality=60)) for kind in ("4:2:0", "grey"))
+    yield jpeg(scene(32, 130), "4:4:4", quality=100)  # which has entry points within its rows
     yield jpeg(scene(130, 170), quality=15, optimize=True)
     image = Image.fromarray(scene(20, 20))
     yield encoded(image, qtables=[[300] * 64] * 2, exif=Image.Exif(), comment=b"a")
     yield encoded(image, keep_rgb=True)
     yield encoded(image, progressive=True)
+    for kind, restart in (("4:2:0", 0), ("4:2:2", 3), ("grey", 0)):
+        yield jpeg(scene(37, 43), kind, quality=70, restart=restart, progressive=True)
+    for channels in (1, 3):
+        pixels = scene(24, 50)[..., :channels]
+        yield encode_png(pixels & 240)
+        yield png(pixels, [1, 0, 2, 3, 4], memory=1)
+        yield png(pixels & 128, [2, 1], strategy=zlib.Z_FIXED)
+    yield png(scene(9, 20), [4], level=0)
 
 
 def main():

@@ -8,7 +8,11 @@
 
 enum { MOST_OPERATIONS = 4, CHOICE_BYTES = 16 * (1 + MOST_OPERATIONS), COPIES = 2 };
 
-long inputs_drawn; // without a fault
+// For replay.c: the path that is compared with the portable one, how many inputs were drawn without
+// a fault, and a checksum of every result.
+int best_path;
+long inputs_drawn;
+uint32_t results_checksum;
 
 #define REQUIRE(condition)                                                                         \
     do                                                                                             \
@@ -26,6 +30,8 @@ typedef struct {
 static sk_workspace *workspaces[2];
 
 static size_t output_bytes(const sk_crop *crop, const sk_options *options) {
+    if (options->planar)
+        return (size_t)(6 * ((crop->target_height + 1) / 2) * ((crop->target_width + 1) / 2));
     return (size_t)(crop->output_height * crop->output_width * options->channels);
 }
 
@@ -56,6 +62,11 @@ static sk_image choose_image(const uint8_t *choices, const uint8_t *data, int64_
     if (choices[1] % 32 >= 4 && sk_read_header(data, size, &header)) {
         image.height = header.height;
         image.width = header.width;
+    } else if (choices[1] % 32 >= 4 && size >= 24 && !memcmp(data + 1, "PNG", 3)) {
+        image.encoding = SK_PNG;
+        image.shrink = choices[1] == 255 ? 2 : 1;
+        image.width = data[18] << 8 | data[19];
+        image.height = data[22] << 8 | data[23];
     } else if (choices[1] & 32) {
         image.encoding = SK_PIXELS;
         int64_t columns = 1 + choices[2] * (choices[3] % 16), rows = size / channels / columns;
@@ -165,9 +176,73 @@ static void draw_mask(const uint8_t *choices, const uint8_t *data, int64_t size,
     free(output);
 }
 
+// Writes the start of a protocol buffer's field, with its length in three bytes.
+static uint8_t *begin_field(uint8_t *at, int number, int64_t length) {
+    uint8_t lead[4] = {(uint8_t)(8 * number + 2), (uint8_t)(length | 128),
+                       (uint8_t)(length >> 7 | 128), (uint8_t)(length >> 14)};
+    return (uint8_t *)memcpy(at, lead, sizeof lead) + sizeof lead;
+}
+
+// Finds a JPEG's entry points, and draws it from a record that has them, rightly or nearly so.
+static void draw_by_table(const uint8_t *choices, sk_options options, sk_image image,
+                          sk_crop crop) {
+    int64_t rows = (image.height + 7) / 8, parts = image.image_bytes / SK_BYTES_PER_ENTRY_POINT;
+    uint8_t pixel[3], *table = malloc((size_t)(SK_SPACING_BYTES + (rows > parts ? rows : parts) *
+                                                                      SK_ENTRY_POINT_BYTES));
+    sk_image checked = image;
+    checked.entry_points = table;
+    sk_options strict = {.channels = options.channels, .crops_per_image = 1, .strict = 1};
+    sk_crop corner = {.height = 1,
+                      .width = 1,
+                      .target_height = 1,
+                      .target_width = 1,
+                      .output_height = 1,
+                      .output_width = 1};
+    sk_render(workspaces[1], &strict, &checked, &corner, 1, (uintptr_t)pixel);
+    const int64_t bytes = checked.entry_points_bytes, key_bytes = sizeof SK_ENTRY_POINTS_KEY - 1;
+    if (checked.status == SK_OK && bytes) {
+        const int is_right = choices[14] & 1;
+        table[(choices[11] * choices[12] / 16) % bytes] ^= is_right ? 0 : choices[14];
+        uint8_t *record = malloc((size_t)(24 + key_bytes + bytes + image.image_bytes));
+        uint8_t *at = begin_field(record, 1, 20 + key_bytes + bytes);
+        at = begin_field(begin_field(at, 1, 16 + key_bytes + bytes), 1, key_bytes);
+        at = (uint8_t *)memcpy(at, SK_ENTRY_POINTS_KEY, (size_t)key_bytes) + key_bytes;
+        at = begin_field(begin_field(begin_field(at, 2, 8 + bytes), 1, 4 + bytes), 1, bytes);
+        at = (uint8_t *)memcpy(at, table, (size_t)bytes) + bytes;
+        sk_image in_record = image;
+        in_record.data = memcpy(at, image.data, (size_t)image.image_bytes);
+        in_record.head_bytes = at - record;
+        options.strict = 1;
+        result whole = draw(1, options, image, crop);
+        options.strict = 0;
+        result part = draw(1, options, in_record, crop);
+        REQUIRE(!is_right || part.status == whole.status);
+        REQUIRE(!is_right || part.status != SK_OK ||
+                !memcmp(part.pixels, whole.pixels, output_bytes(&crop, &options)));
+        free(whole.pixels);
+        free(part.pixels);
+        free(record);
+    }
+    free(table);
+}
+
+// Rewrites a JPEG into too little room or enough. The model is the last input that could be one.
+static void rewrite(const uint8_t *choices, const uint8_t *data, int64_t size) {
+    static uint8_t model[4096];
+    static int64_t model_size;
+    int64_t room = 1 + size * choices[14] / 32;
+    uint8_t *out = malloc((size_t)room);
+    if (size <= (int64_t)sizeof model && sk_make_sequential(data, size, data, size, out, room))
+        memcpy(model, data, (size_t)(model_size = size));
+    int64_t written = sk_make_sequential(data, size, model, model_size, out, room);
+    REQUIRE(written <= room);
+    results_checksum = sk_crc32c(best_path, results_checksum, out, written);
+    free(out);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *choices, size_t input_bytes) {
     if (!workspaces[0]) {
-        workspaces[1] = sk_new_workspace(sk_initialize());
+        workspaces[1] = sk_new_workspace(best_path = sk_initialize());
         workspaces[0] = sk_new_workspace(SK_PORTABLE);
     }
     if (input_bytes < CHOICE_BYTES)
@@ -175,13 +250,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *choices, size_t input_bytes) {
     const uint8_t *data = choices + CHOICE_BYTES;
     int64_t size = (int64_t)input_bytes - CHOICE_BYTES, cache_bytes = 1 << 24;
     int64_t offset = (int8_t)choices[11], length = size - (int8_t)choices[12];
-    REQUIRE(sk_crc32c(SK_PORTABLE, 1, data, size) == sk_crc32c(SK_AVX2, 1, data, size));
-    sk_check_records(SK_AVX2, data, size, &offset, &length, &(int64_t){SK_BY_ID}, 1);
+    REQUIRE(sk_crc32c(SK_PORTABLE, 1, data, size) == sk_crc32c(best_path, 1, data, size));
+    sk_check_records(best_path, data, size, &offset, &length, &(int64_t){SK_BY_ID}, 1);
 
     sk_options options = {.channels = choices[0] & 1 ? 1 : 3,
                           .filter = choices[0] >> 1 & 1,
                           .crops_per_image = 1,
                           .strict = choices[0] >> 2 & 1,
+                          .planar = (choices[0] & 49) == 48,
                           .cache_bytes = &cache_bytes};
     sk_image image = choose_image(choices, data, size, options.channels);
     sk_crop crop = choose_crop(choices, &image);
@@ -189,11 +265,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *choices, size_t input_bytes) {
     crop.operations = operations;
     crop.operation_count = choose_operations(choices, &crop, operations);
     draw_mask(choices, data, size, crop);
+    if (image.encoding == SK_JPEG && choices[13] % 4 == 1)
+        draw_by_table(choices, options, image, crop);
+    if (choices[13] % 4 == 2)
+        rewrite(choices, data, size);
+    if (choices[13] % 4 == 3 && image.data == data) // as if the choices were its record's head
+        image.head_bytes = choices[14] % CHOICE_BYTES;
     if (choices[13] % 4 == 0)
         move_to_file(&image, choices[14] % 32);
-    sk_header header;
-    if (options.strict && sk_read_header(data, size, &header))
-        image.entry_points = malloc((size_t)(header.height + 7) / 8 * SK_ENTRY_POINT_BYTES);
     result part = draw(1, options, image, crop), other;
     if (choices[0] & 8) {
         other = draw(0, options, image, crop);
@@ -208,7 +287,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *choices, size_t input_bytes) {
     }
     REQUIRE(other.status != SK_OK ||
             !memcmp(part.pixels, other.pixels, output_bytes(&crop, &options)));
-    free(image.entry_points);
+    results_checksum = sk_crc32c(best_path, results_checksum + (uint32_t)part.status, part.pixels,
+                                 part.status == SK_OK ? (int64_t)output_bytes(&crop, &options) : 0);
     free(part.pixels);
     free(other.pixels);
     inputs_drawn += part.status == SK_OK;

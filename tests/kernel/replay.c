@@ -1,11 +1,13 @@
 // Feeds the fuzz target from standard input, where each input follows its length (4 bytes).
-// Prints how many there were, and how many of them could be drawn.
+// Prints how many there were, how many could be drawn, a checksum of the results and the code path.
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size);
+extern int best_path;
 extern long inputs_drawn;
+extern uint32_t results_checksum;
 
 int main(void) {
     long count = 0;
@@ -16,6 +18,6 @@ int main(void) {
         LLVMFuzzerTestOneInput(input, size);
         free(input);
     }
-    printf("%ld %ld\n", count, inputs_drawn);
+    printf("%ld %ld %u %d\n", count, inputs_drawn, results_checksum, best_path);
     return 0;
 }

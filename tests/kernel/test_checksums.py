@@ -7,12 +7,12 @@ import pytest
 from shardkit.format import example, tfrecord
 from shardkit.kernel.binding import BY_ID, first_bad_record
 from shardkit.kernel.checksums import crc32c
-from tests.support.kernel import code_path
+from tests.support.kernel import CODE_PATHS, code_path
 
 DATA = np.random.default_rng(0).bytes(300_000)
 
 
-@pytest.fixture(autouse=True, params=["portable", "avx2"])
+@pytest.fixture(autouse=True, params=CODE_PATHS)
 def each_code_path(request):
     with code_path(request.param):
         yield

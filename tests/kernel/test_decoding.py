@@ -6,15 +6,14 @@ import re
 import numpy as np
 import pytest
 import simplejpeg
-from crc32c import crc32c
 from hypothesis import given, settings, strategies as st
 from PIL import Image
 
-from shardkit.images.entry_points import add_entry_points
 from shardkit.kernel.binding import Drawing, Filter, PictureCache, Status, read_header
 from tests.support.datasets import encoded
 from tests.support.images import every_format
 from tests.support.kernel import (
+    CODE_PATHS,
     SAMPLINGS,
     code_path,
     draw,
@@ -23,6 +22,7 @@ from tests.support.kernel import (
     random_box,
     rows_for,
     scene,
+    with_segment,
 )
 
 
@@ -37,7 +37,7 @@ def jpegs(choose, least=1, most=150):
         restart=choose(st.one_of(st.just(0), st.integers(1, 40), st.integers(1, 65_535))),
     )
     plain = read_header(data).restart_interval or choose(st.booleans())
-    return data if plain else add_entry_points([data])[0]
+    return data if plain else with_segment(data)
 
 
 def difference(first, second):
@@ -131,7 +131,7 @@ def test_vector_and_portable_code_give_the_same_pixels(data, shrink, filter, see
     size = tuple(random.integers(1, random.choice([8, 200]), 2).tolist())
     options = {"flip": bool(seed % 2), "channels": 1 if seed % 5 == 0 else 3, "filter": filter}
     results = []
-    for name in ("portable", "avx2"):
+    for name in CODE_PATHS:
         with code_path(name):
             results.append(draw(data, box, size, shrink=shrink, **options))
     assert results[0].shape == (*size, options["channels"])
@@ -191,33 +191,3 @@ def test_the_kernel_and_libjpeg_agree_on_which_mutated_files_are_sound():
         assert not (sound and in_a_loader is Status.DAMAGED)
         seen.add((sound, in_a_loader.name if isinstance(in_a_loader, Status) else "OK"))
     assert seen >= {(True, "OK"), (True, "UNSUPPORTED"), (False, "DAMAGED"), (False, "UNSUPPORTED")}
-
-
-@pytest.mark.parametrize("sampling", SAMPLINGS)
-def test_entry_points_change_no_pixel_for_the_kernel_or_for_libjpeg(sampling):
-    plain, random = jpeg(scene(150, 131), sampling), np.random.default_rng(0)
-    (data,) = add_entry_points([plain])
-    assert len(data) > len(plain)
-    assert np.array_equal(simplejpeg.decode_jpeg(data), simplejpeg.decode_jpeg(plain))
-    for _ in range(50):
-        box = random_box(random, 150, 131)
-        assert np.array_equal(draw(data, box), draw(plain, box))
-
-
-def test_a_crop_begins_at_its_entry_point():
-    """Seen by spoiling the rows above it, under a checksum that hides that."""
-    (data,) = add_entry_points([jpeg(scene(160, 160))])
-    at = next(
-        n for n in itertools.count(read_header(data).scan_at) if 255 not in data[n - 1 : n + 60]
-    )
-    rest = data[36:at] + bytes(60) + data[at + 60 :]
-    spoilt, box = data[:32] + crc32c(rest).to_bytes(4, "big") + rest, (100, 20, 40, 50)
-    assert np.array_equal(draw(spoilt, box), draw(data, box))
-    assert not np.array_equal(draw(spoilt, (0, 0, 16, 160)), draw(data, (0, 0, 16, 160)))
-
-
-def test_any_change_to_a_table_is_damage():
-    (data,) = add_entry_points([jpeg(scene(70, 50))])
-    assert_like_libjpeg(data)
-    for at in range(32, 22 + int.from_bytes(data[22:24], "big")):
-        assert draw(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]) is Status.DAMAGED

@@ -7,7 +7,16 @@ from PIL import Image
 from shardkit.kernel.binding import Drawing, Filter, Status
 from shardkit.kernel.whole_images import resize
 from tests.support.images import psnr
-from tests.support.kernel import PHOTO, code_path, draw, jpeg, random_box, rows_for, scene
+from tests.support.kernel import (
+    CODE_PATHS,
+    PHOTO,
+    code_path,
+    draw,
+    jpeg,
+    random_box,
+    rows_for,
+    scene,
+)
 
 SIDES = st.tuples(st.integers(1, 300), st.integers(1, 300))
 
@@ -76,7 +85,7 @@ def test_vector_and_portable_code_give_the_same_pixels(source, size, channels, f
     random = np.random.default_rng(seed)
     pixels = random.choice([0, 255, 90], (*source, channels)).astype(np.uint8)  # which overshoots
     box, results = random_box(random, *source), []
-    for name in ("portable", "avx2"):
+    for name in CODE_PATHS:
         with code_path(name):
             results.append(draw(pixels, box, size, channels=channels, filter=filter))
     assert results[0].shape == (*size, channels)

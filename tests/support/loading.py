@@ -4,9 +4,11 @@ import itertools
 import os
 import threading
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
+from shardkit.kernel.binding import read_header
 from shardkit.loaders import NumpyLoader
 from shardkit.loaders.engine import processes
 
@@ -69,3 +71,16 @@ def assert_same(batches, expected):
 def loader_threads():
     names = {"shardkit-feed", "shardkit-read", "shardkit-decode"}
     return {thread for thread in threading.enumerate() if thread.name in names}
+
+
+def build_as_they_are(folder, files, **settings):
+    """A dataset of these very JPEGs with no entry points, as earlier releases stored them."""
+    from shardkit.images.convert import Converted
+    from shardkit.pipelines.writing import outcomes
+    from tests.support.memory_source import InMemory
+
+    def copied(contents, _):
+        return [Converted(data, *read_header(data)[:2]) for data in contents]
+
+    with mock.patch.object(outcomes, "convert_each", copied):
+        return build_files(folder, InMemory.of_files(files), **settings)

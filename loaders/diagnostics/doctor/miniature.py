@@ -12,13 +12,14 @@ from msgspec.structs import replace
 
 from shardkit import storage
 from shardkit.format import naming, tfrecord
+from shardkit.format.example import ENCODED, ENTRY_POINTS, encode_example
 from shardkit.format.manifest import Shard, SplitManifest, StoredFile, encode_manifest
 from shardkit.format.parquet import encode_table
+from shardkit.format.png import encode_png
 from shardkit.format.schema import CRC
-from shardkit.images.entry_points import add_entry_points
 from shardkit.images.stored import Pixels, Shape, decode_stored
 from shardkit.kernel.checksums import crc32c
-from shardkit.kernel.whole_images import resize
+from shardkit.kernel.whole_images import find_entry_points, resize
 from shardkit.settings import Encoding
 from shardkit.split_index import SplitIndex
 from shardkit.support.host import usable_cpus
@@ -36,9 +37,10 @@ _INDEX = "index.parquet"
 
 
 class StoredImage(NamedTuple):
-    """An image as a record holds it."""
+    """A record's payload, which ends with its image."""
 
-    data: bytes
+    payload: bytes
+    image_bytes: int
     shape: Shape
 
 
@@ -58,10 +60,11 @@ class Miniature:
         taken, self._shard_uri = first.take(slice(count)), index.shard_uris[shard]
         file = ShardFile(self._shard_uri, index.shards[shard].bytes)
         data = file.read(0, int(ends[count - 1]), taken)
-        columns = taken.image_offset, taken.image_bytes, taken.height, taken.width
+        places = taken.image_offset - taken.head_bytes, taken.image_offset + taken.image_bytes
+        columns = *places, taken.image_bytes, taken.height, taken.width
         self._images = [
-            StoredImage(data[start : start + size], (height, width, index.channels))
-            for start, size, height, width in np.stack(columns, axis=1).tolist()
+            StoredImage(data[start:end], size, (height, width, index.channels))
+            for start, end, size, height, width in np.stack(columns, axis=1).tolist()
         ]
 
     def dataset(self, *, short_side: int | None, encoding: Encoding | None, batch: int) -> str:
@@ -77,15 +80,20 @@ class Miniature:
                 return image
             where = f"A record of {self._shard_uri}"
             size = round(height * scale), round(width * scale)
-            pixels = resize(decode_stored(image.data, manifest.encoding, image.shape, where), size)
+            data = image.payload[-image.image_bytes :]
+            pixels = resize(decode_stored(data, manifest.encoding, image.shape, where), size)
             data = _encode(pixels, stored_as, manifest.settings["quality"])
-            return StoredImage(data, (*size, channels))
+            (table,) = find_entry_points([(data, size)])
+            features = {ENTRY_POINTS: table} if table and stored_as == "jpeg" else {}
+            return StoredImage(
+                encode_example(features | {ENCODED: data}), len(data), (*size, channels)
+            )
 
         if not Path(folder).exists():
             images = list(map_in_order(rebuild, self._images, workers=usable_cpus()))
             records = max(batch, min(len(self._index), _MOST_RECORDS))
             if stored_as == "raw":  # its speed is that of memory, so it must outgrow a CPU's cache
-                rounds = _RAW_BYTES // sum(len(image.data) for image in images)
+                rounds = _RAW_BYTES // sum(image.image_bytes for image in images)
                 images *= max(1, min(rounds, records // len(images)))
             split = _write_split(folder, images, copies=-(-records // len(images)))
             described = replace(
@@ -101,29 +109,29 @@ class Miniature:
 
 
 def _encode(pixels: Pixels, encoding: Encoding, quality: int) -> bytes:
-    """Encode with Pillow, since a training host may lack the codecs that builds use."""
-    if encoding == "raw":
-        return pixels.tobytes()
+    """Encode as a build does; but a JPEG with Pillow, since a training host may lack simplejpeg."""
+    if encoding != "jpeg":
+        return encode_png(pixels) if encoding == "png" else pixels.tobytes()
     from PIL import Image
 
     image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
-    image.save(file := io.BytesIO(), encoding, quality=quality, compress_level=1)
-    return add_entry_points([file.getvalue()])[0] if encoding == "jpeg" else file.getvalue()
+    image.save(file := io.BytesIO(), encoding, quality=quality)
+    return file.getvalue()
 
 
 def _write_split(folder: str, images: Sequence[StoredImage], *, copies: int) -> SplitManifest:
-    """Write one shard, listed `copies` times. Records hold only the image that loaders read."""
+    """Write one shard, listed `copies` times."""
     Path(folder).mkdir()
     # Not through `storage`, which would wait for the disk.
     with open(storage.join(folder, _SHARD), "wb") as file:
-        frames = (tfrecord.frame(image.data) for image in images)
+        frames = (tfrecord.frame(image.payload) for image in images)
         lengths, crcs = np.array([(file.write(f), tfrecord.stored_crc(f)) for f in frames]).T
     columns = {
         CRC: crcs.astype(np.uint32),
         "label": np.full_like(lengths, -1),
         "offset": np.cumsum(lengths) - lengths,
         "length": lengths,
-        "image_bytes": [len(image.data) for image in images],
+        "image_bytes": [image.image_bytes for image in images],
         "height": [image.shape[0] for image in images],
         "width": [image.shape[1] for image in images],
     }

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardkit.format.example import CHANNELS, ENCODED, FORMAT, HEIGHT, WIDTH, Value
+from shardkit.format.example import CHANNELS, ENCODED, ENTRY_POINTS, FORMAT, HEIGHT, WIDTH, Value
 from shardkit.format.fields.base import Features, Field, Key, Row, one_integer, one_string
 from shardkit.settings import Encoding
 
@@ -27,7 +27,8 @@ class Image(Field):
 
     def write(self, row: Row) -> dict[str, Value]:
         sizes = {HEIGHT: row["height"], WIDTH: row["width"], CHANNELS: self.channels}
-        return {FORMAT: self.encoding, **sizes, ENCODED: row["encoded"]}
+        table = {ENTRY_POINTS: row["entry_points"]} if row.get("entry_points") else {}
+        return {FORMAT: self.encoding, **sizes, **table, ENCODED: row["encoded"]}
 
     def index_entry(self, features: Features) -> dict[str, Any]:
         height, width = size_of(features)

@@ -4,7 +4,6 @@ It is an 8-bit grey PNG, which any decoder reads as it is. Its rows are unfilter
 chunk, so that a loader needs only zlib, and only as far down as its crop goes.
 """
 
-import struct
 import zlib
 from typing import Any
 
@@ -16,15 +15,13 @@ from shardkit.errors import CorruptShardError
 from shardkit.format.example import Value
 from shardkit.format.fields.base import Features, Field, Key, Row, one_string
 from shardkit.format.fields.image import size_of
+from shardkit.format.png import DEFLATED_AT, png_file
 
 ENCODED = "image/segmentation/class/encoded"
 FORMAT = "image/segmentation/class/format"
 OUTSIDE = 255  # the value of what is not in the picture, and of a record that was given no mask
 # Columns of the index. The offset counts from the payload's start.
 OFFSET, BYTES = "segmentation_offset", "segmentation_bytes"
-
-_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_DEFLATED_AT = 43  # after the signature, the header, the start of the data chunk and zlib's header
 
 Mask = NDArray[np.uint8]
 
@@ -55,20 +52,15 @@ class Segmentation(Field):
 
 
 def encode_mask(mask: Mask) -> bytes:
-    def chunk(kind: bytes, data: bytes) -> bytes:
-        return struct.pack(f">I4s{len(data)}sI", len(data), kind, data, zlib.crc32(kind + data))
-
     height, width = mask.shape
-    header = chunk(b"IHDR", struct.pack(">2I5B", width, height, 8, 0, 0, 0, 0))
-    rows = zlib.compress(np.pad(mask, ((0, 0), (1, 0))).tobytes())
-    return _SIGNATURE + header + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+    return png_file(height, width, 1, zlib.compress(np.pad(mask, ((0, 0), (1, 0))).tobytes()))
 
 
 def inflate_rows(encoded: bytes, rows: int, width: int) -> bytes | None:
     """The first rows of a mask, each after PNG's filter byte. None if it is damaged."""
     size = rows * (width + 1)
     try:  # without zlib's checksum, since the record has its own
-        found = zlib.decompressobj(-zlib.MAX_WBITS).decompress(encoded[_DEFLATED_AT:], size)
+        found = zlib.decompressobj(-zlib.MAX_WBITS).decompress(encoded[DEFLATED_AT:], size)
     except zlib.error:
         return None
     return found if len(found) == size else None

@@ -1,8 +1,6 @@
 // Operations on a finished crop, in place and in integers, as torchvision defines them.
 #pragma once
 
-#include <string.h>
-
 #include "kernel.h"
 #include "routines.h"
 

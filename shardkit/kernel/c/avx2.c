@@ -5,6 +5,8 @@
 #include <cpuid.h>
 #include <immintrin.h>
 
+#include "crc.h"
+
 #define HELPER ALWAYS_INLINE VECTOR
 
 typedef __m256i vector;
@@ -21,43 +23,51 @@ HELPER vector pair_of(int16_t first, int16_t second) {
     return _mm256_set1_epi32((int32_t)((uint16_t)first | (uint32_t)(uint16_t)second << 16));
 }
 
-// Checksums. The instruction takes three cycles, so three stripes go at once and are then joined.
-
-enum { STRIPE_BYTES = 512 };
-static uint32_t after_stripe[4][256]; // what each byte of a CRC becomes over a stripe of zeros
-
-HELPER uint64_t crc_word(uint64_t crc, const uint8_t *data) {
-    uint64_t word;
-    memcpy(&word, data, 8);
+static inline VECTOR uint64_t add_word(uint64_t crc, uint64_t word) {
     return _mm_crc32_u64(crc, word);
 }
 
-static inline uint32_t skip_stripe(uint64_t crc) {
-    return after_stripe[0][crc & 255] ^ after_stripe[1][crc >> 8 & 255] ^
-           after_stripe[2][crc >> 16 & 255] ^ after_stripe[3][crc >> 24 & 255];
+static inline VECTOR uint32_t add_byte(uint32_t crc, uint8_t byte) {
+    return _mm_crc32_u8(crc, byte);
 }
 
 static VECTOR uint32_t crc32c(uint32_t start, const uint8_t *data, size_t size) {
-    uint64_t crc = start;
-    for (; size >= 3 * STRIPE_BYTES; size -= 3 * STRIPE_BYTES, data += 3 * STRIPE_BYTES) {
-        uint64_t first = crc, second = 0, third = 0;
-        for (int at = 0; at < STRIPE_BYTES; at += 8) {
-            first = crc_word(first, data + at);
-            second = crc_word(second, data + STRIPE_BYTES + at);
-            third = crc_word(third, data + 2 * STRIPE_BYTES + at);
-        }
-        crc = skip_stripe(skip_stripe(first) ^ second) ^ third;
-    }
-    for (; size >= 8; size -= 8, data += 8)
-        crc = crc_word(crc, data);
-    for (; size; size--)
-        crc = _mm_crc32_u8((uint32_t)crc, *data++);
-    return (uint32_t)crc;
+    return crc32c_inline(start, data, size, add_word, add_byte);
 }
 
-// The same C as the portable routine, which gains much from BMI2's shifts.
+// These two are the same C as the portable routines, which gains much from BMI2's shifts.
 static VECTOR int decode_symbols(lanes *all) {
     return decode_symbols_inline(all);
+}
+
+static VECTOR int inflate_streams(inflater *const streams[], int count) {
+    return inflate_streams_inline(streams, count);
+}
+
+// Each of 16 bytes gains those before it in three or four doubling steps, and then the last pixel.
+HELPER void add_left_by(uint8_t *bytes, int64_t count, bool is_rgb) {
+    const __m128i last_pixel =
+        is_rgb ? _mm_setr_epi8(13, 14, 15, 13, 14, 15, 13, 14, 15, 13, 14, 15, 13, 14, 15, 13)
+               : _mm_set1_epi8(15);
+    __m128i sums = _mm_setzero_si128();
+    int64_t n = 0;
+    for (; n + 16 <= count; n += 16) {
+        __m128i own = _mm_loadu_si128((const void *)(bytes + n));
+        own = _mm_add_epi8(own, is_rgb ? _mm_slli_si128(own, 3) : _mm_slli_si128(own, 1));
+        own = _mm_add_epi8(own, is_rgb ? _mm_slli_si128(own, 6) : _mm_slli_si128(own, 2));
+        own = _mm_add_epi8(own, is_rgb ? _mm_slli_si128(own, 12) : _mm_slli_si128(own, 4));
+        own = is_rgb ? own : _mm_add_epi8(own, _mm_slli_si128(own, 8));
+        sums = _mm_add_epi8(own, _mm_shuffle_epi8(sums, last_pixel));
+        _mm_storeu_si128((void *)(bytes + n), sums);
+    }
+    add_left_from(bytes, n, count, is_rgb ? 3 : 1);
+}
+
+static VECTOR void add_left(uint8_t *bytes, int64_t count, int64_t channels) {
+    if (channels == 3)
+        add_left_by(bytes, count, true);
+    else
+        add_left_by(bytes, count, false);
 }
 
 // The inverse DCT, of one block in each half of the vectors.
@@ -259,9 +269,6 @@ static VECTOR void write_rgb(const int16_t *const lines[3], bool ycbcr, int64_t 
 
 // Filters.
 
-enum { ROW_SHIFT = WEIGHT_BITS - BETWEEN_BITS, BAND_ROWS = 64 };
-enum { ROW_OFFSET = (1 << (ROW_SHIFT - 1)) - (128 << WEIGHT_BITS) };
-
 HELPER vector plus_pair(vector sum, vector bytes, vector shuffle, const uint32_t weights[8]) {
     return _mm256_add_epi32(sum,
                             _mm256_madd_epi16(_mm256_shuffle_epi8(bytes, shuffle), load(weights)));
@@ -370,9 +377,8 @@ HELPER void blend_short(const int16_t *rows, int64_t width, const int16_t *weigh
 
 HELPER void blend_long(const int16_t *rows, int64_t width, const int16_t *restrict weights,
                        int64_t taps, int16_t *restrict line) {
-    enum { SHIFT = WEIGHT_BITS + BETWEEN_BITS - LINE_BITS };
     for (int64_t x = 0; x < width; x += 16) {
-        vector low = _mm256_set1_epi32(1 << (SHIFT - 1)), high = low;
+        vector low = _mm256_set1_epi32(1 << (COLUMN_SHIFT - 1)), high = low;
         for (int64_t tap = 0; tap < taps; tap += 2) {
             vector upper = load(rows + tap * width + x), lower = load(rows + (tap + 1) * width + x);
             int32_t both;
@@ -383,8 +389,8 @@ HELPER void blend_long(const int16_t *rows, int64_t width, const int16_t *restri
             high = _mm256_add_epi32(high,
                                     _mm256_madd_epi16(_mm256_unpackhi_epi16(upper, lower), pair));
         }
-        vector sums =
-            _mm256_packs_epi32(_mm256_srai_epi32(low, SHIFT), _mm256_srai_epi32(high, SHIFT));
+        vector sums = _mm256_packs_epi32(_mm256_srai_epi32(low, COLUMN_SHIFT),
+                                         _mm256_srai_epi32(high, COLUMN_SHIFT));
         _mm256_storeu_si256((void *)(line + x), sums);
     }
 }
@@ -405,8 +411,9 @@ static VECTOR void blend_rows(const int16_t *rows, int64_t width, const int16_t 
         blend_long(rows, width, weights, taps, line);
 }
 
-const routines AVX2 = {crc32c,     decode_symbols, inverse_dct, split_rgb,    filter_rows,
-                       blend_rows, write_grey,     write_rgb,   &AVX2_AUGMENT};
+const routines AVX2 = {crc32c,      decode_symbols, inflate_streams, add_left,
+                       inverse_dct, split_rgb,      filter_rows,     blend_rows,
+                       write_grey,  write_rgb,      &AVX2_AUGMENT};
 
 static bool cpu_has_avx2(void) {
     unsigned a, b, c, d;
@@ -419,10 +426,6 @@ static bool cpu_has_avx2(void) {
 }
 
 bool initialize_avx2(void) {
-    static const uint8_t ZEROS[STRIPE_BYTES] = {0};
-    for (int place = 0; place < 4; place++)
-        for (uint32_t byte = 0; byte < 256; byte++)
-            after_stripe[place][byte] = PORTABLE.crc32c(byte << 8 * place, ZEROS, STRIPE_BYTES);
     memset(from_part, -128, sizeof from_part); // which shuffles in a zero
     memset(from_channel, -128, sizeof from_channel);
     for (int byte = 0; byte < 48; byte++)

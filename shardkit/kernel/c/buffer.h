@@ -1,10 +1,11 @@
-// Scratch memory that grows as needed, and small arithmetic.
+// Scratch memory that grows as needed, small arithmetic, and the numbers in a file.
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 #ifdef __clang__
@@ -58,4 +59,26 @@ static inline int64_t divide_up(int64_t value, int64_t divisor) {
 
 static inline int64_t round_up(int64_t value, int64_t multiple) {
     return divide_up(value, multiple) * multiple;
+}
+
+// Some of a file's bytes.
+typedef struct {
+    const uint8_t *bytes;
+    int64_t size;
+} segment;
+
+static inline bool begins_with(segment part, const char *name, int64_t bytes) {
+    return part.size >= bytes && !memcmp(part.bytes, name, (size_t)bytes);
+}
+
+static inline int64_t big_endian(const uint8_t *data, int bytes) {
+    int64_t value = 0;
+    while (bytes--)
+        value = value << 8 | *data++;
+    return value;
+}
+
+static inline void put_big_endian(uint8_t *data, int bytes, int64_t value) {
+    for (; bytes--; value >>= 8)
+        data[bytes] = (uint8_t)value;
 }

@@ -66,45 +66,58 @@ static void add_pairs(huffman_table *table) {
     }
 }
 
-static bool build(huffman_table *table) {
-    memset(table->singles, 0, sizeof table->singles);
-    uint32_t code = 0;
-    int index = 16;
-    for (int length = 1; length <= 16; length++, code <<= 1) {
-        uint32_t end = code + table->definition[length - 1];
+int definition_bytes(const uint8_t *definition) {
+    int bytes = 16;
+    for (int length = 0; length < 16; length++)
+        bytes += definition[length];
+    return bytes;
+}
+
+bool make_huffman_code(huffman_code *code, const uint8_t *definition) {
+    memcpy(code->definition, definition, (size_t)definition_bytes(definition));
+    uint32_t first = 0;
+    for (int length = 1, index = 16; length <= 16; index += definition[length++ - 1]) {
+        uint32_t end = first + definition[length - 1];
         if (end >= 1u << length) // no code may be all ones
             return false;
-        table->first_index[length] = index - (int32_t)code;
-        table->limits[length] = end << (16 - length);
-        for (; code < end; code++, index++) {
-            if (table->is_dc && table->definition[index] > 15)
-                return false;
-            add_single(table, table->definition[index], length, code);
-        }
+        code->first_index[length] = index - (int32_t)first;
+        code->limits[length] = end << (16 - length);
+        first = end << 1;
     }
+    return true;
+}
+
+static bool build(huffman_table *table, const uint8_t *definition) {
+    if (!make_huffman_code(&table->code, definition))
+        return false;
+    memset(table->singles, 0, sizeof table->singles);
+    for (int length = 1, index = 16; length <= 16; length++)
+        for (int left = definition[length - 1]; left > 0; left--, index++) {
+            if (table->is_dc && definition[index] > 15)
+                return false;
+            add_single(table, definition[index], length,
+                       (uint32_t)(index - table->code.first_index[length]));
+        }
     if (!table->is_dc)
         add_pairs(table);
     return true;
 }
 
 const huffman_table *acquire_table(lanes *all, int number, const uint8_t *definition, bool is_dc) {
-    int bytes = 16;
-    for (int length = 0; length < 16; length++)
-        bytes += definition[length];
+    int bytes = definition_bytes(definition);
     huffman_table *table;
     for (table = all->pool; table < all->pool + POOLED_TABLES; table++)
         if (table->definition_bytes == bytes && table->is_dc == is_dc &&
-            !memcmp(table->definition, definition, (size_t)bytes)) {
+            !memcmp(table->code.definition, definition, (size_t)bytes)) {
             table->users |= 1u << number;
             return table;
         }
     do
         table = &all->pool[all->next_to_replace = (all->next_to_replace + 1) % POOLED_TABLES];
     while (table->users);
-    memcpy(table->definition, definition, (size_t)bytes);
     table->is_dc = is_dc;
     table->definition_bytes = 0;
-    if (!build(table))
+    if (!build(table, definition))
         return NULL;
     table->definition_bytes = bytes;
     table->users = 1u << number;

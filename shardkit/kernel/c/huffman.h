@@ -5,8 +5,6 @@
 // Each lane has an image of its own, so no restart markers are needed.
 #pragma once
 
-#include <string.h>
-
 #include "buffer.h"
 
 enum {
@@ -41,13 +39,18 @@ typedef struct {
     uint16_t offset; // added to the consumed bits, it gives the last symbol's value
 } entry;
 
+// A canonical Huffman code.
+typedef struct {
+    uint32_t limits[17];     // for each length, the first 16-bit prefix beyond its codes
+    int32_t first_index[17]; // of its symbols, less its first code
+    uint8_t definition[MOST_DEFINITION_BYTES]; // as in the file: 16 counts, then the symbols
+} huffman_code;
+
 typedef struct {
     entry singles[LOOKUP_ENTRIES];
     entry pairs[LOOKUP_ENTRIES]; // for where the first of two symbols cannot end the block
-    uint32_t limits[17];         // for each length, the first 16-bit prefix beyond its codes
-    int32_t first_index[17];     // of its symbols, less its first code
+    huffman_code code;
     bool is_dc;
-    uint8_t definition[MOST_DEFINITION_BYTES]; // as in the file: 16 counts, then the symbols
     int definition_bytes;
     unsigned users; // a bit for each lane
 } huffman_table;
@@ -82,6 +85,9 @@ extern uint8_t ZIGZAG[64];
 void initialize_huffman(void);
 void initialize_lanes(lanes *all); // from zeroed memory
 
+int definition_bytes(const uint8_t *definition);
+bool make_huffman_code(huffman_code *code, const uint8_t *definition); // false if it is not valid
+
 // A table for a lane, until it releases them all. Null if the definition is not valid.
 const huffman_table *acquire_table(lanes *all, int number, const uint8_t *definition, bool is_dc);
 void release_tables(lanes *all, int number);
@@ -112,16 +118,23 @@ ALWAYS_INLINE entry make_entry(int symbol, bool is_dc, int length, uint32_t code
                    (uint16_t)offset};
 }
 
+// The symbol that begins these bits, and the length of its code. After 17 bits that are no code, it
+// is 0, as libjpeg has it.
+ALWAYS_INLINE int find_symbol(const huffman_code *code, uint64_t bits, int *length) {
+    int found = 1;
+    for (int shorter = 1; shorter <= 16; shorter++)
+        found += (uint32_t)(bits >> 48) >= code->limits[shorter];
+    *length = found;
+    return found > 16
+               ? 0
+               : code->definition[code->first_index[found] + (int32_t)(bits >> (64 - found))];
+}
+
 // The entry for a symbol that is too long for the lookups.
 ALWAYS_INLINE entry search(lane *reader, const huffman_table *table, uint64_t bits) {
-    int length = 1;
-    for (int shorter = 1; shorter <= 16; shorter++)
-        length += (uint32_t)(bits >> 48) >= table->limits[shorter];
+    int length, symbol = find_symbol(&table->code, bits, &length);
     uint32_t code = (uint32_t)(bits >> (64 - length));
-    int symbol = 0; // as libjpeg has it, after 17 bits that are no code
-    if (length <= 16)
-        symbol = table->definition[table->first_index[length] + (int32_t)code];
-    else
+    if (length > 16)
         reader->saw_bad_code = true;
     return make_entry(symbol, table->is_dc, length, code, bits << length >> 63);
 }

@@ -1,6 +1,6 @@
 // A stream can only be entered at a restart marker or an entry point. With one on every row, a box
 // needs the Huffman codes of "-" and "#", and the inverse DCT of "#" alone. With none, it needs
-// the codes of ":" as well.
+// the codes of ":" as well. Entry points within the rows save some of "-".
 //
 //     : : : : : : : :
 //     - - # # # : : :
@@ -11,6 +11,7 @@
 // libjpeg reads ahead, and so overlooks a few stray bytes before a marker. Files that have them
 // were stored as they are, and must load.
 enum { MOST_STRAY_BYTES = 16 };
+enum { LEAST_ENTERED_ROWS = 4, LEAST_SPACING = 4 };
 
 static lane *lane_of(const jpeg_decoder *decoder) {
     return &decoder->all->lanes[decoder->lane_number];
@@ -31,13 +32,13 @@ static bool choose_tables(jpeg_decoder *decoder) {
     return true;
 }
 
-static void choose_planes(jpeg_decoder *decoder, picture *image) {
+static void choose_planes(jpeg_decoder *decoder, bool planar, picture *image) {
     image->count = (int)smaller(image->count, decoder->header.facts.components);
     image->ycbcr = image->count == 3;
     int side = decoder->block_sides[0] = 8 / image->shrink;
     image->planes[0].step_y = image->planes[0].step_x = image->shrink;
-    if (decoder->mcu_blocks > 3) // subsampled colour has been halved already
-        side = (int)smaller(2 * side, 8);
+    // Subsampled colour has been halved already, and a planar output wants it halved.
+    side = (int)clamp(side * (decoder->mcu_blocks > 3 ? 2 : 1) / (planar ? 2 : 1), 1, 8);
     for (int number = 1; number < 3; number++) {
         decoder->block_sides[number] = side;
         image->planes[number].step_y = 8 * decoder->luma_down / side;
@@ -45,8 +46,10 @@ static void choose_planes(jpeg_decoder *decoder, picture *image) {
     }
 }
 
-sk_status open_jpeg(jpeg_decoder *decoder, const uint8_t *data, int64_t size, bool strict,
-                    picture *image) {
+sk_status open_jpeg(jpeg_decoder *decoder, segment file, segment entry_points,
+                    const sk_options *options, picture *image) {
+    const uint8_t *data = file.bytes;
+    const int64_t size = file.size;
     const sk_header *facts = &decoder->header.facts;
     if (!read_jpeg_header(data, size, &decoder->header))
         return SK_UNSUPPORTED;
@@ -62,19 +65,21 @@ sk_status open_jpeg(jpeg_decoder *decoder, const uint8_t *data, int64_t size, bo
     decoder->mcus_across = divide_up(facts->width, 8 * decoder->luma_across);
     decoder->mcu_count = decoder->mcus_across * divide_up(facts->height, 8 * decoder->luma_down);
     decoder->interval_mcus = facts->restart_interval ? facts->restart_interval : decoder->mcu_count;
-    decoder->strict = strict;
+    decoder->strict = options->strict;
     if (!choose_tables(decoder))
         return SK_UNSUPPORTED;
     // A block takes two bits at least, so a header that lies cannot claim much memory.
     if (2 * decoder->mcu_count * decoder->mcu_blocks > 8 * size)
         return SK_DAMAGED;
-    choose_planes(decoder, image);
+    choose_planes(decoder, options->planar, image);
     int64_t intervals = divide_up(decoder->mcu_count, decoder->interval_mcus);
     sk_status status = read_jpeg_scan(data, size, &decoder->header, intervals, &decoder->scan);
-    if (status != SK_OK || strict || facts->restart_interval || !decoder->header.entry_table.bytes)
+    bool has_table = entry_points.bytes || decoder->header.entry_table.bytes;
+    if (status != SK_OK || decoder->strict || facts->restart_interval || !has_table)
         return status;
     decoder->interval_mcus = decoder->mcus_across;
-    return use_entry_points(&decoder->header, decoder->mcu_count / decoder->mcus_across,
+    return use_entry_points(&decoder->header, entry_points,
+                            decoder->mcu_count / decoder->mcus_across, decoder->mcus_across,
                             &decoder->scan);
 }
 
@@ -102,25 +107,30 @@ static int64_t end_of_needed(const jpeg_decoder *decoder, int64_t end) {
     return row * decoder->mcus_across + smaller(column + 1, needed.columns.end);
 }
 
-static void enter_interval(jpeg_decoder *decoder, int64_t interval) {
+// Goes to the last place in the interval, up to the MCU `wanted`, where the stream can be entered.
+static void enter_interval(jpeg_decoder *decoder, int64_t interval, int64_t wanted) {
     const jpeg_scan *scan = &decoder->scan;
+    int64_t bit = scan->starts[interval];
     decoder->mcu = interval * decoder->interval_mcus;
-    seek(lane_of(decoder), scan->bytes, scan->starts[interval]);
-    for (int number = 0; number < 3; number++) {
-        int64_t at = interval * SK_ENTRY_POINT_BYTES + 4 + 2 * number;
-        decoder->predictions[number] =
-            (int16_t)(scan->entry_points ? big_endian(scan->entry_points + at, 2) : 0);
+    memset(decoder->predictions, 0, sizeof decoder->predictions);
+    if (scan->entry_points) {
+        int64_t skipped = (wanted - decoder->mcu) / scan->spacing;
+        int64_t number = interval * divide_up(decoder->mcus_across, scan->spacing) + skipped;
+        const uint8_t *entry_point = scan->entry_points + number * SK_ENTRY_POINT_BYTES;
+        decoder->mcu += skipped * scan->spacing;
+        bit = big_endian(entry_point, 4);
+        for (int n = 0; n < 3; n++)
+            decoder->predictions[n] = (int16_t)big_endian(entry_point + 4 + 2 * n, 2);
     }
+    seek(lane_of(decoder), scan->bytes, bit);
 }
 
-static void note_entry_point(const jpeg_decoder *decoder, int64_t row) {
-    uint8_t *entry_point = decoder->new_entry_points + row * SK_ENTRY_POINT_BYTES;
-    uint32_t bit = __builtin_bswap32((uint32_t)bits_read(lane_of(decoder), decoder->scan.bytes));
-    memcpy(entry_point, &bit, 4);
-    for (int number = 0; number < 3; number++) {
-        uint16_t prediction = __builtin_bswap16((uint16_t)decoder->predictions[number]);
-        memcpy(entry_point + 4 + 2 * number, &prediction, 2);
-    }
+static void note_entry_point(jpeg_decoder *decoder) {
+    uint8_t *entry_point = decoder->new_entry_points;
+    put_big_endian(entry_point, 4, bits_read(lane_of(decoder), decoder->scan.bytes));
+    for (int n = 0; n < 3; n++)
+        put_big_endian(entry_point + 4 + 2 * n, 2, decoder->predictions[n]);
+    decoder->new_entry_points += SK_ENTRY_POINT_BYTES;
 }
 
 // Gives the lane its next chunk, if there is one.
@@ -130,15 +140,15 @@ static bool advance(jpeg_decoder *decoder) {
         return false;
     int64_t interval = wanted / decoder->interval_mcus, first = interval * decoder->interval_mcus;
     if (decoder->mcu <= first)
-        enter_interval(decoder, interval);
+        enter_interval(decoder, interval, wanted);
     int64_t end = smaller(first + decoder->interval_mcus, decoder->mcu_count);
     if (!decoder->reads_all)
         end = end_of_needed(decoder, end);
     if (decoder->new_entry_points) {
-        int64_t row = decoder->mcu / decoder->mcus_across;
-        if (decoder->mcu == row * decoder->mcus_across)
-            note_entry_point(decoder, row);
-        end = smaller(end, (row + 1) * decoder->mcus_across);
+        int64_t column = decoder->mcu % decoder->mcus_across, past = column % decoder->new_spacing;
+        if (!past)
+            note_entry_point(decoder);
+        end = decoder->mcu + smaller(decoder->new_spacing - past, decoder->mcus_across - column);
     }
     decoder->chunk_mcus = smaller(end - decoder->mcu, CHUNK_BLOCKS / decoder->mcu_blocks);
     decoder->chunk = begin_chunk(lane_of(decoder), (int)decoder->chunk_mcus * decoder->mcu_blocks);
@@ -149,7 +159,22 @@ static span coarser(span range, int factor) {
     return (span){range.first / factor, divide_up(range.end, factor)};
 }
 
-void start_jpeg(jpeg_decoder *decoder, const picture *target, uint8_t *new_entry_points) {
+// Returns the size of the table.
+static int64_t space_entry_points(jpeg_decoder *decoder, uint8_t *table) {
+    int64_t across = decoder->mcus_across, rows = decoder->mcu_count / across;
+    int64_t bits = decoder->scan.starts[1];
+    decoder->new_entry_points = NULL;
+    if (!table || decoder->header.facts.restart_interval || rows < LEAST_ENTERED_ROWS ||
+        bits > UINT32_MAX)
+        return 0;
+    int64_t in_a_row = larger(bits / 8 / rows / SK_BYTES_PER_ENTRY_POINT, 1);
+    decoder->new_spacing = larger(divide_up(across, in_a_row), LEAST_SPACING);
+    put_big_endian(table, SK_SPACING_BYTES, decoder->new_spacing);
+    decoder->new_entry_points = table + SK_SPACING_BYTES;
+    return SK_SPACING_BYTES + rows * divide_up(across, decoder->new_spacing) * SK_ENTRY_POINT_BYTES;
+}
+
+int64_t start_jpeg(jpeg_decoder *decoder, const picture *target, uint8_t *new_entry_points) {
     memset(decoder->needed_blocks, 0, sizeof decoder->needed_blocks);
     for (int number = 0; number < target->count; number++) {
         box held = target->planes[number].held;
@@ -163,11 +188,12 @@ void start_jpeg(jpeg_decoder *decoder, const picture *target, uint8_t *new_entry
                                               : (box){coarser(luma.rows, decoder->luma_down),
                                                       coarser(luma.columns, decoder->luma_across)};
     decoder->target = target;
-    decoder->new_entry_points = new_entry_points;
+    int64_t table_bytes = space_entry_points(decoder, new_entry_points);
     decoder->reads_all = decoder->strict || !decoder->scan.ends_image;
     decoder->mcu = 0;
     lane_of(decoder)->saw_bad_code = false;
     advance(decoder);
+    return table_bytes;
 }
 
 // Turns a component's differences in the chunk into DC coefficients.
@@ -215,7 +241,7 @@ ALWAYS_INLINE void transform(jpeg_decoder *decoder, int number, int first_block,
 ALWAYS_INLINE void finish_chunk_of(jpeg_decoder *decoder, int across, int down) {
     const int planes = decoder->target->count;
     predict(decoder, 0, 0, across * down);
-    for (int number = 1; number < planes; number++)
+    for (int number = 1; number < decoder->header.facts.components; number++)
         predict(decoder, number, across * down + number - 1, 1);
     if (next_needed(decoder, decoder->mcu) >= decoder->mcu + decoder->chunk_mcus)
         return;

@@ -1,20 +1,5 @@
 #include "jpeg.h"
 
-enum {
-    BASELINE = 0xC0,
-    EXTENDED = 0xC1,
-    PROGRESSIVE = 0xC2,
-    HUFFMAN_TABLES = 0xC4,
-    START_OF_SCAN = 0xDA,
-    QUANTIZATION_TABLES = 0xDB,
-    RESTART_INTERVAL = 0xDD,
-    JFIF = 0xE0,
-    EXIF = 0xE1,
-    ENTRY_TABLE = 0xEA,
-    ADOBE = 0xEE,
-    LAST_APPLICATION = 0xEF,
-    COMMENT = 0xFE,
-};
 enum { MOST_SIDE = 65500, OUR_TABLE_AT = 20 };
 
 // What earlier segments have defined, for the scan to choose from.
@@ -24,10 +9,6 @@ typedef struct {
     const uint8_t *frame_components; // three bytes each: id, sampling, quantization table
     bool has_jfif, has_adobe;
 } definitions;
-
-static bool begins_with(segment part, const char *name, int64_t bytes) {
-    return part.size >= bytes && !memcmp(part.bytes, name, (size_t)bytes);
-}
 
 // Each of the readers below returns whether the kernel can still decode the file.
 
@@ -59,16 +40,15 @@ static bool read_quantization_tables(segment part, definitions *defined) {
     return true;
 }
 
-static bool read_huffman_tables(segment part, definitions *defined) {
+bool read_huffman_tables(segment part, const uint8_t *found[2][4]) {
     for (int64_t at = 0; at < part.size;) {
-        int kind = part.bytes[at] >> 4, number = part.bytes[at] & 15, bytes = 16;
+        int kind = part.bytes[at] >> 4, number = part.bytes[at] & 15;
         if (kind > 1 || number > 3 || at + 17 > part.size)
             return false;
-        for (int length = 1; length <= 16; length++)
-            bytes += part.bytes[at + length];
+        int bytes = definition_bytes(part.bytes + at + 1);
         if (bytes > MOST_DEFINITION_BYTES || at + 1 + bytes > part.size)
             return false;
-        defined->huffman[kind][number] = part.bytes + at + 1;
+        found[kind][number] = part.bytes + at + 1;
         at += 1 + bytes;
     }
     return true;
@@ -112,7 +92,7 @@ static bool read_segment(int marker, segment part, int64_t at, definitions *defi
     case QUANTIZATION_TABLES:
         return read_quantization_tables(part, defined);
     case HUFFMAN_TABLES:
-        return read_huffman_tables(part, defined);
+        return read_huffman_tables(part, defined->huffman);
     case RESTART_INTERVAL:
         facts->restart_interval = big_endian(part.bytes, 2);
         return part.size == 2;

@@ -1,9 +1,8 @@
 #include "jpeg.h"
 
-enum { FIRST_RESTART = 0xD0, END_OF_IMAGE = 0xD9, CHECKSUM_BYTES = 4 };
+enum { CHECKSUM_BYTES = 4 };
 
-// Copies coded bytes up to the next marker, and returns that; 0 if the data ends first.
-static int copy_to_marker(const uint8_t **from, const uint8_t *end, uint8_t **to) {
+int copy_to_marker(const uint8_t **from, const uint8_t *end, uint8_t **to) {
     for (;;) {
         const uint8_t *found = memchr(*from, 0xFF, (size_t)(end - *from));
         if (!found)
@@ -59,20 +58,25 @@ bool entry_points_hold(const routines *run, const uint8_t *data, int64_t size,
     return crc == big_endian(table.bytes, CHECKSUM_BYTES);
 }
 
-sk_status use_entry_points(const jpeg_header *header, int64_t rows, jpeg_scan *scan) {
-    if (header->entry_table.size != CHECKSUM_BYTES + rows * SK_ENTRY_POINT_BYTES)
+sk_status use_entry_points(const jpeg_header *header, segment table, int64_t rows,
+                           int64_t mcus_across, jpeg_scan *scan) {
+    int64_t lead = table.bytes ? SK_SPACING_BYTES : CHECKSUM_BYTES, end = scan->starts[1];
+    scan->spacing = table.size >= lead ? big_endian(table.bytes, SK_SPACING_BYTES) : mcus_across;
+    if (!table.bytes)
+        table = header->entry_table;
+    int64_t row_bytes = divide_up(mcus_across, larger(scan->spacing, 1)) * SK_ENTRY_POINT_BYTES;
+    if (!scan->spacing || table.size != lead + rows * row_bytes)
         return SK_DAMAGED;
-    int64_t end = scan->starts[1];
     size_t starts_bytes = (size_t)(rows + 1) * sizeof *scan->starts;
-    size_t table_bytes = (size_t)rows * SK_ENTRY_POINT_BYTES;
+    size_t table_bytes = (size_t)(rows * row_bytes);
     if (!(scan->starts = reserve(&scan->for_starts, starts_bytes + table_bytes)))
         return SK_NO_MEMORY;
-    scan->entry_points =
-        memcpy(scan->starts + rows + 1, header->entry_table.bytes + CHECKSUM_BYTES, table_bytes);
-    scan->starts[rows] = end;
-    for (int64_t row = 0; row < rows; row++)
-        if ((scan->starts[row] = big_endian(scan->entry_points + row * SK_ENTRY_POINT_BYTES, 4)) >
-            end)
+    scan->entry_points = memcpy(scan->starts + rows + 1, table.bytes + lead, table_bytes);
+    for (size_t at = 0; at < table_bytes; at += SK_ENTRY_POINT_BYTES)
+        if (big_endian(scan->entry_points + at, 4) > end)
             return SK_DAMAGED;
+    for (int64_t row = 0; row < rows; row++)
+        scan->starts[row] = big_endian(scan->entry_points + row * row_bytes, 4);
+    scan->starts[rows] = end;
     return SK_OK;
 }

@@ -17,17 +17,21 @@ typedef enum {
     SK_NO_MEMORY,
 } sk_status;
 
-typedef enum { SK_PORTABLE, SK_AVX2 } sk_code_path;
+typedef enum { SK_PORTABLE, SK_AVX2, SK_NEON } sk_code_path;
 
 // SK_PIXELS is uint8 [height, width, channels], already divided by `shrink` and rounded up.
-typedef enum { SK_JPEG, SK_PIXELS, SK_OTHER } sk_encoding;
+typedef enum { SK_JPEG, SK_PIXELS, SK_PNG } sk_encoding;
 
 // SK_FAST is bilinear where it enlarges, and antialiased bicubic where it shrinks.
 typedef enum { SK_FAST, SK_LANCZOS } sk_filter;
 
-// An entry point for a row of MCUs is big-endian: the position of its first bit in the scan, less
-// stuffed bytes (32 bits), then the DC prediction of each of three components (16 bits each).
-enum { SK_ENTRY_POINT_BYTES = 10 };
+// A JPEG's entry points are where decoding can begin. Their table is big-endian. It starts with how
+// many MCUs apart they are (16 bits), counting anew from the start of each row. Each has the
+// position of its first bit in the scan, less stuffed bytes (32 bits), and then the DC prediction
+// of each of three components (16 bits each). There is one for each row; or for each
+// SK_BYTES_PER_ENTRY_POINT of the file at most, if that gives more.
+enum { SK_SPACING_BYTES = 2, SK_ENTRY_POINT_BYTES = 10, SK_BYTES_PER_ENTRY_POINT = 600 };
+#define SK_ENTRY_POINTS_KEY "image/entry_points"
 
 // A record's identity is the masked checksum of its payload. With SK_BY_ID added, it is instead the
 // CRC32C of its id followed by its label as 32 bits, which are a record's first two features.
@@ -37,14 +41,16 @@ enum { SK_ENTRY_POINT_BYTES = 10 };
 typedef struct {
     const uint8_t *data;
     int64_t image_bytes;
+    int64_t head_bytes; // of its record's payload that lie before `data`; or 0 if they do not
     const char *path;
     int64_t identity;       // of the record
     int64_t offset, length; // of the record, with its framing
     int64_t encoding, height, width;
-    int64_t shrink;        // 1, 2, 4 or 8: decode at this fraction of the size
-    void **slot;           // if not null, where the decoded image is cached
-    uint8_t *entry_points; // if not null, receives a JPEG's; needs `strict` and 3 channels
-    int64_t status;        // the result
+    int64_t shrink;             // 1, 2, 4 or 8: decode at this fraction of the size
+    void **slot;                // if not null, where the decoded image is cached
+    uint8_t *entry_points;      // if not null, receives a JPEG's table; needs `strict`
+    int64_t entry_points_bytes; // the size of that table, or 0 if it would be of no use
+    int64_t status;             // the result
 } sk_image;
 
 // What can be done to a finished crop, with its arguments. Factors have 16 fractional bits, and a
@@ -91,7 +97,10 @@ typedef struct {
     int64_t channels; // 1 or 3, of the outputs and of SK_PIXELS
     int64_t filter;
     int64_t crops_per_image;
-    int64_t strict;       // read all of each JPEG, and leave any oddity to a library
+    int64_t strict; // read all of each JPEG, and leave any oddity to a library
+    // With this, a JPEG's output is what an encoder takes for 4:2:0. The target's sides are rounded
+    // up to even numbers for a plane of Y, and halved for those of Cb and Cr that follow it.
+    int64_t planar;
     int64_t *cache_bytes; // what the cache may still take, if any image has a slot
 } sk_options;
 
@@ -136,6 +145,12 @@ SK_PUBLIC sk_status sk_draw_masks(const sk_mask *masks, const sk_crop *crops, in
 
 // Whether this is an 8-bit Huffman-coded JPEG, which sk_render need not support.
 SK_PUBLIC int sk_read_header(const uint8_t *data, int64_t size, sk_header *header);
+
+// Writes a Huffman-coded JPEG's coefficients anew as one sequential scan, with the Huffman tables
+// of `model`, a baseline JPEG in colour. Returns the size, or 0 if it cannot. It is lenient, so
+// compare the pixels of the two files.
+SK_PUBLIC int64_t sk_make_sequential(const uint8_t *data, int64_t size, const uint8_t *model,
+                                     int64_t model_size, uint8_t *out, int64_t out_size);
 
 SK_PUBLIC uint32_t sk_crc32c(int code_path, uint32_t crc, const uint8_t *data, int64_t size);
 

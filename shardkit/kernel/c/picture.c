@@ -48,6 +48,18 @@ void place_planes(picture *image, uint8_t *memory) {
     }
 }
 
+void store_row(const routines *run, const picture *image, int64_t row, const uint8_t *pixels) {
+    const plane *parts = image->planes;
+    const span columns = parts[0].held.columns;
+    const int64_t at = (row - parts[0].held.rows.first) * parts[0].stride;
+    if (image->count == 1) {
+        memcpy(parts[0].samples + at, pixels + columns.first, (size_t)length_of(columns));
+    } else {
+        uint8_t *to[3] = {parts[0].samples + at, parts[1].samples + at, parts[2].samples + at};
+        run->split_rgb(pixels + 3 * columns.first, length_of(columns), to);
+    }
+}
+
 int sk_reserve(int64_t *cache_bytes, int64_t bytes) {
     int64_t left = __atomic_load_n(cache_bytes, __ATOMIC_RELAXED);
     while (left >= bytes)

@@ -2,8 +2,8 @@
 // cache keeps it, and the resizer reads it.
 #pragma once
 
-#include "buffer.h"
 #include "kernel.h"
+#include "routines.h"
 
 enum { PLANE_PADDING = 64 }; // bytes after the last row, which vector loads may touch
 
@@ -41,6 +41,9 @@ box samples_for(const picture *image, const plane *part, box pixels);
 // Returns the bytes that `place_planes` needs.
 size_t lay_out_planes(picture *image, box pixels, const int block_sides[3]);
 void place_planes(picture *image, uint8_t *memory);
+
+// Takes what the planes hold of one of the image's rows, given as interleaved pixels.
+void store_row(const routines *run, const picture *image, int64_t row, const uint8_t *pixels);
 
 // A copy of the picture with memory of its own, if the cache has room and the system has too.
 picture *new_cached_picture(const picture *image, size_t bytes, int64_t *cache_bytes);

@@ -1,4 +1,5 @@
 // The routines in plain C. They define the integers that the vector code must give.
+#include "crc.h"
 #include "routines.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
@@ -6,17 +7,7 @@
 #endif
 
 static uint32_t crc_tables[8][256]; // for a byte that this many others follow
-
-void initialize_portable(void) {
-    for (uint32_t byte = 0; byte < 256; byte++) {
-        uint32_t crc = byte;
-        for (int later = 0; later < 8; later++) {
-            for (int bit = 0; bit < 8; bit++)
-                crc = crc >> 1 ^ (crc & 1 ? 0x82F63B78 : 0);
-            crc_tables[later][byte] = crc;
-        }
-    }
-}
+uint32_t AFTER_STRIPE[4][256];
 
 static uint32_t crc32c(uint32_t crc, const uint8_t *data, size_t size) {
     for (; size >= 8; size -= 8, data += 8) {
@@ -33,8 +24,31 @@ static uint32_t crc32c(uint32_t crc, const uint8_t *data, size_t size) {
     return crc;
 }
 
+void initialize_portable(void) {
+    for (uint32_t byte = 0; byte < 256; byte++) {
+        uint32_t crc = byte;
+        for (int later = 0; later < 8; later++) {
+            for (int bit = 0; bit < 8; bit++)
+                crc = crc >> 1 ^ (crc & 1 ? 0x82F63B78 : 0);
+            crc_tables[later][byte] = crc;
+        }
+    }
+    static const uint8_t ZEROS[STRIPE_BYTES] = {0};
+    for (int place = 0; place < 4; place++)
+        for (uint32_t byte = 0; byte < 256; byte++)
+            AFTER_STRIPE[place][byte] = crc32c(byte << 8 * place, ZEROS, STRIPE_BYTES);
+}
+
 static int decode_symbols(lanes *all) {
     return decode_symbols_inline(all);
+}
+
+static int inflate_streams(inflater *const streams[], int count) {
+    return inflate_streams_inline(streams, count);
+}
+
+static void add_left(uint8_t *bytes, int64_t count, int64_t channels) {
+    add_left_from(bytes, 0, count, channels);
 }
 
 static inline int16_t saturate(int32_t value) {
@@ -88,12 +102,11 @@ static void split_rgb(const uint8_t *pixels, int64_t width, uint8_t *const plane
 
 ALWAYS_INLINE void filter_row(const uint8_t *samples, const filter *columns, int64_t taps,
                               int16_t *restrict out) {
-    enum { SHIFT = WEIGHT_BITS - BETWEEN_BITS };
     for (int64_t x = 0; x < columns->outputs; x++) {
-        int32_t sum = (1 << (SHIFT - 1)) - (128 << WEIGHT_BITS);
+        int32_t sum = ROW_OFFSET;
         for (int64_t tap = 0; tap < taps; tap++)
             sum += columns->weights[x * taps + tap] * samples[columns->firsts[x] + tap];
-        out[x] = saturate(sum >> SHIFT);
+        out[x] = saturate(sum >> ROW_SHIFT);
     }
 }
 
@@ -122,7 +135,6 @@ static void blend_short(const int16_t *rows, int64_t width, const int16_t *weigh
 
 static void blend_rows(const int16_t *rows, int64_t width, const int16_t *weights, int64_t taps,
                        int16_t *line) {
-    enum { SHIFT = WEIGHT_BITS + BETWEEN_BITS - LINE_BITS };
     if (taps <= MOST_SHORT_TAPS) {
         blend_short(rows, width, weights, taps, line);
         return;
@@ -133,7 +145,7 @@ static void blend_rows(const int16_t *rows, int64_t width, const int16_t *weight
             for (int x = 0; x < LINE_MULTIPLE; x++)
                 sums[x] += weights[tap] * rows[tap * width + start + x];
         for (int x = 0; x < LINE_MULTIPLE; x++)
-            line[start + x] = saturate((sums[x] + (1 << (SHIFT - 1))) >> SHIFT);
+            line[start + x] = saturate((sums[x] + (1 << (COLUMN_SHIFT - 1))) >> COLUMN_SHIFT);
     }
 }
 
@@ -156,5 +168,6 @@ static void write_rgb(const int16_t *const lines[3], bool ycbcr, int64_t width,
     }
 }
 
-const routines PORTABLE = {crc32c,     decode_symbols, inverse_dct, split_rgb,        filter_rows,
-                           blend_rows, write_grey,     write_rgb,   &PORTABLE_AUGMENT};
+const routines PORTABLE = {crc32c,      decode_symbols, inflate_streams,  add_left,
+                           inverse_dct, split_rgb,      filter_rows,      blend_rows,
+                           write_grey,  write_rgb,      &PORTABLE_AUGMENT};

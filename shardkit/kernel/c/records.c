@@ -53,18 +53,28 @@ static message take_field(message *from) {
     return (message){start, from->at};
 }
 
-static message take_value(message *features) {
+static message take_value(message *features, message *key) {
     message pair = take_field(features);
-    take_field(&pair); // its key
+    *key = take_field(&pair);
     message feature = take_field(&pair), list = take_field(&feature);
     return take_field(&list);
+}
+
+segment find_feature(segment head, const char *key) {
+    message payload = {head.bytes, head.bytes + head.size}, features = take_field(&payload), found;
+    for (size_t size = strlen(key); features.at < features.end;) {
+        message value = take_value(&features, &found);
+        if ((size_t)(found.end - found.at) == size && !memcmp(found.at, key, size))
+            return (segment){value.at, value.end - value.at};
+    }
+    return (segment){0};
 }
 
 static bool has_identity(const routines *run, message payload, int64_t identity) {
     uint32_t found;
     if (identity & SK_BY_ID) {
-        message features = take_field(&payload);
-        message id = take_value(&features), label = take_value(&features);
+        message features = take_field(&payload), key;
+        message id = take_value(&features, &key), label = take_value(&features, &key);
         found = identify(run, id.at, id.end - id.at, (int32_t)take_number(&label));
     } else {
         memcpy(&found, payload.end, sizeof found);
@@ -112,8 +122,7 @@ static sk_status read_from(int file, const sk_image *image, buffer *memory) {
     return read_exactly(file, memory->memory, image->length, image->offset) ? SK_OK : SK_BAD_RECORD;
 }
 
-sk_status read_record(const routines *run, const sk_image *image, buffer *memory,
-                      const uint8_t **data) {
+sk_status read_record(const routines *run, const sk_image *image, buffer *memory, segment *head) {
     if (!image->path || image->length < FRAMING_BYTES ||
         image->image_bytes > image->length - FRAMING_BYTES)
         return SK_BAD_RECORD;
@@ -125,7 +134,7 @@ sk_status read_record(const routines *run, const sk_image *image, buffer *memory
     if (status != SK_OK)
         return status;
     const uint8_t *record = memory->memory;
-    *data = record + image->length - FOOTER_BYTES - image->image_bytes;
+    *head = (segment){record + HEADER_BYTES, image->length - FRAMING_BYTES - image->image_bytes};
     return record_is_sound(run, record, image->length, image->identity) ? SK_OK : SK_BAD_RECORD;
 }
 

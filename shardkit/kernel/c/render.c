@@ -1,10 +1,11 @@
 // One call's images, each from its bytes to a picture and from that to its crops. Pixels and cached
-// pictures are finished at once. A JPEG takes a lane, and is finished when the lane has read
-// enough.
+// pictures are finished at once. A JPEG takes a lane and a PNG a stream, and each is finished when
+// that has read enough.
 #include <time.h>
 
 #include "augment.h"
 #include "jpeg.h"
+#include "png.h"
 #include "records.h"
 #include "resize.h"
 
@@ -20,12 +21,15 @@ typedef struct {
     picture partial;   // in `for_samples`
     picture *to_cache; // the whole of it instead, if the cache has room
     buffer for_samples;
-    jpeg_decoder decoder;
+    union {
+        jpeg_decoder jpeg;
+        png_decoder png;
+    };
 } job;
 
 struct sk_workspace {
     lanes lanes;
-    job jobs[LANE_COUNT];
+    job jobs[LANE_COUNT], png_jobs[STREAM_COUNT]; // a PNG job is free if it has no image
     const routines *run;
     resizer resizer;
     buffer for_record, for_augmenting;
@@ -38,25 +42,25 @@ struct sk_workspace {
     sk_totals totals;
 };
 
-static bool has_avx2;
+static sk_code_path best_code_path;
+static const routines *best_routines = &PORTABLE;
 
 int sk_initialize(void) {
     initialize_portable();
     initialize_huffman();
     initialize_resize();
-#ifdef HAS_AVX2_ROUTINES
-    has_avx2 = initialize_avx2();
+#if defined(HAS_AVX2_ROUTINES)
+    if (initialize_avx2())
+        best_code_path = SK_AVX2, best_routines = &AVX2;
+#elif defined(HAS_NEON_ROUTINES)
+    if (initialize_neon())
+        best_code_path = SK_NEON, best_routines = &NEON;
 #endif
-    return has_avx2 ? SK_AVX2 : SK_PORTABLE;
+    return (int)best_code_path;
 }
 
 const routines *routines_for(int code_path) {
-#ifdef HAS_AVX2_ROUTINES
-    if (code_path == SK_AVX2 && has_avx2)
-        return &AVX2;
-#endif
-    (void)code_path;
-    return &PORTABLE;
+    return code_path == (int)best_code_path ? best_routines : &PORTABLE;
 }
 
 sk_workspace *sk_new_workspace(int code_path) {
@@ -68,7 +72,7 @@ sk_workspace *sk_new_workspace(int code_path) {
     workspace->run = routines_for(code_path);
     initialize_lanes(&workspace->lanes);
     for (int number = 0; number < LANE_COUNT; number++)
-        workspace->jobs[number].decoder =
+        workspace->jobs[number].jpeg =
             (jpeg_decoder){.run = workspace->run, .all = &workspace->lanes, .lane_number = number};
     return workspace;
 }
@@ -76,8 +80,13 @@ sk_workspace *sk_new_workspace(int code_path) {
 static void trim_workspace(sk_workspace *workspace, size_t keep_bytes) {
     for (job *work = workspace->jobs; work < workspace->jobs + LANE_COUNT; work++) {
         trim(&work->for_samples, keep_bytes);
-        trim(&work->decoder.scan.for_bytes, keep_bytes);
-        trim(&work->decoder.scan.for_starts, keep_bytes);
+        trim(&work->jpeg.scan.for_bytes, keep_bytes);
+        trim(&work->jpeg.scan.for_starts, keep_bytes);
+    }
+    for (job *work = workspace->png_jobs; work < workspace->png_jobs + STREAM_COUNT; work++) {
+        trim(&work->for_samples, keep_bytes);
+        trim(&work->png.for_deflated, keep_bytes);
+        trim(&work->png.for_rows, keep_bytes);
     }
     trim(&workspace->for_record, keep_bytes);
     trim(&workspace->for_augmenting, keep_bytes);
@@ -107,7 +116,8 @@ static sk_status check_job(const job *work, const sk_options *options) {
     const sk_image *image = work->image;
     if (!fits(0, 1, image->height) || !fits(0, 1, image->width) || image->image_bytes < 0)
         return SK_DAMAGED;
-    if (image->shrink < 1 || image->shrink > 8 || 8 % image->shrink)
+    if (image->shrink < 1 || image->shrink > (image->encoding == SK_PNG ? 1 : 8) ||
+        8 % image->shrink)
         return SK_BAD_CROP;
     for (int64_t n = 0; n < options->crops_per_image; n++)
         if (!crop_fits(&work->crops[n], image))
@@ -140,40 +150,43 @@ static picture *make_room(job *work, const sk_options *options, const int block_
     return image;
 }
 
-static sk_status take_pixels(sk_workspace *workspace, job *work, const uint8_t *data) {
-    picture *image = &work->partial;
-    int64_t channels = image->count, stride = divide_up(image->width, image->shrink) * channels;
-    if (work->image->image_bytes != divide_up(image->height, image->shrink) * stride)
+// The same for an image that has no blocks.
+static picture *make_room_for_rows(job *work, const sk_options *options) {
+    for (plane *part = work->partial.planes; part < work->partial.planes + 3; part++)
+        part->step_y = part->step_x = work->partial.shrink;
+    return make_room(work, options, (const int[3]){1, 1, 1});
+}
+
+static sk_status take_pixels(sk_workspace *workspace, job *work, segment pixels) {
+    const picture *image = &work->partial;
+    int64_t stride = divide_up(image->width, image->shrink) * image->count;
+    if (pixels.size != divide_up(image->height, image->shrink) * stride)
         return SK_DAMAGED;
-    for (int number = 0; number < 3; number++)
-        image->planes[number].step_y = image->planes[number].step_x = image->shrink;
-    if (!(image = make_room(work, workspace->options, (const int[3]){1, 1, 1})))
+    if (!(image = make_room_for_rows(work, workspace->options)))
         return SK_NO_MEMORY;
-    const plane *parts = image->planes;
-    box held = parts[0].held;
-    for (int64_t row = 0; row < length_of(held.rows); row++) {
-        const uint8_t *from =
-            data + (held.rows.first + row) * stride + held.columns.first * channels;
-        int64_t at = row * parts[0].stride;
-        if (channels == 1) {
-            memcpy(parts[0].samples + at, from, (size_t)length_of(held.columns));
-        } else {
-            uint8_t *to[3] = {parts[0].samples + at, parts[1].samples + at, parts[2].samples + at};
-            workspace->run->split_rgb(from, length_of(held.columns), to);
-        }
-    }
+    const span rows = image->planes[0].held.rows;
+    for (int64_t row = rows.first; row < rows.end; row++)
+        store_row(workspace->run, image, row, pixels.bytes + row * stride);
     return SK_OK;
 }
 
-static sk_status take_jpeg(sk_workspace *workspace, job *work, const uint8_t *data) {
-    sk_status status = open_jpeg(&work->decoder, data, work->image->image_bytes,
-                                 workspace->options->strict, &work->partial);
+static sk_status take_png(sk_workspace *workspace, job *work, segment file) {
+    sk_status status = open_png(&work->png, file, &work->partial);
     if (status != SK_OK)
         return status;
-    const picture *target = make_room(work, workspace->options, work->decoder.block_sides);
+    const picture *target = make_room_for_rows(work, workspace->options);
+    return target && start_png(&work->png, target) ? SK_OK : SK_NO_MEMORY;
+}
+
+static sk_status take_jpeg(sk_workspace *workspace, job *work, segment file, segment head) {
+    sk_status status = open_jpeg(&work->jpeg, file, find_feature(head, SK_ENTRY_POINTS_KEY),
+                                 workspace->options, &work->partial);
+    if (status != SK_OK)
+        return status;
+    const picture *target = make_room(work, workspace->options, work->jpeg.block_sides);
     if (!target)
         return SK_NO_MEMORY;
-    start_jpeg(&work->decoder, target, work->image->entry_points);
+    work->image->entry_points_bytes = start_jpeg(&work->jpeg, target, work->image->entry_points);
     return SK_OK;
 }
 
@@ -185,12 +198,14 @@ static int64_t nanoseconds(void) {
 
 static sk_status take_image(sk_workspace *workspace, job *work) {
     const sk_image *image = work->image;
-    const uint8_t *data = image->data;
-    if (image->encoding != SK_JPEG && image->encoding != SK_PIXELS)
+    if (image->encoding < SK_JPEG || image->encoding > SK_PNG)
         return SK_UNSUPPORTED;
-    if (!data) {
+    segment head;
+    if (image->data) {
+        head = (segment){image->data - image->head_bytes, image->head_bytes};
+    } else {
         int64_t began = nanoseconds();
-        sk_status status = read_record(workspace->run, image, &workspace->for_record, &data);
+        sk_status status = read_record(workspace->run, image, &workspace->for_record, &head);
         workspace->totals.read_nanoseconds += nanoseconds() - began;
         if (status != SK_OK)
             return status;
@@ -199,7 +214,10 @@ static sk_status take_image(sk_workspace *workspace, job *work) {
                               .width = image->width,
                               .shrink = (int)image->shrink,
                               .count = (int)workspace->options->channels};
-    return (image->encoding == SK_JPEG ? take_jpeg : take_pixels)(workspace, work, data);
+    segment file = {head.bytes + head.size, image->image_bytes};
+    if (image->encoding == SK_JPEG)
+        return take_jpeg(workspace, work, file, head);
+    return (image->encoding == SK_PNG ? take_png : take_pixels)(workspace, work, file);
 }
 
 static sk_status draw_crops(sk_workspace *workspace, const job *work, const picture *image) {
@@ -209,7 +227,8 @@ static sk_status draw_crops(sk_workspace *workspace, const job *work, const pict
         const sk_crop *crop = &work->crops[n];
         uint8_t *output = (uint8_t *)(workspace->output_base + crop->output);
         status = draw_crop(&workspace->resizer, workspace->run, image, crop, options, output);
-        if (status == SK_OK && crop->operation_count > 0) { // while it is in the CPU's cache
+        if (status == SK_OK && crop->operation_count > 0 &&
+            !options->planar) { // while it is in the CPU's cache
             int64_t began = nanoseconds();
             status = augment(&workspace->for_augmenting, workspace->run->augment, crop,
                              options->channels, output);
@@ -230,7 +249,7 @@ static void finish(sk_workspace *workspace, job *work, sk_status status) {
         discard_cached_picture(work->to_cache, workspace->options->cache_bytes);
 }
 
-// Returns true if the image now occupies the job's lane. Otherwise it has been finished.
+// Returns true if the image now occupies the job's lane or stream. Otherwise it has been finished.
 static bool start(sk_workspace *workspace, job *work) {
     sk_image *image = work->image;
     work->to_cache = NULL;
@@ -244,20 +263,48 @@ static bool start(sk_workspace *workspace, job *work) {
     }
     if (status == SK_OK)
         status = take_image(workspace, work);
-    if (status == SK_OK && image->encoding == SK_JPEG)
+    if (status == SK_OK && image->encoding != SK_PIXELS)
         return true;
     finish(workspace, work, status);
     return false;
 }
 
-// Gives a lane the next image that needs one. Returns false if none is left.
+// Inflates until one of the PNGs under way is finished, and frees its job. False if there are none.
+static bool finish_a_png(sk_workspace *workspace) {
+    job *busy[STREAM_COUNT];
+    inflater *streams[STREAM_COUNT];
+    int count = 0;
+    for (job *work = workspace->png_jobs; work < workspace->png_jobs + STREAM_COUNT; work++)
+        if (work->image) {
+            busy[count] = work;
+            streams[count++] = &work->png.stream;
+        }
+    if (!count)
+        return false;
+    job *work = busy[workspace->run->inflate_streams(streams, count)];
+    finish(workspace, work, finish_png(&work->png, workspace->run));
+    work->image = NULL;
+    return true;
+}
+
+static job *free_png_job(sk_workspace *workspace) {
+    for (;; finish_a_png(workspace))
+        for (job *work = workspace->png_jobs; work < workspace->png_jobs + STREAM_COUNT; work++)
+            if (!work->image)
+                return work;
+}
+
+// Starts images until one of them takes this lane. Returns false if none is left.
 static bool fill_lane(sk_workspace *workspace, int number) {
-    job *work = &workspace->jobs[number];
     while (workspace->next_image < workspace->end_of_images) {
+        bool is_png = workspace->next_image->encoding == SK_PNG;
+        job *work = is_png ? free_png_job(workspace) : &workspace->jobs[number];
         work->image = workspace->next_image++;
         work->crops = workspace->next_crops;
         workspace->next_crops += workspace->options->crops_per_image;
-        if (start(workspace, work))
+        if (!start(workspace, work))
+            work->image = NULL;
+        else if (!is_png)
             return true;
     }
     make_idle(&workspace->lanes.lanes[number]);
@@ -278,11 +325,13 @@ sk_totals sk_render(sk_workspace *workspace, const sk_options *options, sk_image
     while (busy) {
         int number = workspace->run->decode_symbols(&workspace->lanes);
         sk_status status;
-        if (!continue_jpeg(&workspace->jobs[number].decoder, &status)) {
+        if (!continue_jpeg(&workspace->jobs[number].jpeg, &status)) {
             finish(workspace, &workspace->jobs[number], status);
             busy -= !fill_lane(workspace, number);
         }
     }
+    while (finish_a_png(workspace))
+        ;
     trim_workspace(workspace, KEPT_BYTES);
     for (int64_t n = 0; n < count; n++)
         workspace->totals.failed += images[n].status != SK_OK;

@@ -41,9 +41,12 @@ typedef struct {
     int64_t first_centre, spacing; // of the outputs; the centre of input 0 is at 0
 } axis;
 
-static axis axis_of(span pixels, span samples, int step, int64_t outputs) {
-    int64_t spacing = length_of(pixels) * ONE / (outputs * step);
+// With a `planar_step`, an output covers that many of the target's pixels, whose number is made
+// even.
+static axis axis_of(span pixels, span samples, int step, int64_t target, int planar_step) {
+    int64_t spacing = length_of(pixels) * ONE / (target * step) * larger(planar_step, 1);
     int64_t edge = pixels.first * (ONE / step) - samples.first * ONE;
+    int64_t outputs = planar_step ? round_up(target, 2) / planar_step : target;
     return (axis){length_of(samples), outputs, edge + spacing / 2 - ONE / 2, spacing};
 }
 
@@ -126,15 +129,19 @@ typedef struct {
 } half_resized;
 
 static bool resize_rows(resizer *scratch, const routines *run, const picture *image, int number,
-                        const sk_crop *crop, int kind, half_resized results[3]) {
+                        const sk_crop *crop, const sk_options *options, half_resized results[3]) {
     const plane *part = &image->planes[number];
     half_resized *result = &results[number];
     box pixels = box_of(crop), samples = samples_for(image, part, pixels);
-    if (number && part->step_x == part[-1].step_x && part->step_y == part[-1].step_y) {
+    const int kind = (int)options->filter, planar_step = !options->planar ? 0 : number ? 2 : 1;
+    if (number == 2 || (number && !planar_step && part->step_x == part[-1].step_x &&
+                        part->step_y == part[-1].step_y)) {
         *result = result[-1];
     } else {
-        axis across = axis_of(pixels.columns, samples.columns, part->step_x, crop->target_width);
-        axis down = axis_of(pixels.rows, samples.rows, part->step_y, crop->target_height);
+        axis across =
+            axis_of(pixels.columns, samples.columns, part->step_x, crop->target_width, planar_step);
+        axis down =
+            axis_of(pixels.rows, samples.rows, part->step_y, crop->target_height, planar_step);
         buffer *memory = scratch->for_filters[number > 0];
         if (!make_filter(&result->columns, &memory[0], &across, kind, true, crop->flip) ||
             !make_filter(&result->rows, &memory[1], &down, kind, false, false))
@@ -159,16 +166,40 @@ static void round_colour(int16_t *lines, int64_t count) {
         lines[x] = (int16_t)((lines[x] + (1 << (LINE_BITS - 1))) & -(1 << LINE_BITS));
 }
 
+static void blend_row(const routines *run, const half_resized *part, int64_t row, int16_t *line) {
+    const int64_t width = part->columns.outputs, taps = part->rows.taps;
+    run->blend_rows(part->between + part->rows.firsts[row] * width, width,
+                    part->rows.weights + row * taps, taps, line);
+}
+
+static void write_planes(const routines *run, const half_resized planes[], int count,
+                         const sk_crop *crop, int16_t *line, uint8_t *output) {
+    const int64_t height = round_up(crop->target_height, 2),
+                  width = round_up(crop->target_width, 2);
+    if (count == 1)
+        memset(output + height * width, 128, (size_t)(height * width / 2));
+    for (int number = 0; number < count; number++)
+        for (int64_t row = 0, step = number ? 2 : 1; row < height / step; row++) {
+            blend_row(run, &planes[number], row, line);
+            run->write_grey(line, width / step, output);
+            output += width / step;
+        }
+}
+
 sk_status draw_crop(resizer *scratch, const routines *run, const picture *image,
                     const sk_crop *crop, const sk_options *options, uint8_t *output) {
     half_resized planes[3];
     for (int number = 0; number < image->count; number++)
-        if (!resize_rows(scratch, run, image, number, crop, (int)options->filter, planes))
+        if (!resize_rows(scratch, run, image, number, crop, options, planes))
             return SK_NO_MEMORY;
     int64_t width = round_up(crop->target_width, LINE_MULTIPLE);
     int16_t *memory = reserve(&scratch->for_lines, (size_t)(3 * width) * sizeof(int16_t));
     if (!memory)
         return SK_NO_MEMORY;
+    if (options->planar) {
+        write_planes(run, planes, image->count, crop, memory, output);
+        return SK_OK;
+    }
     const int16_t *lines[3];
     for (int number = 0; number < 3; number++)
         lines[number] = memory + (number % image->count) * width;
@@ -178,11 +209,8 @@ sk_status draw_crop(resizer *scratch, const routines *run, const picture *image,
         memset(output, 0, (size_t)(crop->output_height * stride));
     uint8_t *corner = output + crop->target_top * stride + crop->target_left * options->channels;
     for (int64_t row = 0; row < crop->target_height; row++) {
-        for (int number = 0; number < image->count; number++) {
-            const filter *down = &planes[number].rows;
-            run->blend_rows(planes[number].between + down->firsts[row] * width, width,
-                            down->weights + row * down->taps, down->taps, memory + number * width);
-        }
+        for (int number = 0; number < image->count; number++)
+            blend_row(run, &planes[number], row, memory + number * width);
         if (image->ycbcr && crop->target_height == crop->height &&
             crop->target_width == crop->width)
             round_colour(memory + width, 2 * width);

@@ -1,20 +1,31 @@
-// The inner loops. Each exists twice, in portable.c and avx2.c, and both give the same integers.
+// The inner loops. Each exists in plain C, for AVX2 and for NEON, and all give the same integers.
 #pragma once
 
 #include "buffer.h"
 #include "huffman.h"
+#include "inflate.h"
 
 #if defined(__x86_64__)
 #define HAS_AVX2_ROUTINES 1
+#elif defined(__aarch64__)
+#define HAS_NEON_ROUTINES 1
 #endif
 
 // Fractional bits. Between the passes and after them, samples are signed: 0 is mid-grey.
 enum { WEIGHT_BITS = 14, BETWEEN_BITS = 8, LINE_BITS = 5 };
 
+// What follows each pass. The offset rounds, and makes the samples signed.
+enum {
+    ROW_SHIFT = WEIGHT_BITS - BETWEEN_BITS,
+    ROW_OFFSET = (1 << (ROW_SHIFT - 1)) - (128 << WEIGHT_BITS),
+    COLUMN_SHIFT = WEIGHT_BITS + BETWEEN_BITS - LINE_BITS,
+};
+
 enum {
     LINE_MULTIPLE = 16, // lines of samples, and horizontal filters, are padded to this many outputs
     WIDE_TAPS = 16,     // a wide filter's taps are padded to a multiple of this
     MOST_NARROW_TAPS = 22,
+    BAND_ROWS = 64, // that a narrow filter goes down before it takes the next columns
 };
 
 // Down the rows, a filter of this few taps rounds each product, so that 16 bits hold the sum.
@@ -26,7 +37,7 @@ typedef struct {
     int16_t *weights;
     int64_t outputs;
     int64_t taps; // an even number
-    bool wide;    // else any four neighbouring outputs begin within 12 inputs
+    bool wide;    // else neighbouring outputs begin at most 3.5 inputs apart, on average
 } filter;
 
 // A block's coefficients, in rows, and where its samples go.
@@ -81,10 +92,13 @@ typedef struct {
     // Without the inversions at either end.
     uint32_t (*crc32c)(uint32_t crc, const uint8_t *data, size_t size);
     int (*decode_symbols)(lanes *all);
+    int (*inflate_streams)(inflater *const streams[], int count);
+    // Undoes PNG's filter Sub: each byte gains the finished one of the pixel before it.
+    void (*add_left)(uint8_t *bytes, int64_t count, int64_t channels);
     void (*inverse_dct)(const block *blocks, int count, const int16_t quantizers[64], int side,
                         int64_t stride);
     void (*split_rgb)(const uint8_t *pixels, int64_t width, uint8_t *const planes[3]);
-    // May read 16 bytes beyond an input's taps. Rows of `out` are `columns->outputs` long.
+    // May read 32 bytes beyond an input's taps. Rows of `out` are `columns->outputs` long.
     void (*filter_rows)(const uint8_t *samples, int64_t stride, int64_t rows, const filter *columns,
                         int16_t *out);
     // One line from `taps` rows, each `width` long.
@@ -95,6 +109,11 @@ typedef struct {
     const augment_routines *augment;
 } routines;
 
+static inline void add_left_from(uint8_t *bytes, int64_t first, int64_t count, int64_t channels) {
+    for (int64_t n = larger(first, channels); n < count; n++)
+        bytes[n] = (uint8_t)(bytes[n] + bytes[n - channels]);
+}
+
 extern const routines PORTABLE;
 extern const augment_routines PORTABLE_AUGMENT;
 void initialize_portable(void);
@@ -104,6 +123,12 @@ void initialize_portable(void);
 extern const routines AVX2;
 extern const augment_routines AVX2_AUGMENT;
 bool initialize_avx2(void); // false if this CPU cannot run them
+#endif
+
+#ifdef HAS_NEON_ROUTINES
+extern const routines NEON;
+extern const augment_routines NEON_AUGMENT;
+bool initialize_neon(void); // false if this CPU cannot run them
 #endif
 
 const routines *routines_for(int code_path);

@@ -9,7 +9,7 @@ from shardkit.kernel.binding import OPERATION, Drawing, Kind, Status, address_of
 from shardkit.loaders.augment import Affine, RandAugment, TrivialAugment, operations
 from shardkit.loaders.augment.base import Draws
 from shardkit.loaders.augment.policies import CHOICES
-from tests.support.kernel import code_path, rows_for, scene
+from tests.support.kernel import CODE_PATHS, code_path, rows_for, scene
 from tests.support.torch_processes import isolated
 
 SIZES = [(61, 90), (3, 3), (1, 7), (40, 2)]
@@ -24,7 +24,7 @@ def images(sizes=SIZES):
 def applied(pixels, *steps):
     """The same on both code paths; or the status, if there are no pixels."""
     steps, results = np.array([np.asarray(step).reshape(()) for step in steps], OPERATION), []
-    for path in ("portable", "avx2"):
+    for path in CODE_PATHS:
         image, crop, output = rows_for(pixels, channels=pixels.shape[2])
         crop["operations"], crop["operation_count"] = address_of(steps), len(steps)
         with code_path(path):

@@ -11,22 +11,24 @@ from PIL import Image
 
 from shardkit import CorruptShardError, open_dataset
 from shardkit.format import tfrecord
-from shardkit.images.entry_points import add_entry_points
+from shardkit.kernel.binding import read_header
 from tests.support.datasets import encoded, rewrite_index
-from tests.support.kernel import jpeg, scene
-from tests.support.loading import build_files, loader
+from tests.support.kernel import jpeg, scene, with_segment
+from tests.support.loading import build_as_they_are, build_files, loader
 from tests.support.memory_source import InMemory
 
 KINDS = {
     "baseline": lambda pixels: jpeg(pixels),
     "restarts": lambda pixels: jpeg(pixels, restart=5),
-    "entry points": lambda pixels: add_entry_points([jpeg(pixels)])[0],
+    "entry points": lambda pixels: with_segment(jpeg(pixels)),
     "progressive": lambda pixels: encoded(Image.fromarray(pixels), progressive=True),
 }
 
 
-def build_one(folder, data, **settings):
-    return build_files(folder, InMemory.of_files([data]), **settings)
+def build_all(folder, files, **settings):
+    if settings.get("encoding", "jpeg") == "jpeg" and not read_header(files[0]).mcu_height:
+        return build_as_they_are(folder, files, **settings)  # today's build would make it baseline
+    return build_files(folder, InMemory.of_files(files), **settings)
 
 
 @pytest.fixture(scope="module")
@@ -35,9 +37,7 @@ def copy_of(tmp_path_factory):
 
     @functools.cache
     def built(*files, **settings):
-        return build_files(
-            tmp_path_factory.mktemp("original"), InMemory.of_files(files), **settings
-        )
+        return build_all(tmp_path_factory.mktemp("original"), files, **settings)
 
     def copy(*files, **settings):
         return shutil.copytree(
@@ -93,7 +93,7 @@ def test_a_damaged_image_raises_and_names_its_shard(copy_of, kind, change, cache
 @pytest.mark.parametrize("kind", [*KINDS, "png"])
 def test_a_mutated_image_loads_or_raises_and_nothing_else(tmp_path, kind):
     encoding = "png" if kind == "png" else "jpeg"
-    uri = build_one(tmp_path, KINDS.get(kind, jpeg)(scene(40, 50)), encoding=encoding)
+    uri = build_all(tmp_path, [KINDS.get(kind, jpeg)(scene(40, 50))], encoding=encoding)
     random, raised = np.random.default_rng(0), 0
 
     def mutate(image):

@@ -7,15 +7,14 @@ from PIL import Image
 
 from shardkit import CorruptShardError, open_dataset
 from shardkit.images.encode import encode
-from shardkit.images.entry_points import add_entry_points
 from shardkit.images.stored import decode_stored
 from shardkit.loaders.decoding.crops import Cropping
 from shardkit.loaders.decoding.rendering import shrink_factors
 from shardkit.loaders.options.declaration import Options
 from tests.support.datasets import encoded, picture
 from tests.support.images import psnr
-from tests.support.kernel import code_path, draw
-from tests.support.loading import assert_same, build_files, loader, take
+from tests.support.kernel import code_path, draw, with_segment
+from tests.support.loading import assert_same, build_as_they_are, build_files, loader, take
 from tests.support.memory_source import InMemory
 
 
@@ -43,7 +42,7 @@ def with_thumbnail(pixels):
 
 
 def ours(pixels):
-    return add_entry_points([encode(pixels, "jpeg", 90)])[0]
+    return with_segment(encode(pixels, "jpeg", 90))
 
 
 KINDS = {
@@ -69,12 +68,12 @@ KINDS = {
 
 @pytest.fixture(scope="module", params=KINDS)
 def stored_jpegs(request, tmp_path_factory):
-    """JPEGs of one kind and of awkward sizes, and the dataset that is built from them."""
+    """JPEGs of one kind and of awkward sizes, and a dataset that holds them as they are."""
     kind, folder = request.param, tmp_path_factory.mktemp("jpegs")
     sizes = [(1, 1), (1, 70), (70, 1), (16, 16), (17, 33), (203, 150), (160, 320), (500, 401)]
     files = [KINDS[kind](np.asarray(picture(n, size[::-1]))) for n, size in enumerate(sizes)]
     channels = 1 if kind.endswith("grey") else 3
-    return files, build_files(folder, InMemory.of_files(files), channels=channels)
+    return files, build_as_they_are(folder, files, channels=channels)
 
 
 @pytest.mark.filterwarnings("ignore:image_size")

@@ -9,6 +9,7 @@ import tempfile
 import pytest
 
 from shardkit import open_dataset
+from shardkit.kernel import library
 from shardkit.loaders import NumpyLoader
 from shardkit.loaders.diagnostics.doctor import examination
 from shardkit.loaders.diagnostics.doctor.miniature import Miniature
@@ -87,7 +88,7 @@ def test_a_missed_target_exits_1_and_imports_no_framework(built):
     assert result.returncode == 1
     for expected in ("Verdict: missed", "Hosts 64 published", "Memory a core 32 GB", "Idle cost"):
         assert expected in words
-    assert "Image kernel: avx2." in words
+    assert f"Image kernel: {library.code_path()}." in words
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "numpy" in imported
     assert not imported & {"torch", "torch_xla", "tensorflow", "apache_beam", "google.auth"}

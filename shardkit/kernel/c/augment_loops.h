@@ -1,5 +1,7 @@
-// The inner loops of augmentation. Most are plain C that is compiled twice, since compilers turn
-// them into good vector code; so the two code paths cannot differ.
+// The inner loops of augmentation in plain C. Compilers turn most of them into good vector code, so
+// each instruction set compiles these again, and the code paths cannot differ.
+#pragma once
+
 #include "augment.h"
 
 ALWAYS_INLINE int32_t grey_of(const uint8_t *rgb) {
@@ -25,7 +27,8 @@ ALWAYS_INLINE int16_t most(int16_t a, int16_t b) {
     return a > b ? a : b;
 }
 
-static void look_up(uint8_t *restrict bytes, int64_t count, const uint8_t table[restrict 256]) {
+ALWAYS_INLINE void look_up(uint8_t *restrict bytes, int64_t count,
+                           const uint8_t table[restrict 256]) {
     for (int64_t n = 0; n < count; n++)
         bytes[n] = table[bytes[n]];
 }
@@ -128,7 +131,7 @@ ALWAYS_INLINE void bilinear_pixel(canvas source, track line, uint8_t *out) {
         out[channel] = (uint8_t)((sums[channel] + (1 << (CORNER_BITS - 1))) >> CORNER_BITS);
 }
 
-static void bilinear_row(const canvas *source, track line, uint8_t *out) {
+ALWAYS_INLINE void bilinear_row(const canvas *source, track line, uint8_t *out) {
     const canvas rgb = {source->pixels, source->height, source->width, 3};
     const canvas grey = {source->pixels, source->height, source->width, 1};
     for (int64_t n = 0; n < rgb.width; n++, line.x += line.step_x, line.y += line.step_y)
@@ -138,61 +141,24 @@ static void bilinear_row(const canvas *source, track line, uint8_t *out) {
             bilinear_pixel(grey, line, out + n);
 }
 
-const augment_routines PORTABLE_AUGMENT = {look_up,   sum_grey, saturate,   turn_hue,    sharpen,
-                                           add_bytes, add_sums, write_sums, bilinear_row};
-
-#ifdef HAS_AVX2_ROUTINES
-#include <immintrin.h>
-
-// A shuffle looks up 16 entries, and gives 0 where an index's top bit is set. Each half of the
-// table is the running exclusive-or of its rows, of which a byte meets those up to its own.
-static VECTOR void vector_look_up(uint8_t *bytes, int64_t count, const uint8_t table[256]) {
-    __m256i rows[16];
-    for (int row = 0; row < 16; row++) {
-        __m128i own = _mm_loadu_si128((const void *)(table + 16 * row));
-        if (row % 8)
-            own = _mm_xor_si128(own, _mm_loadu_si128((const void *)(table + 16 * row - 16)));
-        rows[row] = _mm256_broadcastsi128_si256(own);
-    }
-    int64_t n = 0;
-    for (; n + 32 <= count; n += 32) {
-        __m256i values = _mm256_loadu_si256((const void *)(bytes + n));
-        __m256i index = _mm256_and_si256(values, _mm256_set1_epi8(127));
-        __m256i low = _mm256_setzero_si256(), high = low;
-        UNROLLED
-        for (int row = 0; row < 8; row++) {
-            low = _mm256_xor_si256(low, _mm256_shuffle_epi8(rows[row], index));
-            high = _mm256_xor_si256(high, _mm256_shuffle_epi8(rows[row + 8], index));
-            index = _mm256_sub_epi8(index, _mm256_set1_epi8(16));
-        }
-        _mm256_storeu_si256((void *)(bytes + n), _mm256_blendv_epi8(low, high, values));
-    }
-    look_up(bytes + n, count - n, table);
-}
-
-// Where all four corners are inside, each row's pair of pixels is one load and one multiplication.
-static VECTOR void vector_bilinear_row(const canvas *source, track line, uint8_t *restrict out) {
+// The same, with vector code for where all four corners are inside. `blend_corners` is given the
+// upper left one, and returns the pixel in its three lowest bytes.
+ALWAYS_INLINE void bilinear_row_with(const canvas *source, track line, uint8_t *restrict out,
+                                     uint32_t blend_corners(const uint8_t *, int64_t,
+                                                            const int32_t[4])) {
     if (source->channels == 1) {
         bilinear_row(source, line, out);
         return;
     }
     const canvas rgb = {source->pixels, source->height, source->width, 3};
-    const __m128i pairs = _mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1);
     for (int64_t n = 0; n < rgb.width;
          n++, out += 3, line.x += line.step_x, line.y += line.step_y) {
         int64_t x = line.x >> SK_WARP_BITS, y = line.y >> SK_WARP_BITS;
         if ((uint64_t)x < (uint64_t)rgb.width - 1 && (uint64_t)y < (uint64_t)rgb.height - 1) {
             int32_t weights[4];
             weigh_corners(line, weights);
-            __m128i sums = _mm_set1_epi32(1 << (CORNER_BITS - 1));
-            for (int row = 0; row < 2; row++) {
-                __m128i bytes =
-                    _mm_loadl_epi64((const void *)(rgb.pixels + 3 * ((y + row) * rgb.width + x)));
-                __m128i both = _mm_set1_epi32(weights[2 * row] | weights[2 * row + 1] << 16);
-                sums = _mm_add_epi32(sums, _mm_madd_epi16(_mm_shuffle_epi8(bytes, pairs), both));
-            }
-            sums = _mm_shuffle_epi8(_mm_srli_epi32(sums, CORNER_BITS), _mm_set1_epi32(0x080400));
-            int32_t pixel = _mm_cvtsi128_si32(sums);
+            uint32_t pixel =
+                blend_corners(rgb.pixels + 3 * (y * rgb.width + x), 3 * rgb.width, weights);
             memcpy(out, &pixel, 3);
         } else if (x < -1 || x >= rgb.width || y < -1 || y >= rgb.height) {
             memcpy(out, line.fill, 3);
@@ -201,39 +167,3 @@ static VECTOR void vector_bilinear_row(const canvas *source, track line, uint8_t
         }
     }
 }
-
-static VECTOR uint32_t vector_sum_grey(const uint8_t *rgb, int64_t pixels) {
-    return sum_grey(rgb, pixels);
-}
-
-static VECTOR void vector_saturate(uint8_t *rgb, int64_t pixels, int32_t factor) {
-    saturate(rgb, pixels, factor);
-}
-
-static VECTOR void vector_turn_hue(uint8_t *rgb, int64_t pixels, uint16_t turn) {
-    turn_hue(rgb, pixels, turn);
-}
-
-static VECTOR void vector_sharpen(const uint8_t *restrict bytes, int64_t count, int64_t stride,
-                                  int64_t channels, int32_t factor, uint8_t *restrict out) {
-    sharpen(bytes, count, stride, channels, factor, out);
-}
-
-static VECTOR void vector_add_bytes(const uint8_t *a, const uint8_t *b, int64_t count,
-                                    uint16_t weight, uint16_t *restrict sums) {
-    add_bytes(a, b, count, weight, sums);
-}
-
-static VECTOR void vector_add_sums(const uint16_t *a, const uint16_t *b, int64_t count,
-                                   uint16_t weight, uint16_t *restrict sums) {
-    add_sums(a, b, count, weight, sums);
-}
-
-static VECTOR void vector_write_sums(const uint16_t *sums, int64_t count, uint8_t *restrict out) {
-    write_sums(sums, count, out);
-}
-
-const augment_routines AVX2_AUGMENT = {vector_look_up,  vector_sum_grey,   vector_saturate,
-                                       vector_turn_hue, vector_sharpen,    vector_add_bytes,
-                                       vector_add_sums, vector_write_sums, vector_bilinear_row};
-#endif
