@@ -8,13 +8,6 @@ ALWAYS_INLINE int32_t grey_of(const uint8_t *rgb) {
     return (19589 * rgb[0] + 38470 * rgb[1] + 7471 * rgb[2]) >> 16;
 }
 
-// From `base` at a factor of 0 to `value` at 1, and beyond.
-ALWAYS_INLINE uint8_t blended(int32_t base, int32_t value, int32_t factor) {
-    int32_t result = base + (((value - base) * factor) >> FACTOR_BITS);
-    result = result < 0 ? 0 : result;
-    return (uint8_t)(result > 255 ? 255 : result);
-}
-
 ALWAYS_INLINE uint16_t high_half(uint16_t a, uint16_t b) {
     return (uint16_t)(((uint32_t)a * b) >> 16);
 }
@@ -25,6 +18,15 @@ ALWAYS_INLINE int16_t least(int16_t a, int16_t b) {
 
 ALWAYS_INLINE int16_t most(int16_t a, int16_t b) {
     return a > b ? a : b;
+}
+
+// From `base` at a factor of 0 to `value` at 1, and beyond. The factor is taken as the nearest
+// whole number and what is left, so that every product has 16 bits.
+ALWAYS_INLINE uint8_t blended(int16_t base, int16_t value, int32_t factor) {
+    const int16_t whole = (int16_t)((factor + (1 << 15)) >> FACTOR_BITS), rest = (int16_t)factor;
+    int16_t difference = (int16_t)(value - base);
+    int16_t part = (int16_t)((difference * rest) >> FACTOR_BITS);
+    return (uint8_t)least(most((int16_t)(base + difference * whole + part), 0), 255);
 }
 
 ALWAYS_INLINE void look_up(uint8_t *restrict bytes, int64_t count,
@@ -42,7 +44,7 @@ ALWAYS_INLINE uint32_t sum_grey(const uint8_t *rgb, int64_t pixels) {
 
 ALWAYS_INLINE void saturate(uint8_t *rgb, int64_t pixels, int32_t factor) {
     for (int64_t x = 0; x < pixels; x++) {
-        int32_t grey = grey_of(rgb + 3 * x);
+        int16_t grey = (int16_t)grey_of(rgb + 3 * x);
         rgb[3 * x] = blended(grey, rgb[3 * x], factor);
         rgb[3 * x + 1] = blended(grey, rgb[3 * x + 1], factor);
         rgb[3 * x + 2] = blended(grey, rgb[3 * x + 2], factor);
@@ -84,7 +86,7 @@ ALWAYS_INLINE void sharpen(const uint8_t *restrict bytes, int64_t count, int64_t
         uint16_t sum = (uint16_t)(above[n - channels] + above[n] + above[n + channels] +
                                   bytes[n - channels] + 5 * bytes[n] + bytes[n + channels] +
                                   below[n - channels] + below[n] + below[n + channels] + 6);
-        out[n] = blended(high_half(sum, 5042), bytes[n], factor); // a thirteenth
+        out[n] = blended((int16_t)high_half(sum, 5042), bytes[n], factor); // a thirteenth
     }
 }
 

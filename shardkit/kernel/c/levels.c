@@ -57,22 +57,46 @@ static int64_t mean_grey(const augment_routines *run, const canvas *image) {
     return (sum << 8) / (image->height * image->width);
 }
 
-static void fill_from_counts(uint8_t table[256], const int64_t counts[256], bool equalize) {
-    int64_t first = 0, last = 255, total = 0, below = 0;
-    while (!counts[first])
-        first++;
+static void equalize(uint8_t table[256], const int64_t counts[256]) {
+    int64_t last = 255, total = 0, below = 0;
     while (!counts[last])
         last--;
-    for (int64_t level = first; level < last; level++)
+    for (int64_t level = 0; level < last; level++)
         total += counts[level];
     int64_t step = total / 255;
-    for (int64_t level = 0; level < 256; below += counts[level++]) {
-        int64_t result = level;
-        if (equalize && step)
-            result = (below + step / 2) / step;
-        else if (!equalize && last > first)
-            result = (level - first) * 255 / (last - first);
-        table[level] = (uint8_t)clamp(result, 0, 255);
+    for (int64_t level = 0; level < 256; below += counts[level++])
+        table[level] = (uint8_t)(step ? smaller((below + step / 2) / step, 255) : level);
+}
+
+ALWAYS_INLINE void widen(const uint8_t *restrict bytes, int64_t count, uint8_t *restrict lows,
+                         uint8_t *restrict highs) {
+    for (int64_t n = 0; n < count; n++) {
+        lows[n] = bytes[n] < lows[n] ? bytes[n] : lows[n];
+        highs[n] = bytes[n] > highs[n] ? bytes[n] : highs[n];
+    }
+}
+
+// Stretches each channel from its lowest level to its highest.
+static void stretch(uint8_t tables[3][256], const canvas *image) {
+    enum { PLACES = 48 }; // whole pixels, and whole vectors
+    uint8_t lows[PLACES], highs[PLACES] = {0};
+    memset(lows, 255, sizeof lows);
+    for (int64_t at = 0, bytes = canvas_bytes(image); at < bytes; at += PLACES) {
+        const uint8_t *own = image->pixels + at;
+        if (at + PLACES <= bytes)
+            widen(own, PLACES, lows, highs);
+        else
+            widen(own, bytes - at, lows, highs);
+    }
+    for (int64_t channel = 0; channel < image->channels; channel++) {
+        int64_t low = 255, high = 0;
+        for (int64_t place = channel; place < PLACES; place += image->channels) {
+            low = smaller(low, lows[place]);
+            high = larger(high, highs[place]);
+        }
+        for (int64_t level = 0; level < 256; level++)
+            tables[channel][level] =
+                (uint8_t)(high > low ? clamp((level - low) * 255 / (high - low), 0, 255) : level);
     }
 }
 
@@ -94,10 +118,13 @@ bool change_levels(levels *pending, const augment_routines *run, const canvas *i
     uint8_t tables[3][256];
     int64_t kind = operation->kind, counts[3][256], base = 0;
     bool is_by_channel = kind == SK_AUTOCONTRAST || kind == SK_EQUALIZE;
-    if (is_by_channel) {
+    if (kind == SK_AUTOCONTRAST) {
+        apply_levels(pending, run, image);
+        stretch(tables, image);
+    } else if (kind == SK_EQUALIZE) {
         count_levels(pending, image, counts);
         for (int64_t channel = 0; channel < image->channels; channel++)
-            fill_from_counts(tables[channel], counts[channel], kind == SK_EQUALIZE);
+            equalize(tables[channel], counts[channel]);
     } else if (kind == SK_BRIGHTNESS || kind == SK_CONTRAST || kind == SK_POSTERIZE ||
                kind == SK_SOLARIZE) {
         if (kind == SK_CONTRAST) {

@@ -32,12 +32,12 @@ struct sk_workspace {
     job jobs[LANE_COUNT], png_jobs[STREAM_COUNT]; // a PNG job is free if it has no image
     const routines *run;
     resizer resizer;
-    buffer for_record, for_augmenting;
+    buffer for_order, for_record, for_augmenting;
 
     // Of the call under way.
     const sk_options *options;
-    sk_image *next_image, *end_of_images;
-    const sk_crop *next_crops;
+    sk_image *images, **waiting, **end_of_waiting;
+    const sk_crop *crops;
     uintptr_t output_base;
     sk_totals totals;
 };
@@ -88,6 +88,7 @@ static void trim_workspace(sk_workspace *workspace, size_t keep_bytes) {
         trim(&work->png.for_deflated, keep_bytes);
         trim(&work->png.for_rows, keep_bytes);
     }
+    trim(&workspace->for_order, keep_bytes);
     trim(&workspace->for_record, keep_bytes);
     trim(&workspace->for_augmenting, keep_bytes);
     trim_resizer(&workspace->resizer, keep_bytes);
@@ -296,12 +297,12 @@ static job *free_png_job(sk_workspace *workspace) {
 
 // Starts images until one of them takes this lane. Returns false if none is left.
 static bool fill_lane(sk_workspace *workspace, int number) {
-    while (workspace->next_image < workspace->end_of_images) {
-        bool is_png = workspace->next_image->encoding == SK_PNG;
+    while (workspace->waiting < workspace->end_of_waiting) {
+        bool is_png = (*workspace->waiting)->encoding == SK_PNG;
         job *work = is_png ? free_png_job(workspace) : &workspace->jobs[number];
-        work->image = workspace->next_image++;
-        work->crops = workspace->next_crops;
-        workspace->next_crops += workspace->options->crops_per_image;
+        work->image = *workspace->waiting++;
+        work->crops = workspace->crops +
+                      (work->image - workspace->images) * workspace->options->crops_per_image;
         if (!start(workspace, work))
             work->image = NULL;
         else if (!is_png)
@@ -311,12 +312,29 @@ static bool fill_lane(sk_workspace *workspace, int number) {
     return false;
 }
 
+static int larger_first(const void *one, const void *other) {
+    const sk_image *a = *(sk_image *const *)one, *b = *(sk_image *const *)other;
+    return a->image_bytes != b->image_bytes ? (a->image_bytes < b->image_bytes ? 1 : -1)
+                                            : (a > b) - (a < b);
+}
+
 sk_totals sk_render(sk_workspace *workspace, const sk_options *options, sk_image *images,
                     const sk_crop *crops, int64_t count, uintptr_t output_base) {
+    sk_image **order = reserve(&workspace->for_order, (size_t)count * sizeof *order + 1);
+    for (int64_t n = 0; n < count; n++) {
+        images[n].status = SK_NO_MEMORY;
+        if (order)
+            order[n] = &images[n];
+    }
+    if (!order)
+        return (sk_totals){.failed = count};
+    // A large image that began last would keep one lane busy while the others stand idle.
+    qsort(order, (size_t)count, sizeof *order, larger_first);
+    workspace->waiting = order;
+    workspace->end_of_waiting = order + count;
     workspace->options = options;
-    workspace->next_image = images;
-    workspace->end_of_images = images + count;
-    workspace->next_crops = crops;
+    workspace->images = images;
+    workspace->crops = crops;
     workspace->output_base = output_base;
     workspace->totals = (sk_totals){0};
     int busy = 0;

@@ -8,27 +8,44 @@ ALWAYS_INLINE void fill_run(uint8_t *out, int64_t count, int64_t channels, const
         memcpy(out + x * channels, fill, (size_t)channels);
 }
 
+// Narrows a row's pixels `first` to `end` to those whose place, `start` + n `step`, is within a
+// side.
+static inline void keep_inside(int64_t start, int64_t step, int64_t side, int64_t *first,
+                               int64_t *end) {
+    const int64_t last = side * ONE - 1;
+    if (step < 0) { // the same, seen from the other edge
+        start = last - start;
+        step = -step;
+    }
+    if (start < 0)
+        *first = step ? clamp(divide_up(-start, step), *first, *end) : *end;
+    if (start > last)
+        *end = *first;
+    else if (step)
+        *end = clamp((last - start) / step + 1, *first, *end);
+}
+
+ALWAYS_INLINE const uint8_t *nearest(canvas image, int64_t x, int64_t y) {
+    return image.pixels +
+           ((y >> SK_WARP_BITS) * image.width + (x >> SK_WARP_BITS)) * image.channels;
+}
+
 ALWAYS_INLINE void nearest_row(canvas image, track line, uint8_t *out) {
     int64_t x = line.x + ONE / 2, y = line.y + ONE / 2, channels = image.channels;
-    if (line.step_x == ONE && line.step_y == 0) { // a shift, or a shear along the rows
-        int64_t left = x >> SK_WARP_BITS, row = y >> SK_WARP_BITS;
-        int64_t first = clamp(-left, 0, image.width);
-        int64_t end = row >= 0 && row < image.height ? image.width - left : 0;
-        end = clamp(end, first, image.width);
-        fill_run(out, first, channels, line.fill);
-        if (end > first)
-            memcpy(out + first * channels, pixel_at(image, left + first, row, NULL),
-                   (size_t)((end - first) * channels));
-        fill_run(out + end * channels, image.width - end, channels, line.fill);
-        return;
+    int64_t first = 0, end = image.width;
+    keep_inside(x, line.step_x, image.width, &first, &end);
+    keep_inside(y, line.step_y, image.height, &first, &end);
+    int64_t n = first;
+    x += first * line.step_x;
+    y += first * line.step_y;
+    if (line.step_x != ONE || line.step_y) { // else it is a shift, or a shear along the rows
+        for (; n + 1 < end; n++, x += line.step_x, y += line.step_y) // four bytes are one move
+            memcpy(out + n * channels, nearest(image, x, y), channels == 3 ? 4 : 1);
     }
-    for (int64_t n = 0; n < image.width; n++, x += line.step_x, y += line.step_y) {
-        const uint8_t *from = pixel_at(image, x >> SK_WARP_BITS, y >> SK_WARP_BITS, line.fill);
-        if (channels == 3 && n + 1 < image.width) // four bytes are one move
-            memcpy(out + 3 * n, from, 4);
-        else
-            memcpy(out + n * channels, from, (size_t)channels);
-    }
+    if (n < end)
+        memcpy(out + n * channels, nearest(image, x, y), (size_t)((end - n) * channels));
+    fill_run(out, first, channels, line.fill);
+    fill_run(out + end * channels, image.width - end, channels, line.fill);
 }
 
 void warp(const canvas *source, const augment_routines *run, const sk_operation *operation,
