@@ -19,7 +19,7 @@ def program_for(
     if not (qemu := shutil.which(f"qemu-{machine}")):
         raise MissingDependencyError(f"qemu-{machine} is missing: sudo apt-get install qemu-user")
     program = str(folder / f"program-{machine}")
-    zig = [sys.executable, "-m", "ziglang", "cc", "-target", f"{machine}-linux-musl", "-g0"]
+    zig = [sys.executable, "-m", "ziglang", "cc", "-target", f"{machine}-linux-musl", "-g"]
     options = [f"-mcpu={_CPUS[machine]}", *compiler.FLAGS, *flags, f"-I{compiler.SOURCES}"]
     files = [*sorted(compiler.SOURCES.glob("*.c")), *sources]
     subprocess.run([*zig, *options, *map(str, files), "-o", program], check=True)
