@@ -135,3 +135,9 @@ def _small_builds_on_one_core(request, worker_id):
         os.sched_setaffinity(0, {cores[int(worker_id.removeprefix("gw")) % len(cores)]})
     yield
     os.sched_setaffinity(0, cores)
+
+
+@pytest.fixture(autouse=True)
+def _whole_beam(monkeypatch):
+    """A command that runs in this process must not leave later tests a Beam without its extras."""
+    monkeypatch.setattr("shardkit.cli.unused_imports._UNUSED", ())

@@ -1,5 +1,6 @@
 """`shardkit build`, `shardkit demo` and `shardkit wait`."""
 
+import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -10,6 +11,7 @@ from shardkit.cli import source_options as sources
 from shardkit.cli.flags import Flags, billing_option, echo, flag, group, json_option, print_json
 from shardkit.cli.runner_options import make_runner, runner_options
 from shardkit.cli.settings_options import make_settings, settings_options
+from shardkit.cli.unused_imports import without_unused_imports
 from shardkit.errors import UsageError
 from shardkit.wording import options
 
@@ -126,6 +128,13 @@ def _build_sample(name: str, flags: Flags) -> None:
 
 
 def _build(kind: str, flags: Flags, default_output: str, preset: dict[str, Any]) -> None:
+    # Beam's own flags may ask for any part of it.
+    is_plain = flags["runner"] == "local" and not flags["beam_options"]
+    with without_unused_imports() if is_plain else contextlib.nullcontext():
+        _plan_and_run(kind, flags, default_output, preset)
+
+
+def _plan_and_run(kind: str, flags: Flags, default_output: str, preset: dict[str, Any]) -> None:
     from shardkit.cli import summaries
     from shardkit.pipelines.build import build, make_plan
     from shardkit.pipelines.output.output import read_output

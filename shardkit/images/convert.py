@@ -32,7 +32,7 @@ from shardkit.support.packages import installed
 # come out, here or in the kernel, or to what a source lists, needs a new one.
 CONVERTER = 5
 # The distributions whose versions decide a shard's bytes.
-CODECS = ("pillow", "simplejpeg")
+CODECS = ("pillow", "pylibjpeg-openjpeg", "simplejpeg")
 _PIXELS_AT_ONCE = 64_000_000  # decoded, in one call to the kernel
 
 

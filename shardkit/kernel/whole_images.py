@@ -1,8 +1,9 @@
 """Whole images through the kernel, several in one call."""
 
 import ctypes
-from collections.abc import Sequence
-from typing import NamedTuple
+import threading
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,11 @@ from shardkit.kernel.binding import (
 from shardkit.support.arrays import Integers
 
 Pixels = NDArray[np.uint8]  # [height, width, channels]
+Bytes = NDArray[np.uint8]
 Size = tuple[int, int]  # height, width
+
+_MOST_REUSED_BYTES = 32 * 2**20
+_of_this_thread = threading.local()
 
 
 class Request(NamedTuple):
@@ -55,9 +60,12 @@ def decode_jpegs(requests: Sequence[Request], channels: int, filter: Filter) -> 
 
 
 def decode_to_planes(requests: Sequence[Request]) -> list[Planes | None]:
-    """The same with a Lanczos filter, and without converting colours."""
+    """The same with a Lanczos filter, and without converting colours.
 
-    def planes(output: NDArray[np.uint8], height: int, width: int) -> Planes:
+    This thread's next call writes over the planes, since fresh memory costs a fault for each page.
+    """
+
+    def planes(output: Bytes, height: int, width: int) -> Planes:
         halves = output.reshape(6, -(-height // 2), -(-width // 2))
         # The encoder reads an even number of rows and columns, and the kernel has filled those.
         y = halves[:4].reshape(height + height % 2, -1)[:height, :width]
@@ -65,7 +73,7 @@ def decode_to_planes(requests: Sequence[Request]) -> list[Planes | None]:
 
     images, crops = _rows(requests)
     quarters = (crops["output_height"] + 1) // 2 * ((crops["output_width"] + 1) // 2)
-    outputs = _allot(crops, "output", 6 * quarters)
+    outputs = _allot(crops, "output", 6 * quarters, _reused)
     are_drawn = _draw(images, crops, channels=3, filter=Filter.LANCZOS, planar=True)
     return [
         planes(output, *request.new_size) if is_drawn else None
@@ -125,10 +133,24 @@ def _rows(requests: Sequence[Request]) -> tuple[Rows, Rows]:
     return images, crops
 
 
-def _allot(rows: Rows, field: str, sizes: Integers) -> list[NDArray[np.uint8]]:
+def _fresh(size: int) -> Bytes:
+    return np.empty(size, np.uint8)
+
+
+def _reused(size: int) -> Bytes:
+    if size > _MOST_REUSED_BYTES:
+        return _fresh(size)
+    if not hasattr(_of_this_thread, "memory"):
+        _of_this_thread.memory = _fresh(_MOST_REUSED_BYTES)  # a page costs nothing until it is used
+    return cast("Bytes", _of_this_thread.memory)
+
+
+def _allot(
+    rows: Rows, field: str, sizes: Integers, allocate: Callable[[int], Bytes] = _fresh
+) -> list[Bytes]:
     """Give each row so many bytes of one allocation, whose address goes into its `field`."""
     ends = np.cumsum(sizes)
-    memory = np.empty(int(sizes.sum()), np.uint8)
+    memory = allocate(int(sizes.sum()))
     rows[field] = address_of(memory) + ends - sizes
     return [
         memory[end - size : end] for end, size in zip(ends.tolist(), sizes.tolist(), strict=True)

@@ -17,6 +17,7 @@ import pytest
 import shardkit
 import shardkit.loaders
 import shardkit.pipelines
+from tests.support.datasets import class_folders
 
 PACKAGES = (shardkit, shardkit.loaders, shardkit.pipelines)
 # Directory walks skip the symlinks, so each package is walked from its own path.
@@ -198,6 +199,16 @@ def test_help_imports_nothing_heavy():
     loaded = loaded_by("from shardkit.cli import main; main(['build', '--help'])")
     assert "shardkit.cli.build" in loaded
     assert not loaded & {*FRAMEWORKS, "numpy", "pyarrow", "cv2", "PIL", "google.cloud.storage"}
+
+
+def test_a_local_build_imports_none_of_beams_extras(tmp_path):
+    source = class_folders(tmp_path / "source", {"ant": 3, "bee": 3})
+    command = ["build", "folder", f"--source={source}", f"--output={tmp_path / 'out'}"]
+    loaded = loaded_by(f"from shardkit.cli import main; main({command})")
+    assert (tmp_path / "out/manifest.json").exists()
+    assert "apache_beam" in loaded
+    clouds = {f"google.cloud.{name}" for name in ("bigquery", "dataflow", "pubsub", "storage")}
+    assert not loaded & {"pandas", "IPython", "cv2", *clouds}
 
 
 def test_planning_and_the_numpy_loader_import_no_framework():
