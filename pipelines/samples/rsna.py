@@ -4,9 +4,9 @@ import random
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from shardkit.errors import MissingDependencyError
 from shardkit.support.packages import pip_install
@@ -58,7 +58,8 @@ def _breast(rng: np.random.Generator, side: str, *, cancer: bool) -> NDArray[np.
     down, across = np.mgrid[-1 : 1 : _HEIGHT * 1j, 0 : 1 : _WIDTH * 1j]
     depth, height = rng.uniform(0.5, 0.75), rng.uniform(0.6, 0.85)
     thickness = np.sqrt(np.clip(1 - (across / depth) ** 2 - (down / height) ** 2, 0, 1))
-    clouds = cv2.resize(rng.random((14, 11)), (_WIDTH, _HEIGHT), interpolation=cv2.INTER_CUBIC)
+    coarse = Image.fromarray(rng.random((14, 11)).astype(np.float32))
+    clouds = np.asarray(coarse.resize((_WIDTH, _HEIGHT), Image.Resampling.BICUBIC))
     picture = np.sqrt(thickness) * (0.35 + 0.25 * clouds)
     if cancer:
         at_across, at_down = depth * rng.uniform(0.2, 0.6), height * rng.uniform(-0.4, 0.4)

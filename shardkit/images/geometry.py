@@ -1,10 +1,13 @@
 """The size to store an image at, turning it upright, and cutting away a dark background."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from shardkit.images.regions import connected_regions, opening
 
 _SEARCH_SIDE = 512  # the foreground is found in a copy about this large
 _ABOVE_BACKGROUND = 0.05  # of the way from the darkest grey to the brightest
@@ -66,24 +69,28 @@ def resize_nearest(values: NDArray[Any], size: Sequence[int]) -> NDArray[Any]:
 
 def crop_foreground(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """Crop to the large bright regions, with a thin margin. A uniform image stays whole."""
-    import cv2
-
     height, width, _ = pixels.shape
     step = max(1, max(height, width) // _SEARCH_SIDE)
-    grey = cv2.blur(pixels[::step, ::step].max(axis=2), (3, 3))
+    # `max(axis=2)` is many times slower.
+    grey = _box_blur(reduce(np.maximum, pixels[::step, ::step].transpose(2, 0, 1)))
     darkest, brightest = np.percentile(grey, (1, 99.9))
-    bright = (grey > darkest + _ABOVE_BACKGROUND * (brightest - darkest)).astype(np.uint8)
+    bright = grey > darkest + _ABOVE_BACKGROUND * (brightest - darkest)
     # Opening removes a scanner's frame lines, which would join the subject to every edge.
-    solid = cv2.morphologyEx(bright, cv2.MORPH_OPEN, np.ones((5, 5), np.uint8))
-    regions = np.asarray(cv2.connectedComponentsWithStats(solid)[2])[1:]
-    if not len(regions):
+    top, bottom, left, right, area = connected_regions(opening(bright, 5))
+    if not len(area):
         return pixels
-    left, top, across, down, area = regions.T
     large = area >= _LEAST_SHARE * area.max()
 
-    def span(starts: np.ndarray, lengths: np.ndarray, side: int) -> slice:
+    def span(starts: np.ndarray, stops: np.ndarray, side: int) -> slice:
         margin = round(side * _MARGIN) + step - 1
-        start, stop = starts[large].min() * step, (starts + lengths)[large].max() * step
+        start, stop = starts[large].min() * step, stops[large].max() * step
         return slice(max(0, start - margin), stop + margin)
 
-    return np.ascontiguousarray(pixels[span(top, down, height), span(left, across, width)])
+    return np.ascontiguousarray(pixels[span(top, bottom, height), span(left, right, width)])
+
+
+def _box_blur(grey: NDArray[np.uint8]) -> NDArray[np.uint16]:
+    """The rounded mean of each 3 × 3 square, with the image mirrored at its edges."""
+    padded = np.pad(grey.astype(np.uint16), 1, "reflect")
+    rows = padded[:-2] + padded[1:-1] + padded[2:]
+    return np.asarray((rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:] + 4) // 9, np.uint16)
