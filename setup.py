@@ -57,12 +57,12 @@ BASE = [
     "jinja2>=3.1",
     "msgspec>=0.19",
     "numpy>=1.26",
-    "opencv-python-headless>=4.11",
     "openpyxl>=3.1,<4",
     "packaging>=24",
     "pillow>=12.1.1",
     "protobuf>=4.25.8",
     "pyarrow>=18.1",
+    "pylibjpeg-openjpeg>=2.3,<3",
     "requests>=2.32.4",
     "rich>=13.9",
     "simplejpeg>=1.9,<2",
@@ -70,6 +70,7 @@ BASE = [
     "urllib3>=2.2",
     "xxhash>=3.5",
 ]
+OPENCV = "opencv-python-headless>=4.11"  # a reference for tests, and a peer in benchmarks
 EXTRAS = {
     "dataflow": [
         "apache-beam[gcp]>=2.77,<3",
@@ -85,7 +86,7 @@ EXTRAS = {
     ],
     "xla": ["torch>=2.8,<2.10", "torch-xla>=2.8,<2.10", "torchvision>=0.23,<0.25"],
     "jax": ["jax>=0.6.2"],
-    "bench": ["matplotlib>=3.9", "psutil>=6", "py-spy>=0.4", "scikit-image>=0.25"],
+    "bench": ["matplotlib>=3.9", OPENCV, "psutil>=6", "py-spy>=0.4", "scikit-image>=0.25"],
     "docs": ["furo>=2025.7", "myst-parser>=4", "sphinx>=8.1"],
     "dev": [
         "albumentations>=2.0",
@@ -102,6 +103,7 @@ EXTRAS = {
         "ipykernel>=6.29",
         "mypy>=2.0",
         "nbclient>=0.10",
+        OPENCV,
         "pytest>=9",
         "pytest-timeout>=2.3",
         "pytest-xdist>=3.8",

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, TiffImagePlugin as tiff
 
+from shardkit.images.deep_colour import colour_values
 from shardkit.images.faults import BadImage
 from shardkit.images.identify import jpeg_2000_samples
-from shardkit.images.quiet import quiet_opencv
 from shardkit.images.scale import FULL_BITS, FULL_RANGE, MOST_SENSOR_BITS, bits_for, to_eight_bits
 from shardkit.settings import Range
 
@@ -66,7 +66,7 @@ def read_values(
         kind = {(_SIGNED, 8): "i1", (_UNSIGNED, 32): "u4"}.get(_tiff_samples(high))
         return np.asarray(high).view(kind) if kind else np.asarray(high)
     if high.format in ("JPEG2000", "PPM"):
-        return _colour_values(data, high)
+        return colour_values(data, high)
     if _has_packed_planes(high):
         if np.asarray(high)[..., :3].max() >> (MOST_SENSOR_BITS - 8):
             return np.asarray(np.asarray(high, np.uint16) << 8, np.uint16)
@@ -85,7 +85,7 @@ def without_overflow(image: Image.Image, data: bytes) -> Image.Image:
     """Pillow rounds the white of a colour JPEG 2000 of more than 8 bits up to 256, and so to 0."""
     bits = (jpeg_2000_samples(data) or (0, 8))[1]
     is_deep = 8 < bits <= FULL_BITS and image.mode.startswith("RGB")
-    if not is_deep or (values := _colour_values(data, image)) is None:
+    if not is_deep or (values := colour_values(data, image)) is None:
         return image
     rounded = (values.astype(np.uint32) + 2 ** (bits - 9)) >> (bits - 8)
     return Image.fromarray(np.minimum(rounded, 255).astype(np.uint8))
@@ -102,16 +102,6 @@ def scaled(values: Values, high: Image.Image, scale: Range) -> Image.Image:
         is_full = opaque == FULL_RANGE[1]
         pixels[..., 3] = alpha >> 8 if is_full else to_eight_bits(alpha, (0, opaque))
     return Image.fromarray(pixels)
-
-
-def _colour_values(data: bytes, image: Image.Image) -> Values | None:
-    import cv2
-
-    with quiet_opencv():
-        decoded = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    if decoded is None or decoded.shape != (image.height, image.width, len(image.mode)):
-        return None
-    return np.asarray(decoded[..., [2, 1, 0, 3][: len(image.mode)]], np.uint16)
 
 
 def _tiff_samples(image: Image.Image) -> tuple[int, int]:

@@ -10,7 +10,6 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import Any
 
 from PIL import Image, ImageFile, _imaging
 
@@ -18,8 +17,8 @@ from PIL import Image, ImageFile, _imaging
 _LOGGERS = (
     *("PIL.Image", "PIL.ImageFile", "PIL.PngImagePlugin", "PIL.TiffImagePlugin"),
     *("pydicom", "pydicom.pixels.decoders.base", "pydicom.pixels.utils", "imagecodecs"),
+    *("openjpeg", "openjpeg.decode"),
 )
-_OPENCV_SILENT = 0
 
 
 class _Thread(threading.local):
@@ -107,17 +106,6 @@ def quiet_libtiff() -> Callable[[], object]:
     if (set_handler := _libtiff_error_setter()) is None:
         return lambda: None
     return partial(set_handler, set_handler(None))
-
-
-@_Override
-def quiet_opencv() -> Callable[[], object]:
-    """Silence OpenCV's log, which carries OpenJPEG's messages too."""
-    import cv2
-
-    log: Any = getattr(cv2.utils, "logging", cv2)  # its place depends on the version
-    level = log.getLogLevel()
-    log.setLogLevel(_OPENCV_SILENT)
-    return partial(log.setLogLevel, level)
 
 
 @cache

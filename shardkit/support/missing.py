@@ -18,9 +18,9 @@ from shardkit.support.packages import declared_requirements, installed, pip_inst
 # The packages whose modules have other names. The metadata does not tell those.
 _MODULES = {
     "google-cloud-storage": ("google.api_core", "google.auth", "google.cloud"),
-    "opencv-python-headless": ("cv2",),
     "pillow": ("PIL",),
     "protobuf": ("google.protobuf",),
+    "pylibjpeg-openjpeg": ("openjpeg",),
 }
 # The source files of each part of shardkit that works without the rest. A missing package is put
 # down to the first part that imports it.

@@ -176,7 +176,7 @@ def tests_on_the_floors(folder, _):
     (folder / "floors.txt").write_text("".join(pins))
     tools = ["pytest", "pytest-timeout", "pytest-xdist", "hypothesis", "gcp-storage-emulator"]
     tools += ["psutil", "tifffile", "scikit-image", "tfrecord", "crc32c", "tensorflow-cpu==2.18.*"]
-    tools += ["datasets", "webdataset", "pandas", "polars", "pycocotools"]
+    tools += ["datasets", "webdataset", "pandas", "polars", "pycocotools", "opencv-python-headless"]
     run(*install, "--constraint", folder / "floors.txt", *tools, cwd=clone)
     ignored = [f"--ignore=tests/{name}" for name in _NOT_ON_FLOORS.split()]
     ignored.append(f"-k=not ({' or '.join(_TESTS_NOT_ON_FLOORS)})")
