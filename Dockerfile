@@ -8,7 +8,9 @@ FROM apache/beam_python${PYTHON_VERSION}_sdk:${BEAM_VERSION}
 
 ARG EXTRAS=dataflow,dicom
 COPY . /tmp/shardkit
+# Each job brings its compiled kernel, so workers do not need the 400 MB of ziglang.
 RUN pip install --no-cache-dir --constraint /tmp/shardkit/requirements.lock "/tmp/shardkit[${EXTRAS}]" \
+    && pip uninstall --yes ziglang \
     && rm -r /tmp/shardkit
 
 # The base image's entry point starts Beam's worker, and must stay.

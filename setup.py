@@ -72,11 +72,8 @@ BASE = [
 ]
 OPENCV = "opencv-python-headless>=4.11"  # a reference for tests, and a peer in benchmarks
 EXTRAS = {
-    "dataflow": [
-        "apache-beam[gcp]>=2.77,<3",
-        # To compile the kernel for the workers' platform.
-        f"{COMPILER['ZIG']}; sys_platform != 'linux' or platform_machine != 'x86_64'",
-    ],
+    # Zig compiles the kernel for workers whose platform is not the launcher's.
+    "dataflow": ["apache-beam[gcp]>=2.77,<3", COMPILER["ZIG"]],
     "dask": ["dask>=2026.11", "distributed>=2026.11"],
     "dicom": ["imagecodecs>=2025.3.30", "pydicom>=3.0.1,<4"],
     "tf": [

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from apache_beam.options.pipeline_options import SetupOptions
+from apache_beam.options.pipeline_options import SetupOptions, WorkerOptions
 
 from shardkit import storage
 from shardkit.errors import ConflictError, MissingDependencyError, ShardkitError, UsageError
@@ -32,7 +32,7 @@ from ..pipeline import option_values, plain_failures, start_pipeline
 from .beam_internals import job_already_exists_error
 from .options import job_options, network_warnings, set_workers, unknown_flag_notes, validate
 from .sizing import size_indexing_pool, size_pool
-from .worker_package import kernel_for_workers, worker_requirements, write_wheel
+from .worker_package import kernel_for_workers, worker_platform, worker_requirements, write_wheel
 
 # Dataflow runs one task on each vCPU; a second thread converts while the first waits on a read.
 _THREADS_PER_TASK = 2
@@ -70,7 +70,8 @@ class DataflowRunner(Runner):
                 f"The Dataflow runner is not installed. Run: {pip_install('shardkit[dataflow]')}"
             )
         validate(options := self._options(output))
-        kernel_for_workers()  # it may need a compiler, so fail before anything is listed or staged
+        # It may need a compiler, so fail before anything is listed or staged.
+        kernel_for_workers(_platform(options))
         if not dry_run:
             _check_access(option_values(options))
             self._check_no_job_runs(output)
@@ -173,6 +174,11 @@ class DataflowRunner(Runner):
             )
 
 
+def _platform(options: Any) -> str:
+    """The workers' platform. It is known before the pool is sized, since sizing picks only E2."""
+    return worker_platform(options.view_as(WorkerOptions).machine_type)
+
+
 def _check_access(options: dict[str, Any]) -> None:
     """Try what Beam's staging will need, since Beam retries a refusal for minutes."""
     from shardkit.storage.gcs import client as gcs_client, objects as gcs_objects
@@ -198,7 +204,8 @@ def _send(job: Job | IndexJob, tasks: int, output: str, options: Any) -> Any:
     job = dataclasses.replace(job, threads=_THREADS_PER_TASK) if isinstance(job, Job) else job
     with tempfile.TemporaryDirectory(prefix="shardkit-") as folder, plain_failures():
         setup = options.view_as(SetupOptions)
-        wheel = write_wheel(Path(folder), () if job.source is None else job.source.extras())
+        extras = () if job.source is None else job.source.extras()
+        wheel = write_wheel(Path(folder), _platform(options), extras)
         # Our wheel goes first, so that the user's packages can depend on it.
         setup.extra_packages = [str(wheel), *(setup.extra_packages or ())]
         try:

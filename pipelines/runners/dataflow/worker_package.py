@@ -3,7 +3,7 @@
 An installed wheel has no `setup.py` to build from, and a checkout may hold edits that no release
 has. Packing the imported files serves both, and needs neither pip nor a network.
 
-The wheel holds the kernel compiled for Dataflow's usual machines. It is tagged for any platform,
+The wheel holds the kernel compiled for the job's machine type. It is tagged for any platform,
 because a worker of another kind compiles the kernel from the sources beside it.
 """
 
@@ -11,6 +11,7 @@ import base64
 import functools
 import hashlib
 import importlib.util
+import re
 import tempfile
 import zipfile
 from collections.abc import Collection
@@ -30,7 +31,17 @@ from shardkit.support.packages import declared_requirements, installed
 _PINNED = (*map(canonicalize_name, CODECS), "apache-beam", "imagecodecs", "numpy", "pydicom")
 _PACKAGES = ("shardkit", "shardkit.pipelines", "shardkit.loaders")
 _SUFFIXES = (".py", ".typed", ".html", ".css", ".jinja", ".c", ".h")
-_WORKER_PLATFORM = "linux-x86_64"
+# Compute Engine marks an Arm series with an "a" after its generation, except for A4X.
+_ARM_MACHINE_TYPE = r"([a-z]\d+a|a4x)-"
+
+
+def worker_platform(machine_type: str | None) -> str:
+    """The platform of a Compute Engine machine type. With none, the job runs on x86-64.
+
+    >>> worker_platform("c4a-standard-8"), worker_platform("a2-highgpu-1g")
+    ('linux-aarch64', 'linux-x86_64')
+    """
+    return "linux-aarch64" if re.match(_ARM_MACHINE_TYPE, machine_type or "") else "linux-x86_64"
 
 
 def worker_requirements(extras: Collection[str] = ()) -> list[str]:
@@ -48,15 +59,15 @@ def worker_requirements(extras: Collection[str] = ()) -> list[str]:
     return needed
 
 
-def write_wheel(folder: Path, extras: Collection[str] = ()) -> Path:
-    """Write the wheel into a folder and return its path."""
+def write_wheel(folder: Path, platform: str, extras: Collection[str] = ()) -> Path:
+    """Write the wheel for workers of a platform into a folder and return its path."""
     info = f"shardkit-{__version__}.dist-info"
     requirements = worker_requirements(extras)
     requires = "".join(f"Requires-Dist: {line}\n" for line in requirements)
     metadata = f"Metadata-Version: 2.1\nName: shardkit\nVersion: {__version__}\n{requires}"
     wheel = "Wheel-Version: 1.0\nGenerator: shardkit\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
     files = {name: path.read_bytes() for name, path in _source_files()}
-    files[f"shardkit/kernel/{compiler.library_name(_WORKER_PLATFORM)}"] = kernel_for_workers()
+    files[f"shardkit/kernel/{compiler.library_name(platform)}"] = kernel_for_workers(platform)
     files |= {f"{info}/METADATA": metadata.encode(), f"{info}/WHEEL": wheel.encode()}
     contents = "".join(_record_line(name, data) for name, data in files.items())
     files[f"{info}/RECORD"] = f"{contents}{info}/RECORD,,\n".encode()
@@ -68,23 +79,23 @@ def write_wheel(folder: Path, extras: Collection[str] = ()) -> Path:
     return path
 
 
-def kernel_for_workers() -> bytes:
+def kernel_for_workers(platform: str) -> bytes:
     """The kernel for the workers' platform. Raises `MissingDependencyError` without a compiler."""
-    return _kernel(compiler.this_platform(), compiler.library_name(_WORKER_PLATFORM))
+    return _kernel(compiler.this_platform(), platform, compiler.library_name(platform))
 
 
 @functools.cache
-def _kernel(launcher_platform: str, name: str) -> bytes:
-    if launcher_platform == _WORKER_PLATFORM:
+def _kernel(launcher_platform: str, platform: str, name: str) -> bytes:
+    if launcher_platform == platform:
         path = library.load().path
         if path.name == name and path.exists():  # the C may have been edited since it was loaded
             return path.read_bytes()
     with tempfile.TemporaryDirectory(prefix="shardkit-") as folder:
-        return library.compile_for(_WORKER_PLATFORM, Path(folder)).read_bytes()
+        return library.compile_for(platform, Path(folder)).read_bytes()
 
 
 def _pinned(requirement: Requirement) -> str:
-    version = installed(requirement.name)  # None with another flavour of OpenCV, for example
+    version = installed(requirement.name)  # None after an install without dependencies
     if version and canonicalize_name(requirement.name).startswith(_PINNED):
         # `public` drops a vendor's "+suffix", which no package index would have.
         return f"{requirement.name}=={Version(version).public}"

@@ -1,6 +1,7 @@
 """Dataflow up to its door: a loopback endpoint records the job, and the test is the worker."""
 
 import importlib.metadata
+import io
 import json
 import re
 import shutil
@@ -18,9 +19,13 @@ from shardkit.kernel import compiler, library
 from shardkit.pipelines import DataflowRunner, Folder, Settings, build, submit, wait
 from shardkit.pipelines.output.stored_plan import Task
 from shardkit.pipelines.runners import following
-from shardkit.pipelines.runners.dataflow import runner as dataflow_runner
+from shardkit.pipelines.runners.dataflow import runner as dataflow_runner, worker_package
 from shardkit.pipelines.runners.dataflow.sizing import size_pool
-from shardkit.pipelines.runners.dataflow.worker_package import worker_requirements, write_wheel
+from shardkit.pipelines.runners.dataflow.worker_package import (
+    worker_platform,
+    worker_requirements,
+    write_wheel,
+)
 from tests.project.installing import install, run
 from tests.support import dataflow_worker
 from tests.support.dataflow import serve_dataflow
@@ -30,6 +35,7 @@ ROOT = Path(__file__).parents[3]
 PLACE = ["--project", "my-project", "--region", "us-central1"]
 SETTINGS = Settings(short_side=32, shards=4)
 WHEELS = {}
+ELF_MACHINES = {"linux-x86_64": 62, "linux-aarch64": 183}
 
 
 @pytest.fixture(scope="module")
@@ -37,11 +43,11 @@ def photos(tmp_path_factory):
     return class_folders(tmp_path_factory.mktemp("photos"), {"ant": 14, "bee": 6})
 
 
-def write_wheel_once(folder, extras):
+def write_wheel_once(folder, platform, extras):
     """`write_wheel`, without compressing the same source again for every job."""
-    key = (compiler.this_platform(), *extras)
+    key = (compiler.this_platform(), platform, *extras)
     if key not in WHEELS:
-        wheel = write_wheel(folder, extras)
+        wheel = write_wheel(folder, platform, extras)
         WHEELS[key] = wheel.name, wheel.read_bytes()
     name, data = WHEELS[key]
     (folder / name).write_bytes(data)
@@ -330,7 +336,7 @@ def test_the_staged_package_runs_the_job_in_a_clean_environment(
 
     # An installed wheel, which has no setup.py beside it, ships what the checkout shipped.
     (tmp_path / "again").mkdir()
-    repack = f"from {write_wheel.__module__} import *; write_wheel(Path('again'))"
+    repack = f"from {write_wheel.__module__} import *; write_wheel(Path('again'), 'linux-x86_64')"
     run(python, "-c", repack, cwd=tmp_path, compiler=False)
     assert (tmp_path / "again" / name).read_bytes() == wheel
     with zipfile.ZipFile(tmp_path / name) as archive:
@@ -339,15 +345,65 @@ def test_the_staged_package_runs_the_job_in_a_clean_environment(
     assert (kernel == library.load().path.read_bytes()) == (launcher == "linux-x86_64")
 
 
-@pytest.mark.parametrize("launcher", ["darwin-x86_64", "linux-aarch64"])
+@pytest.mark.parametrize(
+    ("series", "platform"),
+    [("t2a c4a n4a a4x", "linux-aarch64"), ("e2 n1 t2d c4 c4d n4d a2 a4 custom", "linux-x86_64")],
+)
+def test_a_machine_type_tells_the_workers_platform(series, platform):
+    assert {worker_platform(f"{name}-standard-4") for name in series.split()} == {platform}
+
+
+def assert_has_only_the_kernel_for(platform, job):
+    with zipfile.ZipFile(io.BytesIO(staged(job, ".whl")[1])) as archive:
+        (name,) = [each for each in archive.namelist() if each.endswith(".so")]
+        header = archive.read(name)[:20]
+    assert name == f"shardkit/kernel/{compiler.library_name(platform)}"
+    assert (header[:4], int.from_bytes(header[18:], "little")) == (
+        b"\x7fELF",
+        ELF_MACHINES[platform],
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "flag", ["--machine_type=t2a-standard-4", "--worker_machine_type=c4a-standard-8"]
+)
+def test_arm_workers_get_a_kernel_for_arm(flag, cli, service):
+    assert cli("--detach", beam=[flag]).exit_code == 0
+    (job,) = service.jobs
+    assert job["environment"]["workerPools"][0]["machineType"] == flag.partition("=")[2]
+    assert_has_only_the_kernel_for("linux-aarch64", job)
+
+
+@pytest.mark.parametrize(
+    "beam", [[], ["--machine_type=t2d-standard-4"], ["--dataflow_service_options=enable_prime"]]
+)
+def test_workers_of_the_launchers_platform_need_no_compile(beam, cli, service, monkeypatch):
+    library.load()
+    monkeypatch.setattr(compiler, "compile_library", lambda *_: pytest.fail("It compiled."))
+    assert cli("--detach", beam=beam).exit_code == 0
+    assert_has_only_the_kernel_for("linux-x86_64", service.jobs[0])
+
+
+@pytest.mark.parametrize(
+    ("launcher", "beam", "workers"),
+    [
+        ("darwin-x86_64", [], "linux-x86_64"),
+        ("linux-aarch64", [], "linux-x86_64"),
+        ("linux-x86_64", ["--machine_type=c4a-standard-8"], "linux-aarch64"),
+    ],
+)
 def test_another_platform_without_zig_gets_the_install_command_before_any_request(
-    launcher, launch_from, cli, bucket, service, monkeypatch
+    launcher, beam, workers, launch_from, cli, bucket, service, monkeypatch
 ):
     launch_from(launcher)
     monkeypatch.setitem(sys.modules, "ziglang", None)
-    done = cli("--detach")
+    # Another test may have left this kernel in the cache.
+    monkeypatch.setattr(worker_package, "_kernel", worker_package._kernel.__wrapped__)
+    done = cli("--detach", beam=beam)
     assert done.exit_code == 1
     (line,) = done.stderr.splitlines()
+    assert f"compiled for {workers}" in line
     assert "pip install 'ziglang" in line
     assert (bucket.counts()["requests"], service.paths) == (0, [])
 
@@ -356,7 +412,7 @@ def test_a_launcher_whose_c_was_edited_ships_no_stale_library(tmp_path, monkeypa
     library.load()
     sources = write_files(tmp_path / "c", {"edited.c": 'const char sk_mark[] = "was edited";'})
     monkeypatch.setattr(compiler, "SOURCES", sources)
-    with zipfile.ZipFile(write_wheel(tmp_path)) as archive:
+    with zipfile.ZipFile(write_wheel(tmp_path, "linux-x86_64")) as archive:
         (kernel,) = [archive.read(each) for each in archive.namelist() if each.endswith(".so")]
     assert b"was edited" in kernel
 
