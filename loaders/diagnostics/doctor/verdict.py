@@ -90,8 +90,9 @@ def _notes(measured: Measurements, workload: Workload) -> Iterator[str]:
         )
     if measured.kernel == "portable":
         yield (
-            "The image kernel runs its portable code, which is several times slower than its AVX2 "
-            "code. That needs an x86-64 CPU with AVX2, and SHARDKIT_KERNEL not set to portable."
+            "The image kernel runs its portable code, which is several times slower than its "
+            "vector code. That needs AVX2 or Arm's NEON and CRC, and SHARDKIT_KERNEL not set to "
+            "portable."
         )
     if best.setup.workers < best.setup.cpus and not workload.is_fed_by(best.images_per_second):
         yield "Time ran out before every remedy was tried; give more --seconds to see the rest."

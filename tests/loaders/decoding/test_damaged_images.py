@@ -12,8 +12,10 @@ from PIL import Image
 from shardkit import CorruptShardError, open_dataset
 from shardkit.format import tfrecord
 from shardkit.kernel.binding import read_header
+from shardkit.loaders.decoding import rendering
 from tests.support.datasets import encoded, rewrite_index
-from tests.support.kernel import jpeg, scene, with_segment
+from tests.support.images import every_format
+from tests.support.kernel import draw, jpeg, scene, with_segment
 from tests.support.loading import build_as_they_are, build_files, loader
 from tests.support.memory_source import InMemory
 
@@ -125,3 +127,27 @@ def test_a_wrong_index_entry_raises(copy_of, encoding, column, either_way):
         rewrite_index(uri, lambda t, v=values: t.drop_columns(column).append_column(column, v))
         with pytest.raises(CorruptShardError):
             load(uri, global_batch_size=3)
+
+
+@pytest.mark.parametrize("options", [{}, {"class_power": 0}], ids=["read", "kept for repeats"])
+def test_a_loader_enters_a_copied_jpeg_by_its_records_table(copy_of, options, either_way):
+    """Seen by spoiling the top of a tall image, which a crop of its centre does not need."""
+    data = jpeg(scene(500, 60), quality=100)
+    uri, training = copy_of(data), {"training": True, "crop": "center", "flip": False}
+    (before,) = load(uri, **training, **options)
+    assert open_dataset(uri).splits["train"][0].encoded == data
+    at = next(n for n in range(700, 9000) if 255 not in data[n - 1 : n + 60])
+    rewrite_image(uri, erase(at, at + 60))
+    twice = loader(uri, global_batch_size=1, **training, **options)
+    for batch in (*twice, *twice):
+        assert np.array_equal(batch["image"], before["image"])
+    spoilt = data[:at] + bytes(60) + data[at + 60 :]
+    assert not np.array_equal(draw(spoilt, (220, 0, 60, 60)), draw(data, (220, 0, 60, 60)))
+
+
+@pytest.mark.parametrize("encoding", ["jpeg", "png"])
+def test_no_image_that_a_build_stores_needs_pillow(tmp_path, encoding, monkeypatch, either_way):
+    files = [data for data, _ in every_format().values()]
+    uri = build_files(tmp_path, InMemory.of_files(files), encoding=encoding)
+    monkeypatch.setattr(rendering, "decode_stored", None)
+    assert len(load(uri)) == len(files)

@@ -218,7 +218,7 @@ def test_a_burst_at_the_end_does_not_flatter_the_rate():
     assert steady_rate([(0.5, 8), (1, 8)], end=(1, 8)) == 8
 
 
-@pytest.mark.parametrize("kernel", ["avx2", "portable"])
+@pytest.mark.parametrize("kernel", ["avx2", "neon", "portable"])
 def test_the_kernels_code_path_is_named_and_the_slow_one_gets_a_note(kernel):
     diagnosis = diagnose(kernel=kernel)
     assert diagnosis.as_json()["kernel"] == kernel
