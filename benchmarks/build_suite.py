@@ -1,6 +1,7 @@
 """Converters side by side, each timed as a whole process; and the fidelity of their pixels."""
 
 import functools
+import io
 import itertools
 import math
 import os
@@ -124,7 +125,7 @@ def _build(source: Path, command: Command, settings: Settings, count: int | None
 
 
 def fidelity(source: Path) -> dict[str, tuple[float, float]]:
-    """The median and worst PSNR of resized pixels, against a whole decode and a Lanczos filter.
+    """The median and worst PSNR of stored JPEGs, against a whole decode and a Lanczos filter.
 
     Photos that need no shrinking are left out, since they would flatter every contender.
     """
@@ -134,14 +135,12 @@ def fidelity(source: Path) -> dict[str, tuple[float, float]]:
     for path in itertools.islice(large, _PSNR_PHOTOS):
         photo = Image.open(path)
         pairs = {
-            SHARDKIT: (
-                Image.fromarray(datasets.small_pixels(path)),
-                ImageOps.exif_transpose(photo),
-            ),
-            POOL: (build_pillow.shrink(path, draft=False), photo),
-            DRAFT_POOL: (build_pillow.shrink(path, draft=True), photo),
+            SHARDKIT: (datasets.stored_image(path, "jpeg256"), ImageOps.exif_transpose(photo)),
+            POOL: (build_pillow.convert(path, draft=False), photo),
+            DRAFT_POOL: (build_pillow.convert(path, draft=True), photo),
         }
-        for name, (small, whole) in pairs.items():
+        for name, (stored, whole) in pairs.items():
+            small = Image.open(io.BytesIO(stored)).convert("RGB")
             reference = whole.convert("RGB").resize(small.size, Image.Resampling.LANCZOS)
             scores[name].append(psnr(np.asarray(small), np.asarray(reference)))
     return {name: (statistics.median(each), min(each)) for name, each in scores.items() if each}

@@ -3,24 +3,25 @@
 import random
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from benchmarks import process
-from benchmarks.cache import cached
+from benchmarks.cache import cached, stamp_of
 from benchmarks.contenders.work import QUALITY, SHORT_SIDE, labelled
 from shardkit.images.convert import CONVERTER, convert
-from shardkit.images.stored import Pixels
 from shardkit.settings import Settings
 from shardkit.support.host import usable_cpus
 from shardkit.support.threads import map_in_order
 
-_FLAGS = {
-    "jpeg256": [f"--short-side={SHORT_SIDE}", f"--quality={QUALITY}"],
-    "jpeg800": [],
-    "masked256": [f"--short-side={SHORT_SIDE}", f"--quality={QUALITY}", "--masks={stem}.png"],
-    "raw256": [f"--short-side={SHORT_SIDE}", "--encoding=raw"],
+# The options of each kind of dataset, which are both flags of a build and fields of `Settings`.
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "jpeg256": {"short_side": SHORT_SIDE, "quality": QUALITY},
+    "jpeg800": {},
+    "masked256": {"short_side": SHORT_SIDE, "quality": QUALITY},
+    "raw256": {"short_side": SHORT_SIDE, "encoding": "raw"},
 }
 
 
@@ -43,27 +44,34 @@ def build_command(
 ) -> list[str]:
     """The `shardkit build` that makes that kind of dataset."""
     locations = [f"--source={photos}", f"--output={output}"]
-    return [sys.executable, "-m", "shardkit", "build", source_kind, *locations, *_FLAGS[kind]]
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in _OPTIONS[kind].items()]
+    if kind == "masked256":
+        flags.append("--masks={stem}.png")
+    return [sys.executable, "-m", "shardkit", "build", source_kind, *locations, *flags]
 
 
-def small_pixels(path: str) -> Pixels:
-    """What shardkit encodes for a photo."""
-    stored = convert(Path(path).read_bytes(), Settings(short_side=SHORT_SIDE, encoding="raw"))
-    return np.frombuffer(stored.data, np.uint8).reshape(stored.height, stored.width, 3)
+def stored_image(path: str, kind: str) -> bytes:
+    """The bytes that shardkit stores for a photo in that kind of dataset."""
+    return convert(Path(path).read_bytes(), Settings(**_OPTIONS[kind])).data
 
 
-def small_jpegs(photos: Path) -> Path:
-    """Class folders with the images of "jpeg256", for peers."""
+def stored_files(photos: Path, kind: str) -> Path:
+    """Class folders with a file for each image of that kind of dataset, for peers."""
 
     def write_all(folder: Path) -> None:
         def write(path: str) -> None:
             target = folder / Path(path).relative_to(photos)
             target.parent.mkdir(exist_ok=True)
-            Image.fromarray(small_pixels(path)).save(target, quality=QUALITY)
+            target.write_bytes(stored_image(path, kind))
 
         list(map_in_order(write, [path for path, _ in labelled(photos)], workers=usable_cpus()))
 
-    return cached(photos.with_name("photos256"), write_all)
+    return cached(photos.with_name(f"files-{kind}"), write_all, stamp=f"converter {CONVERTER}")
+
+
+def small_jpegs(photos: Path) -> Path:
+    """Class folders with the images of "jpeg256", for peers."""
+    return stored_files(photos, "jpeg256")
 
 
 def with_masks(photos: Path) -> Path:
@@ -79,7 +87,7 @@ def with_masks(photos: Path) -> Path:
 
         list(map_in_order(write, [path for path, _ in labelled(photos)], workers=usable_cpus()))
 
-    return cached(photos.with_name(f"{photos.name}-masked"), write_all)
+    return cached(photos.with_name(f"{photos.name}-masked"), write_all, stamp=stamp_of(photos))
 
 
 def _mask(size: tuple[int, int], rng: random.Random) -> Image.Image:

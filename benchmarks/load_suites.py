@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from benchmarks import datasets, environments as packages, process
-from benchmarks.cache import cached
+from benchmarks.cache import cached, stamp_of
 from benchmarks.contenders.work import BATCH, SIDE
 from benchmarks.environments import Package
 from benchmarks.photos import describe_photos, mixed_photos, photos
@@ -165,6 +165,7 @@ class _Field:
             return cached(
                 self._source.with_name(f"{package.name}-{kind}"),
                 lambda folder: process.run(write(photos=files, folder=folder, **prepare)),
+                stamp=stamp_of(files),
             )
 
         attempt = functools.partial(self._window, package, module, folder, fixed or {})

@@ -64,7 +64,7 @@ def _section(result: Result) -> Iterator[str]:
     absent = [entry for entry in result.entries if entry.absent]
     yield "\n".join(f"- {entry.name} is absent. {escape(entry.absent)}" for entry in absent)
     if result.checks:
-        yield "Resized pixels before encoding, against a whole decode and a Lanczos filter:"
+        yield "Stored JPEGs as Pillow decodes them, against a whole decode and a Lanczos filter:"
         scores = result.checks.psnr.items()
         rows = [(name, f"{median:.1f} dB", f"{worst:.1f} dB") for name, (median, worst) in scores]
         yield table(("Contender", "Median PSNR", "Worst photo"), rows)

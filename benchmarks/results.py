@@ -73,7 +73,7 @@ class Entry(msgspec.Struct, kw_only=True):
 
 
 class BuildChecks(msgspec.Struct, kw_only=True):
-    """PSNR in dB, as (median, worst), by resizer."""
+    """PSNR in dB, as (median, worst), by contender."""
 
     psnr: dict[str, tuple[float, float]]
 
