@@ -19,7 +19,7 @@ from benchmarks import datasets, environments as packages, process
 from benchmarks.contenders import build_pillow
 from benchmarks.contenders.work import QUALITY, SHORT_SIDE, labelled
 from benchmarks.environments import Package
-from benchmarks.photos import describe_photos, mixed_photos, photos
+from benchmarks.photos import Mix, describe_photos, mixed_photos, photos
 from benchmarks.race import Contender, Plan, Settings, race
 from benchmarks.results import BuildChecks, Entry, Result, Run, fastest
 from shardkit.support.host import usable_cpus
@@ -37,10 +37,10 @@ _PSNR_PHOTOS = 100
 _JPEG_START = b"\xff\xd8\xff"
 
 
-def run(suite: str, plan: Plan, *, mixed: bool = False) -> Result:
+def run(suite: str, plan: Plan, *, mix: Mix | None = None) -> Result:
     """A build takes minutes, so the slower peers run only in the first round."""
-    if mixed:
-        source = mixed_photos(plan.build_photos or _MIXED_PHOTOS)
+    if mix:
+        source = mixed_photos(plan.build_photos or _MIXED_PHOTOS, mix)
     else:
         source = photos(plan.build_photos or _PHOTOS, plan.own_photos)
     result = Result.begin(suite)

@@ -1,4 +1,4 @@
-"""The results as bars: a panel for each suite, with collages left and mixed photos right."""
+"""The results as bars: a panel for each suite, with related suites side by side."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,7 +33,7 @@ def draw(results: Mapping[str, Result], path: Path) -> bool:
         return False
     pairs: dict[str, list[str]] = {}
     for name in panels:
-        pairs.setdefault(SUITES[name].twin or name, []).append(name)
+        pairs.setdefault(SUITES[name].beside or name, []).append(name)
     grid = list(pairs.values())
     columns = max(map(len, grid))
     heights = [max(len(panels[name]) for name in row) for row in grid]
@@ -43,7 +43,7 @@ def draw(results: Mapping[str, Result], path: Path) -> bool:
         cells = figure.add_gridspec(len(grid), columns, height_ratios=heights)
         for number, (row, height) in enumerate(zip(grid, heights, strict=True)):
             for name in row:
-                place = figure.add_subplot(cells[number, columns - 1 if SUITES[name].twin else 0])
+                place = figure.add_subplot(cells[number, columns - 1 if SUITES[name].beside else 0])
                 _panel(place, SUITES[name].title, panels[name], height)
         machines = "; ".join(sorted({r.machine for r in results.values() if r.entries}))
         note = (

@@ -22,13 +22,17 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "jpeg800": {},
     "masked256": {"short_side": SHORT_SIDE, "quality": QUALITY},
     "raw256": {"short_side": SHORT_SIDE, "encoding": "raw"},
+    "grey_png": {"encoding": "png", "channels": 1},
+    "rgb_png": {"encoding": "png", "channels": 3},
 }
+PNG_CHANNELS = {kind: _OPTIONS[kind]["channels"] for kind in ("grey_png", "rgb_png")}
 
 
 def shardkit_dataset(photos: Path, kind: str) -> Path:
     """The dataset "jpeg256", "jpeg800" (the photos, untouched) or "raw256". Its split is train.
 
-    "masked256" is the first of those, with a mask for each photo.
+    "masked256" is the first of those, with a mask for each photo. "grey_png" and "rgb_png"
+    keep the photos' sizes.
     """
     source = with_masks(photos) if kind == "masked256" else photos
     # A loader's speed depends on how its images were encoded.
@@ -57,12 +61,13 @@ def stored_image(path: str, kind: str) -> bytes:
 
 def stored_files(photos: Path, kind: str) -> Path:
     """Class folders with a file for each image of that kind of dataset, for peers."""
+    suffix = ".png" if kind in PNG_CHANNELS else ".jpg"
 
     def write_all(folder: Path) -> None:
         def write(path: str) -> None:
             target = folder / Path(path).relative_to(photos)
             target.parent.mkdir(exist_ok=True)
-            target.write_bytes(stored_image(path, kind))
+            target.with_suffix(suffix).write_bytes(stored_image(path, kind))
 
         list(map_in_order(write, [path for path, _ in labelled(photos)], workers=usable_cpus()))
 

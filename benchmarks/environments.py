@@ -10,7 +10,13 @@ from benchmarks import process
 from benchmarks.cache import CACHE, REPOSITORY, cached
 
 _LOCKED = f"--constraint={REPOSITORY / 'requirements.lock'}"
-_DECODING = ("simplejpeg==1.9.0", "opencv-python-headless==5.1.0.95", "numpy==2.4.6", "psutil")
+_DECODING = (
+    "kornia-rs==0.2.0",
+    "simplejpeg==1.9.0",
+    "opencv-python-headless==5.1.0.95",
+    "numpy==2.4.6",
+    "psutil",
+)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Loaders side by side: on 256 px JPEGs, untouched ones, raw pixels, augmented, and with masks."""
+"""Loaders side by side: on JPEGs, PNGs and raw pixels, augmented, and with masks."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from benchmarks import datasets, environments as packages, process
 from benchmarks.cache import cached, stamp_of
 from benchmarks.contenders.work import BATCH, SIDE
 from benchmarks.environments import Package
-from benchmarks.photos import describe_photos, mixed_photos, photos
+from benchmarks.photos import Mix, describe_photos, mixed_photos, photos
 from benchmarks.race import Contender, Plan, Settings, race
 from benchmarks.results import Entry, Result, Run, fastest
 from shardkit.support.host import usable_cpus
@@ -22,11 +22,13 @@ TF_DATA = "tf.data"
 FFCV = "FFCV"
 TORCHVISION = "torchvision"
 
+_CROP = f"random resized crop to {SIDE} and flip"
 _RECIPES = {
-    None: "",
-    "randaugment": ", `RandAugment()` and `RandomErasing(p=0.25)`",
-    "masks": ", of the photo and of its mask",
-    "simclr": ", twice for each photo, with SimCLR's colour jitter, grey and blur",
+    None: _CROP,
+    "letterbox": f"the whole image letterboxed into {SIDE} × {SIDE} and flipped",
+    "randaugment": f"{_CROP}, `RandAugment()` and `RandomErasing(p=0.25)`",
+    "masks": f"{_CROP}, of the photo and of its mask",
+    "simclr": f"{_CROP}, twice for each photo, with SimCLR's colour jitter, grey and blur",
 }
 
 _START_UP_LIMIT_SECONDS = 300
@@ -34,17 +36,27 @@ _FAR_BEHIND = 0.6  # of the fastest peer's rate
 
 
 def run(
-    suite: str, plan: Plan, *, kind: str, mixed: bool = False, recipe: str | None = None
+    suite: str, plan: Plan, *, kind: str, mix: Mix | None = None, recipe: str | None = None
 ) -> Result:
-    """`kind` is "jpeg256", "jpeg800" (the photos untouched, of whatever size) or "raw"."""
-    source = mixed_photos(plan.load_photos) if mixed else photos(plan.load_photos, plan.own_photos)
+    """Race the loaders on a `mix` of photos, or else on collages.
+
+    `kind` is "jpeg256", "jpeg800" (the photos untouched, of whatever size), "raw", "grey_png" or
+    "rgb_png".
+    """
+    count = plan.load_photos
+    source = mixed_photos(count, mix) if mix else photos(count, plan.own_photos)
     result = Result.begin(suite)
+    images = describe_photos(source)
+    if channels := datasets.PNG_CHANNELS.get(kind):
+        pngs = datasets.stored_files(source, kind)
+        images = f"{describe_photos(pngs)} as {'grey' if channels == 1 else 'RGB'} PNGs"
     result.work = (
-        f"{describe_photos(source)}; random resized crop to {SIDE} and flip{_RECIPES[recipe]}, "
-        f"batches of {BATCH}, windows of {plan.seconds:g} s."
+        f"{images}; {_RECIPES[recipe]}, batches of {BATCH}, windows of {plan.seconds:g} s."
     )
-    field = _Field(source, plan.seconds)
-    if recipe == "masks":
+    field = _Field(source, plan.seconds, channels or 3)
+    if channels:
+        result.entries = race(field.on_pngs(kind, recipe), plan, finalists=finalists)
+    elif recipe == "masks":
         result.entries = race(field.with_masks(), plan)
     elif recipe:  # torchvision is far behind, but is what readers compare with, so all run on
         result.entries = race(field.augmenting(kind, recipe), plan)
@@ -63,18 +75,16 @@ def finalists(entries: list[Entry]) -> list[Entry]:
 class _Field:
     """Makes contenders. None of their data is prepared until one of them is asked to get ready."""
 
-    def __init__(self, source: Path, seconds: float) -> None:
+    def __init__(self, source: Path, seconds: float, channels: int) -> None:
         self._source = source
         self._seconds = seconds
+        self._channels = channels
 
     def contenders(self, kind: str) -> list[Contender]:
         cores = usable_cpus()
         threads = [{"threads": cores}, {"threads": 2 * cores}]
         processes = [{"processes": cores}, {"processes": cores + 1}]
-        autotuned: list[Settings] = [{"threads": None}, {"threads": cores}]
         ffcv = [{"threads": cores}]  # Numba refuses more threads than there are CPUs
-        grain = [{"batch_threads": cores}, {"processes": cores}]
-        spdl = [{"batch_threads": cores}, {"batch_threads": 2 * cores}]
         if kind == "raw":
             return [
                 self._ours(NUMPY, "raw256"),
@@ -89,16 +99,18 @@ class _Field:
         return [
             *(adapters if kind == "jpeg256" else []),
             self._ours(NUMPY, kind),
-            self._peer(TF_DATA, packages.TENSORFLOW, "load_tf_data", kind, autotuned, prepare={}),
+            *self._general_peers(kind, {}),
             self._peer(FFCV, packages.FFCV, "load_ffcv", kind, ffcv, prepare={}),
-            self._peer("Grain", packages.GRAIN, "load_grain", kind, grain, prepare={}),
-            self._peer("SPDL", packages.SPDL, "load_spdl", kind, spdl),
             self._peer("DALI", packages.DALI, "load_dali", kind, threads),
             self._peer(
                 "WebDataset", packages.WEBDATASET, "load_webdataset", kind, processes, prepare={}
             ),
             self._peer(TORCHVISION, packages.TORCHVISION, "load_torchvision", kind, processes),
         ]
+
+    def on_pngs(self, kind: str, recipe: str | None) -> list[Contender]:
+        fixed = {"png_channels": self._channels, "recipe": recipe}
+        return [self._ours(NUMPY, kind, recipe=recipe), *self._general_peers(kind, fixed)]
 
     def with_masks(self) -> list[Contender]:
         settings: list[Settings] = [{"threads": None}, {"threads": usable_cpus()}]
@@ -138,6 +150,19 @@ class _Field:
             ),
         ]
 
+    def _general_peers(self, kind: str, fixed: Settings) -> list[Contender]:
+        """The peers that are set up for both JPEGs and PNGs."""
+        cores = usable_cpus()
+        autotuned: list[Settings] = [{"threads": None}, {"threads": cores}]
+        grain = [{"batch_threads": cores}, {"processes": cores}]
+        spdl = [{"batch_threads": cores}, {"batch_threads": 2 * cores}]
+        peer = functools.partial(self._peer, fixed=fixed)
+        return [
+            peer(TF_DATA, packages.TENSORFLOW, "load_tf_data", kind, autotuned, prepare={}),
+            peer("Grain", packages.GRAIN, "load_grain", kind, grain, prepare={}),
+            peer("SPDL", packages.SPDL, "load_spdl", kind, spdl),
+        ]
+
     def _ours(self, name: str, kind: str, **fixed: object) -> Contender:
         folder = functools.partial(datasets.shardkit_dataset, self._source, kind)
         attempt = functools.partial(self._window, packages.SHARDKIT, "load_shardkit", folder, fixed)
@@ -157,8 +182,7 @@ class _Field:
         """`prepare` has the keywords for writing its own format; None if it reads plain files."""
 
         def folder() -> Path:
-            files = self._source if kind == "jpeg800" else datasets.small_jpegs(self._source)
-            files = datasets.with_masks(files) if kind == "masked256" else files
+            files = self._files(kind)
             if prepare is None:
                 return files
             write = functools.partial(process.call, package.python(), f"{module}.prepare")
@@ -170,6 +194,15 @@ class _Field:
 
         attempt = functools.partial(self._window, package, module, folder, fixed or {})
         return Contender(name, package, attempt, settings, ready=folder)
+
+    def _files(self, kind: str) -> Path:
+        """The class folders that peers read, or write their own formats from."""
+        if kind == "jpeg800":
+            return self._source
+        if kind in datasets.PNG_CHANNELS:
+            return datasets.stored_files(self._source, kind)
+        files = datasets.small_jpegs(self._source)
+        return datasets.with_masks(files) if kind == "masked256" else files
 
     def _window(
         self,
@@ -187,6 +220,7 @@ class _Field:
             folder=folder(),
             settings={**fixed, **settings},
             seconds=self._seconds,
+            channels=self._channels,
         )
         finished = process.run(command, limit_seconds=_START_UP_LIMIT_SECONDS + 2 * self._seconds)
         return Run(**finished.result(), peak_bytes=finished.peak_bytes)

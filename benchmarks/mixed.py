@@ -79,15 +79,19 @@ def large_photographs() -> list[Path]:
     return paths
 
 
-def recipe(number: int, sources: Sequence[Size]) -> Recipe:
-    """Photo `number`, from one of the photographs that it fits in without being enlarged."""
+def recipe(number: int, sources: Sequence[Size], *, long_side: float | None = None) -> Recipe:
+    """Photo `number`, from one of the photographs that it fits in without being enlarged.
+
+    Its `long_side` is drawn from the mix, unless it is given.
+    """
     random = np.random.default_rng(number)
 
     def pick(shares: dict[_T, float]) -> _T:
         return list(shares)[random.choice(len(shares), p=list(shares.values()))]
 
     least, most = pick(_LONG_SIDES)
-    long_side = math.exp(random.uniform(math.log(least), math.log(most)))
+    drawn = math.exp(random.uniform(math.log(least), math.log(most)))
+    long_side = long_side or drawn
     aspect = pick(_ASPECTS)
     if random.random() < 0.3:  # trimmed by its owner
         aspect *= random.uniform(0.85, 1.15)

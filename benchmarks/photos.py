@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import simplejpeg
@@ -17,11 +18,16 @@ from PIL import Image
 
 from benchmarks import mixed
 from benchmarks.cache import CACHE, cached
+from benchmarks.contenders.work import labelled
 from shardkit.errors import UsageError
 from shardkit.support.host import usable_cpus
 
 CLASSES = 20
 DISTINCT_MIXED_PHOTOS = 2_000
+DISTINCT_800_PX_PHOTOS = 500
+
+# The mixed photos as they are, all cut to a long side of 800 px, or all progressive.
+Mix = Literal["mixed", "mixed800", "progressive"]
 
 # The colour photographs inside scikit-image's wheel; its other samples need a download.
 _PHOTOGRAPHS = (
@@ -53,24 +59,31 @@ def photos(count: int, own: Path | None = None) -> Path:
     return cached(home / "photos", lambda folder: _link(chosen, folder))
 
 
-def mixed_photos(count: int) -> Path:
-    """As `photos`, of mixed sizes and qualities. Past `DISTINCT_MIXED_PHOTOS`, files repeat.
+def mixed_photos(count: int, mix: Mix = "mixed") -> Path:
+    """As `photos`, of mixed sizes and qualities. Past the distinct ones, files repeat.
 
     Raises `MissingPhotographs` if they have yet to be made, and cannot be.
     """
-    distinct = min(count, DISTINCT_MIXED_PHOTOS)
+    distinct = min(count, DISTINCT_800_PX_PHOTOS if mix == "mixed800" else DISTINCT_MIXED_PHOTOS)
 
     def link(folder: Path) -> None:
-        pool = cached(CACHE / f"mixed-{distinct}/pool", lambda pool: _write_mixed(distinct, pool))
+        pool = cached(
+            CACHE / f"{mix}-{distinct}/pool", functools.partial(_write_mixed, distinct, mix)
+        )
         _link([pool / f"{number % distinct:06}.jpg" for number in range(count)], folder)
 
-    return cached(CACHE / f"mixed-{count}/photos", link)
+    return cached(CACHE / f"{mix}-{count}/photos", link)
 
 
 def describe_photos(folder: Path) -> str:
-    """What `photos` or `mixed_photos` returned, in a few words."""
-    sizes = [path.stat().st_size for path in folder.glob("*/*.jpg")]
-    kinds = {"collages": "collages of 800 px", "mixed": "mixed photos of 300 to 2,000 px"}
+    """What `photos` or `mixed_photos` returned, or a folder made beside it, in a few words."""
+    sizes = [Path(path).stat().st_size for path, _ in labelled(folder)]
+    kinds = {
+        "collages": "collages of 800 px",
+        "mixed": "mixed photos of 300 to 2,000 px",
+        "mixed800": "mixed photos of 800 px",
+        "progressive": "mixed photos of 300 to 2,000 px, all progressive",
+    }
     kind = kinds.get(folder.parent.name.partition("-")[0], "photos")
     return f"{len(sizes):,} {kind}, {sum(sizes) / len(sizes) / 1000:,.0f} KB on average"
 
@@ -122,13 +135,16 @@ def _collages(count: int) -> list[Path]:
         return list(threads.map(make, range(count)))
 
 
-def _write_mixed(count: int, pool: Path) -> None:
+def _write_mixed(count: int, mix: Mix, pool: Path) -> None:
     paths = [*mixed.large_photographs(), *_small_photographs()]
     sources = [Image.open(path).convert("RGB") for path in paths]
     sizes = [source.size for source in sources]
 
     def write(number: int) -> None:
-        (pool / f"{number:06}.jpg").write_bytes(mixed.render(mixed.recipe(number, sizes), sources))
+        recipe = mixed.recipe(number, sizes, long_side=800 if mix == "mixed800" else None)
+        if mix == "progressive":
+            recipe = recipe._replace(progressive=True)
+        (pool / f"{number:06}.jpg").write_bytes(mixed.render(recipe, sources))
 
     with ThreadPoolExecutor(usable_cpus()) as threads:
         list(threads.map(write, range(count)))

@@ -11,11 +11,11 @@ from benchmarks.results import Result
 
 
 class Suite(NamedTuple):
-    """`run` takes the suite's name. A suite on mixed photos names its `twin` on collages."""
+    """`run` takes the suite's name. The chart shows it to the right of the suite `beside`."""
 
     title: str
     run: Callable[[str, Plan], Result]
-    twin: str | None = None
+    beside: str | None = None
 
 
 def _stand_alone(suite: str, plan: Plan) -> Result:
@@ -31,7 +31,7 @@ def _stand_alone(suite: str, plan: Plan) -> Result:
 
 def _on_mixed_photos(title: str, twin: str) -> Suite:
     run: Callable[..., Result] = _ON_COLLAGES[twin].run
-    return Suite(title, partial(run, mixed=True), twin)
+    return Suite(title, partial(run, mix="mixed"), twin)
 
 
 _ON_COLLAGES = {
@@ -55,6 +55,24 @@ SUITES = {
     "mixed_untouched": _on_mixed_photos("Mixed photos: loading untouched JPEGs", "jpeg800"),
     "mixed_raw": _on_mixed_photos("Mixed photos: loading 256 px raw pixels", "raw"),
     "mixed_build": _on_mixed_photos("Mixed photos: building 256 px shards", "build"),
+    "mixed_grey_png": Suite(
+        "Mixed photos: loading 800 px grey PNGs",
+        partial(load_suites.run, kind="grey_png", mix="mixed800"),
+    ),
+    "mixed_grey_png_letterbox": Suite(
+        "Mixed photos: letterboxing 800 px grey PNGs",
+        partial(load_suites.run, kind="grey_png", mix="mixed800", recipe="letterbox"),
+        beside="mixed_grey_png",
+    ),
+    "mixed_rgb_png": Suite(
+        "Mixed photos: loading 800 px RGB PNGs",
+        partial(load_suites.run, kind="rgb_png", mix="mixed800"),
+    ),
+    "mixed_progressive": Suite(
+        "Mixed photos: loading progressive JPEGs",
+        partial(load_suites.run, kind="jpeg800", mix="progressive"),
+        beside="mixed_rgb_png",
+    ),
     "dicom_build": Suite("Building from DICOM", _stand_alone),
     "packed_build": Suite("Building from folders, Parquet and WebDataset", _stand_alone),
     "identical_files": Suite("Finding identical files", _stand_alone),

@@ -25,7 +25,9 @@ def batches(
         global_batch_size=BATCH, image_size=SIDE, training=True, scale=SCALE, ratio=RATIO
     )
     options["cache"] = cache
-    if recipe == "randaugment":
+    if recipe == "letterbox":
+        options["crop"] = "letterbox"
+    elif recipe == "randaugment":
         options["augment"] = [augment.RandAugment(), augment.RandomErasing(work.ERASING)]
     elif recipe == "simclr":
         options["views"] = 2

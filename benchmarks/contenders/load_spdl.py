@@ -1,7 +1,8 @@
 """An SPDL pipeline on threads, with a whole batch as the unit of work."""
 
+import functools
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,26 @@ from spdl.pipeline import PipelineBuilder
 
 from benchmarks.contenders import opencv_recipe
 from benchmarks.contenders.crops import augmented_batch
+from benchmarks.contenders.pngs import png_batch
 from benchmarks.contenders.work import BATCH, labelled
 
 Rows = list[tuple[str, int]]
+Decode = Callable[[list[bytes]], Any]
 
 
-def batches(folder: str, *, batch_threads: int, recipe: str | None = None) -> Iterator[Any]:
+def batches(
+    folder: str, *, batch_threads: int, recipe: str | None = None, png_channels: int = 0
+) -> Iterator[Any]:
+    decode: Decode = augmented_batch
+    if png_channels:
+        decode = functools.partial(
+            png_batch, channels=png_channels, letterbox=recipe == "letterbox"
+        )
     pipeline = (
         PipelineBuilder()
         .add_source(_shuffled_batches(labelled(folder)))
         .pipe(
-            _load_and_augment if recipe else _load,
+            functools.partial(_load_and_augment if recipe == "randaugment" else _load, decode),
             concurrency=batch_threads,
             output_order="completion",
         )
@@ -41,16 +51,16 @@ def _shuffled_batches(rows: Rows) -> Iterator[Rows]:
             del waiting[-BATCH:]
 
 
-def _load(rows: Rows) -> tuple[Any, Any]:
-    jpegs = []
+def _load(decode: Decode, rows: Rows) -> tuple[Any, Any]:
+    contents = []
     for path, _ in rows:
         with open(path, "rb", buffering=0) as file:
-            jpegs.append(file.read())
-    return augmented_batch(jpegs), np.array([label for _, label in rows])
+            contents.append(file.read())
+    return decode(contents), np.array([label for _, label in rows])
 
 
-def _load_and_augment(rows: Rows) -> tuple[Any, Any]:
-    images, labels = _load(rows)
+def _load_and_augment(decode: Decode, rows: Rows) -> tuple[Any, Any]:
+    images, labels = _load(decode, rows)
     for image in images:
         opencv_recipe.augment(image)
     return images, labels

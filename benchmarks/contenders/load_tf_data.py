@@ -1,12 +1,14 @@
 """tf.data, tuned: parsing in batches, fused crop and decode, the fast DCT, any order, uint8."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from PIL import Image
 
 from benchmarks.contenders.work import BATCH, CROP_TRIES, RATIO, SCALE, SHARDS, SIDE, labelled
 
@@ -27,7 +29,8 @@ def prepare(photos: str, folder: str, recipe: str | None = None) -> None:
             features = example.features.feature
             features["image"].bytes_list.value.append(data)
             features["label"].int64_list.value.append(label)
-            features["shape"].int64_list.value.extend(tf.io.extract_jpeg_shape(data).numpy()[:2])
+            with Image.open(path) as image:
+                features["shape"].int64_list.value.extend((image.height, image.width))
             if recipe == "masks":
                 features["mask"].bytes_list.value.append(
                     Path(path).with_suffix(".png").read_bytes()
@@ -35,8 +38,11 @@ def prepare(photos: str, folder: str, recipe: str | None = None) -> None:
             writers[number % SHARDS].write(example.SerializeToString())
 
 
-def batches(folder: str, *, threads: int | None, recipe: str | None = None) -> Iterator[Any]:
+def batches(
+    folder: str, *, threads: int | None, recipe: str | None = None, png_channels: int = 0
+) -> Iterator[Any]:
     """With `threads` None, AUTOTUNE chooses."""
+    decode = functools.partial(_decode_png, png_channels, recipe) if png_channels else _decode
     options = tf.data.Options()
     options.deterministic = False
     options.threading.max_intra_op_parallelism = 1
@@ -48,11 +54,11 @@ def batches(folder: str, *, threads: int | None, recipe: str | None = None) -> I
         .shuffle(8 * BATCH)
         .batch(BATCH, drop_remainder=True)
         .map(
-            lambda records: _parse(records, has_masks=recipe == "masks"),
+            lambda records: _parse(records, recipe),
             num_parallel_calls=tf.data.AUTOTUNE,
         )
         .unbatch()
-        .map(_decode, num_parallel_calls=4 * threads if threads else tf.data.AUTOTUNE)
+        .map(decode, num_parallel_calls=4 * threads if threads else tf.data.AUTOTUNE)
         .batch(BATCH, drop_remainder=True)
         .prefetch(tf.data.AUTOTUNE)
         .with_options(options)
@@ -60,12 +66,25 @@ def batches(folder: str, *, threads: int | None, recipe: str | None = None) -> I
     return (pixels for pixels, _ in dataset)
 
 
-def _parse(records: Any, *, has_masks: bool) -> tuple[Any, ...]:
-    """Crops are drawn here since `sample_distorted_bounding_box` has a distribution of its own."""
+def _parse(records: Any, recipe: str | None) -> tuple[Any, ...]:
+    has_masks = recipe == "masks"
     features = tf.io.parse_example(
         records, _FEATURES | ({"mask": _FEATURES["image"]} if has_masks else {})
     )
     shape = tf.cast(features["shape"], tf.float32)
+    window = tf.cast((_letterboxes if recipe == "letterbox" else _crops)(shape), tf.int32)
+    row = features["image"], window, tf.random.uniform([BATCH]) < 0.5, features["label"]
+    return (*row, features["mask"]) if has_masks else row
+
+
+def _letterboxes(shape: Any) -> Any:
+    """Top, left, height and width of each image between its bars."""
+    size = tf.maximum(tf.round(shape * SIDE / tf.reduce_max(shape, 1, keepdims=True)), 1)
+    return tf.concat([(SIDE - size) // 2, size], axis=1)
+
+
+def _crops(shape: Any) -> Any:
+    """Crops are drawn here since `sample_distorted_bounding_box` has a distribution of its own."""
     area = tf.reduce_prod(shape, 1, keepdims=True) * tf.random.uniform([BATCH, CROP_TRIES], *SCALE)
     aspect = tf.exp(tf.random.uniform([BATCH, CROP_TRIES], *map(math.log, RATIO)))
     tries = tf.round(tf.sqrt(tf.stack([area / aspect, area * aspect], axis=2)))
@@ -73,9 +92,21 @@ def _parse(records: Any, *, has_masks: bool) -> tuple[Any, ...]:
     first = tf.argmax(fits * tf.range(CROP_TRIES, 0, -1), axis=1)
     size = tf.minimum(tf.gather(tries, first, batch_dims=1), shape)
     corner = tf.minimum(tf.random.uniform([BATCH, 2]) * (shape - size + 1), shape - size)
-    window = tf.cast(tf.concat([corner, size], axis=1), tf.int32)
-    row = features["image"], window, tf.random.uniform([BATCH]) < 0.5, features["label"]
-    return (*row, features["mask"]) if has_masks else row
+    return tf.concat([corner, size], axis=1)
+
+
+def _decode_png(
+    channels: int, recipe: str | None, data: Any, window: Any, flip: Any, label: Any
+) -> tuple[Any, Any]:
+    pixels = tf.io.decode_png(data, channels)
+    corner, size = window[:2], window[2:]
+    if recipe == "letterbox":
+        bars = tf.pad(tf.stack([corner, SIDE - corner - size], axis=1), [[0, 1], [0, 0]])
+        image = tf.pad(tf.cast(tf.image.resize(pixels, size), tf.uint8), bars)
+    else:
+        crop = tf.slice(pixels, tf.concat([corner, [0]], 0), tf.concat([size, [channels]], 0))
+        image = tf.cast(tf.image.resize(crop, [SIDE, SIDE]), tf.uint8)
+    return tf.cond(flip, lambda: tf.reverse(image, [1]), lambda: image), label
 
 
 def _decode(data: Any, window: Any, flip: Any, label: Any, mask: Any = None) -> tuple[Any, Any]:

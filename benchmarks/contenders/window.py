@@ -12,7 +12,9 @@ from benchmarks.contenders.work import BATCH, SIDE
 from benchmarks.process import tree
 
 
-def measure(module: str, folder: str, settings: dict[str, Any], seconds: float) -> dict[str, float]:
+def measure(
+    module: str, folder: str, settings: dict[str, Any], seconds: float, channels: int
+) -> dict[str, float]:
     """Images, seconds and CPU seconds of a window that follows start-up and warm-up."""
     loader = importlib.import_module(f"benchmarks.contenders.{module}")
     batches = loader.batches(folder, **settings)
@@ -20,7 +22,7 @@ def measure(module: str, folder: str, settings: dict[str, Any], seconds: float) 
     if recipe == "masks":
         first, masks = first
         check_batch(np.stack([masks] * 3, axis=-1))
-    check_batch(first, views=2 if recipe == "simclr" else None)
+    check_batch(first, views=2 if recipe == "simclr" else None, channels=channels)
     # Workers that make a batch each deliver in bursts, so a window holds only whole bursts.
     burst = settings.get("processes") or settings.get("batch_threads") or 1
     take(batches, seconds=seconds / 2, burst=burst)
@@ -45,11 +47,11 @@ def take(batches: Iterator[Any], *, seconds: float, burst: int) -> int:
     return taken
 
 
-def check_batch(batch: Any, views: int | None = None) -> None:
+def check_batch(batch: Any, views: int | None = None, channels: int = 3) -> None:
     """Refuse a contender whose batch shows that it did other work than the rest."""
     pixels = np.asarray(batch.cpu() if hasattr(batch, "cpu") else batch)
     if (
-        pixels.shape != (BATCH, *([views] if views else []), SIDE, SIDE, 3)
+        pixels.shape != (BATCH, *([views] if views else []), SIDE, SIDE, channels)
         or pixels.dtype != np.uint8
     ):
         raise ValueError(f"A batch is {pixels.dtype} {pixels.shape}, unlike the others'.")

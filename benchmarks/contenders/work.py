@@ -23,6 +23,7 @@ ENDLESS = 2_000_000
 
 
 def labelled(photos: str | Path) -> list[tuple[str, int]]:
-    """Each photo's path and class number, with the classes mixed."""
-    paths = sorted(Path(photos).glob("*/*.jpg"), key=lambda path: path.name)
+    """Each photo's path and class number, with the classes mixed. PNGs beside JPEGs are masks."""
+    found = list(Path(photos).glob("*/*.jpg")) or Path(photos).glob("*/*.png")
+    paths = sorted(found, key=lambda path: path.name)
     return [(str(path), int(path.parent.name)) for path in paths]
