@@ -54,7 +54,7 @@ _COUNT = click.IntRange(min=1)
 )
 @click.option("--prepare", is_flag=True, help="Install peers and make data, but time nothing.")
 @click.option("--saved", is_flag=True, help="Report the saved results, and run nothing.")
-@click.option("--publish", is_flag=True, help="Write the results, all of one commit, into docs/.")
+@click.option("--publish", is_flag=True, help="Rewrite these suites' results in docs/.")
 def main(
     suites: tuple[str, ...],
     photos: Path | None,
@@ -94,11 +94,11 @@ def main(
         if not chosen:
             raise click.ClickException(f"{folder} has no results yet; run without --saved.")
         if not prepare:
-            click.echo(report.render(chosen))
+            click.echo(report.render(report.sections_of(chosen)))
         if not (only or prepare):
             _write(results.load(folder, SUITES), folder / "report.md")
         if publish:
-            _publish(results.load(folder, SUITES))
+            _publish({name: each for name, each in chosen.items() if not _we_failed(each)})
     except ShardkitError as error:
         raise click.ClickException(str(error)) from None
     sys.exit(any(map(_we_failed, chosen.values())))
@@ -121,23 +121,23 @@ def _run(name: str, plan: Plan, folder: Path | None) -> Result:
 
 
 def _write(saved: dict[str, Result], page: Path) -> None:
-    page.write_text(f"{_with_chart(saved, page)}\n", encoding="utf-8")
+    page.write_text(f"{_with_chart(report.sections_of(saved), page)}\n", encoding="utf-8")
 
 
-def _publish(saved: dict[str, Result]) -> None:
-    if len(runs := sorted({f"{each.when}, {each.machine}" for each in saved.values()})) > 1:
-        raise click.ClickException(
-            f"The saved results come from {' and from '.join(runs)}. The docs show one commit on "
-            "one machine, so run all suites: make bench ARGS=--publish"
-        )
-    text = report.splice(_PAGE.read_text(encoding="utf-8"), _with_chart(saved, _PAGE))
-    _PAGE.write_text(text, encoding="utf-8")
+def _publish(fresh: dict[str, Result]) -> None:
+    """Replace these suites' results in the docs, and keep those of the other suites."""
+    page = _PAGE.read_text(encoding="utf-8")
+    measured, sections = report.published(page)
+    sections |= report.sections_of(fresh)
+    ordered = {name: sections[name] for name in SUITES if name in sections}
+    _PAGE.write_text(report.splice(page, _with_chart(ordered, _PAGE, measured)), encoding="utf-8")
 
 
-def _with_chart(saved: dict[str, Result], page: Path) -> str:
+def _with_chart(sections: dict[str, report.Section], page: Path, measured: str = "") -> str:
     """The report for a page, whose chart is drawn beside it."""
     image = page.with_suffix(".svg")
-    return report.render(saved, chart=image.name if chart.draw(saved, image) else None)
+    drawn = chart.draw(sections, image)
+    return report.render(sections, chart=image.name if drawn else None, measured=measured)
 
 
 def _we_failed(result: Result) -> bool:

@@ -8,7 +8,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.results import Entry, Result
+from benchmarks.report import Rate, Section, rates
 from benchmarks.suites import SUITES
 
 _OURS, _PEER, _INK, _FAINT = "#1a66d2", "#b9c0c9", "#1f2328", "#656d76"
@@ -22,13 +22,9 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def draw(results: Mapping[str, Result], path: Path) -> bool:
+def draw(sections: Mapping[str, Section], path: Path) -> bool:
     """Write the chart, in the format of the path's suffix. False if no contender has run."""
-    panels = {
-        name: sorted(ran, key=lambda entry: -entry.rate)
-        for name, result in results.items()
-        if (ran := [entry for entry in result.entries if entry.runs])
-    }
+    panels = {name: ran for name, section in sections.items() if (ran := rates(section))}
     if not panels:
         return False
     pairs: dict[str, list[str]] = {}
@@ -45,7 +41,7 @@ def draw(results: Mapping[str, Result], path: Path) -> bool:
             for name in row:
                 place = figure.add_subplot(cells[number, columns - 1 if SUITES[name].beside else 0])
                 _panel(place, SUITES[name].title, panels[name], height)
-        machines = "; ".join(sorted({r.machine for r in results.values() if r.entries}))
+        machines = "; ".join(sorted({_machine(sections[name]) for name in panels}))
         note = (
             f"Images per second: median, and slowest to fastest run. shardkit in blue. {machines}."
         )
@@ -54,14 +50,18 @@ def draw(results: Mapping[str, Result], path: Path) -> bool:
     return True
 
 
-def _panel(axes: Axes, title: str, entries: list[Entry], slots: int) -> None:
+def _machine(section: Section) -> str:
+    return section.measured.partition(", with ")[2].removesuffix(".").replace("\\", "")
+
+
+def _panel(axes: Axes, title: str, entries: list[Rate], slots: int) -> None:
     longest = max(entry.spread[1] for entry in entries)
     for row, entry in enumerate(entries):
-        axes.barh(row, entry.rate, height=0.72, color=_OURS if entry.ours else _PEER)
+        axes.barh(row, entry.median, height=0.72, color=_OURS if entry.ours else _PEER)
         axes.plot(entry.spread, (row, row), color=_INK, linewidth=0.8)
         weight = "bold" if entry.ours else "normal"
         end = entry.spread[1] + 0.015 * longest
-        axes.text(end, row, f"{entry.rate:,.0f}", va="center", weight=weight)
+        axes.text(end, row, f"{entry.median:,}", va="center", weight=weight)
     # On one line, a title with a colon would run off the page.
     axes.set_title(title.replace(": ", ":\n"), loc="left", fontsize=10.5, weight="bold")
     axes.set_yticks(range(len(entries)), [entry.name for entry in entries], color=_INK)

@@ -1,13 +1,11 @@
 """The headline of each suite: shardkit's rate as a ratio to a peer's."""
 
 import math
-from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from benchmarks.build_suite import SHARDKIT
 from benchmarks.load_suites import NUMPY
-from benchmarks.results import Entry, Result, fastest
-from benchmarks.suites import SUITES
+from benchmarks.results import Entry, fastest
 
 
 class Ratio(NamedTuple):
@@ -16,13 +14,6 @@ class Ratio(NamedTuple):
     ours: str
     peer: str
     ratio: str
-
-
-def summary(results: Mapping[str, Result]) -> Iterator[tuple[str, ...]]:
-    """A row for each suite in which shardkit and a peer both ran."""
-    for name, result in results.items():
-        if ratio := compare(result.entries):
-            yield (SUITES[name].title, *ratio)
 
 
 def compare(entries: list[Entry]) -> Ratio | None:

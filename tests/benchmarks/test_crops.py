@@ -3,12 +3,14 @@
 import importlib
 import io
 import random
+import sys
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torchvision.transforms import RandomResizedCrop
 
 from benchmarks.contenders.work import RATIO, SCALE, SIDE
@@ -21,6 +23,38 @@ def crops():
     random.seed(0)
     yield importlib.import_module("benchmarks.contenders.crops")
     cv2.setNumThreads(threads)
+
+
+@pytest.fixture
+def pngs(crops, monkeypatch):
+    """Pillow stands in for kornia-rs, which only the peers' environments have."""
+
+    def decode(data, size, mode):
+        pixels = np.asarray(Image.open(io.BytesIO(data)))
+        return pixels.reshape(*size, {"mono": 1, "rgb": 3}[mode])
+
+    kornia = SimpleNamespace(io=SimpleNamespace(decode_image_png_u8=decode))
+    monkeypatch.setitem(sys.modules, "kornia_rs", kornia)
+    return importlib.import_module("benchmarks.contenders.pngs")
+
+
+@pytest.mark.parametrize("size", [(800, 600), (400, 800)])
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize("letterbox", [False, True])
+def test_a_png_is_cropped_or_letterboxed_and_at_times_mirrored(
+    pngs, monkeypatch, size, mode, letterbox
+):
+    waves = np.random.default_rng(0).integers(256, size=(6, 6, 3), dtype=np.uint8)
+    photo = Image.fromarray(waves).resize(size).convert(mode)
+    photo.save(data := io.BytesIO(), "PNG")
+    monkeypatch.setattr(pngs, "random_box", lambda *_: (40, 80, 500, 300))
+    cropped = photo.resize((SIDE, SIDE), box=(80, 40, 380, 540))
+    wanted = np.atleast_3d(ImageOps.pad(photo, (SIDE, SIDE)) if letterbox else cropped) * 1.0
+    batch = pngs.png_batch([data.getvalue()] * 8, channels=len(mode), letterbox=letterbox)
+    straight = [np.abs(image - wanted).mean() < 2 for image in batch]
+    mirrored = [np.abs(image[:, ::-1] - wanted).mean() < 2 for image in batch]
+    assert straight == [not each for each in mirrored]
+    assert 0 < sum(mirrored) < 8
 
 
 @pytest.mark.parametrize("shape", [(256, 341), (800, 533), (100, 1_500)])

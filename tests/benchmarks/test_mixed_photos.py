@@ -69,6 +69,26 @@ def test_fewer_are_a_subset_and_files_repeat_only_past_the_distinct_ones(tmp_pat
     assert [Path(path).read_bytes() for path, _ in labelled(few)] == contents[:3]
 
 
+def test_photos_of_800_px_are_cut_from_at_least_as_many_pixels():
+    for number in range(500):
+        recipe = mixed.recipe(number, SOURCES, long_side=800)
+        left, top, right, bottom = recipe.box
+        assert max(recipe.size) == 800
+        assert right - left >= recipe.size[0]
+        assert bottom - top >= recipe.size[1]
+
+
+def test_the_progressive_photos_hold_the_pixels_of_the_mixed_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr(photos, "CACHE", tmp_path)
+    monkeypatch.setattr(mixed, "large_photographs", list)
+    usual, progressive = (
+        [Image.open(path) for path, _ in labelled(photos.mixed_photos(3, mix))]
+        for mix in ("mixed", "progressive")
+    )
+    assert ["progressive" in image.info for image in progressive] == [True] * 3
+    assert [image.tobytes() for image in progressive] == [image.tobytes() for image in usual]
+
+
 def test_missing_photographs_give_the_install_command_and_later_suites_go_on(tmp_path, monkeypatch):
     monkeypatch.setattr(photos, "CACHE", tmp_path)
     monkeypatch.setattr(mixed, "_DEBIAN_SHARE", tmp_path)

@@ -1,5 +1,6 @@
 """The arithmetic between runs and the published table."""
 
+import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image
 
 from benchmarks import __main__ as command, build_suite, packed_build, report
 from benchmarks.cache import REPOSITORY
+from benchmarks.markdown import read_table
 from benchmarks.ratios import compare
 from benchmarks.results import BuildChecks, Entry, Result, Run
 
@@ -59,9 +61,17 @@ def test_fidelity_is_the_median_and_the_worst_of_the_photos_that_are_shrunk(tmp_
     monkeypatch.setattr(build_suite, "psnr", lambda *_: next(scores))
     built = result("build")
     built.checks = BuildChecks(psnr=build_suite.fidelity(tmp_path))
-    text = " ".join(report.render({"build": built}).split())
+    text = " ".join(report.render(report.sections_of({"build": built})).split())
     assert "| Contender | Median PSNR | Worst photo |" in text
     assert "| shardkit build | 40.0 dB | 30.0 dB |" in text
+
+
+def test_fidelity_counts_what_encoding_loses(tmp_path):
+    (tmp_path / "00").mkdir()
+    noise = np.random.default_rng(0).integers(256, size=(260, 260, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(tmp_path / "00/0.jpg", quality=100, subsampling="4:4:4")
+    # Resizing keeps nearly all of this colour noise, and a stored JPEG's subsampling does not.
+    assert all(median < 20 for median, _ in build_suite.fidelity(tmp_path).values())
 
 
 def test_psnr_of_an_error_of_one_level_does_not_wrap_around():
@@ -95,19 +105,65 @@ def test_suites_run_apart_are_published_together_between_the_markers(tmp_path, m
     )
 
 
-def test_results_of_two_commits_are_reported_apart_and_never_published(tmp_path, monkeypatch):
+@pytest.fixture
+def page(tmp_path, monkeypatch):
     page = tmp_path / "benchmarks.md"
-    page.write_text(before := f"{report.BEGIN}\nkept\n{report.END}\n")
+    page.write_text(f"{report.BEGIN}\n{report.END}\n")
     monkeypatch.setattr(command, "_PAGE", page)
-    result("raw", entry("NumpyLoader", 1_500), when="Monday at commit a").save(tmp_path)
-    result("build", entry("shardkit build", 600), when="Monday at commit b").save(tmp_path)
+    return page
 
-    done = CliRunner().invoke(command.main, ["--saved", "--publish", f"--results={tmp_path}"])
 
-    assert done.exit_code == 1
-    assert "Measured `raw` on Monday at commit a" in done.output
-    assert "run all suites" in done.output
+def publish(folder, *results):
+    for each in results:
+        each.save(folder)
+    names = [each.suite for each in results]
+    return CliRunner().invoke(command.main, [*names, "--saved", "--publish", f"--results={folder}"])
+
+
+def loaded(suite, rate, when):
+    return result(suite, entry("NumpyLoader", rate), entry("FFCV", 900, 1_000, 1_100), when=when)
+
+
+def test_publishing_some_suites_dates_their_sections_and_keeps_the_others(page, tmp_path):
+    publish(tmp_path / "a", loaded("jpeg800", 1_500, "Monday"), loaded("raw", 2_500, "Monday"))
+    loaded("jpeg800", 7_777, "Sunday").save(tmp_path / "b")  # saved, but not asked for
+    publish(tmp_path / "b", loaded("jpeg256", 4_500, "Friday"), loaded("raw", 3_500, "Friday"))
+
+    opening, *sections = page.read_text().split("\n## ")
+    assert "Measured on Monday, with 2 cores." in opening
+    assert [row["shardkit"] for row in read_table(opening)] == ["4,500", "1,500", "3,500"]
+    assert ["Measured on Friday, with 2 cores." in text for text in sections] == [True, False, True]
+    labels = set(ElementTree.parse(page.with_suffix(".svg")).getroot().itertext())
+    assert labels & {"4,500", "1,500", "3,500", "2,500", "7,777"} == {"4,500", "1,500", "3,500"}
+
+
+def test_the_opening_date_goes_with_the_last_section_measured_then(page, tmp_path):
+    publish(tmp_path, loaded("jpeg800", 1_500, "Monday"), loaded("raw", 2_500, "Monday"))
+    publish(tmp_path, loaded("raw", 3_500, "Friday"))
+    publish(tmp_path, loaded("jpeg800", 4_500, "Friday"))
+    assert re.findall(r"Measured on (\w+)", page.read_text()) == ["Friday"]
+
+
+def test_a_suite_that_failed_keeps_its_published_figures(page, tmp_path):
+    publish(tmp_path, loaded("raw", 2_500, "Monday"))
+    before = page.read_text()
+    assert publish(tmp_path, result("raw", entry("NumpyLoader", absent="Broken."))).exit_code == 1
     assert page.read_text() == before
+
+
+def test_the_chart_gets_each_contenders_median_and_spread():
+    [section] = report.sections_of({"raw": loaded("raw", 2_500, "Monday")}).values()
+    assert report.rates(section) == [
+        ("NumpyLoader", True, 2_500, (2_500, 2_500)),
+        ("FFCV", False, 1_000, (900, 1_100)),
+    ]
+
+
+def test_the_published_results_are_written_back_as_they_were_read():
+    page = (REPOSITORY / "docs/benchmarks.md").read_text(encoding="utf-8")
+    measured, sections = report.published(page)
+    written = report.render(sections, chart="benchmarks.svg", measured=measured)
+    assert report.splice(page, written) == page
 
 
 def test_only_our_own_failure_fails_the_command(tmp_path):
