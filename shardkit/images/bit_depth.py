@@ -81,16 +81,6 @@ def read_values(
     return np.asarray(np.asarray(high, np.uint16) << 8 | low, np.uint16)
 
 
-def without_overflow(image: Image.Image, data: bytes) -> Image.Image:
-    """Pillow rounds the white of a colour JPEG 2000 of more than 8 bits up to 256, and so to 0."""
-    bits = (jpeg_2000_samples(data) or (0, 8))[1]
-    is_deep = 8 < bits <= FULL_BITS and image.mode.startswith("RGB")
-    if not is_deep or (values := colour_values(data, image)) is None:
-        return image
-    rounded = (values.astype(np.uint32) + 2 ** (bits - 9)) >> (bits - 8)
-    return Image.fromarray(np.minimum(rounded, 255).astype(np.uint8))
-
-
 def scaled(values: Values, high: Image.Image, scale: Range) -> Image.Image:
     """The 8-bit picture of the values from `read_values`."""
     if values.ndim == 3 and scale == FULL_RANGE:

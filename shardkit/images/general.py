@@ -19,6 +19,7 @@ from PIL import (
 
 from shardkit.errors import MissingDependencyError
 from shardkit.images import bit_depth
+from shardkit.images.deep_colour import without_overflow
 from shardkit.images.faults import BadImage, check_dimensions
 from shardkit.images.identify import TIFF_SIGNATURES
 from shardkit.images.quiet import quiet_libtiff, strict_pillow
@@ -236,7 +237,7 @@ def _picture(
     is_deep_grey = image.mode.startswith(("I", "F"))
     # Pillow inverts a white-is-zero TIFF only if it has up to 8 bits.
     is_negative = is_deep_grey and _tag(image, tiff.PHOTOMETRIC_INTERPRETATION) == 0
-    image = bit_depth.without_overflow(image, data)
+    image = without_overflow(image, data)
     if values is not None and scale:
         image = bit_depth.scaled(values, image, scale)
     elif is_deep_grey:  # the file names its depth, and Pillow has stretched that to 16 bits

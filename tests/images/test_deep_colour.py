@@ -4,6 +4,7 @@ import io
 import struct
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import imagecodecs
 import numpy as np
@@ -79,24 +80,177 @@ def test_sycc_gives_back_the_colours(bits):
 
 
 SIZE = b"\xff\x4f\xff\x51"
-GREY = jpeg_2000(np.full_like(RGB, 2048), mct=False)  # it has no coefficients, so any size fits
-IRREGULAR = {
-    "signed": jpeg_2000(RGB.astype(np.int16) // 2 - 1024),
-    "subsampled": patched(GREY, SIZE, 46, bytes([2, 2, 11, 2, 2])),
-    "offset": patched(GREY, SIZE, 8, struct.pack(">8I", 96, 88, 64, 64, 32, 24, 64, 64)),
-    "sycc with alpha": patched(jpeg_2000(VALUES // 2, mct=False), b"colr", 7, SYCC),
-    "palette of more bands": with_box(
-        with_box(GREY, b"pclr", struct.pack(">HB", 1, 200) + b"\x0f" * 200 + bytes(400)),
-        b"cmap",
-        b"".join(struct.pack(">HBB", 0, 1, column) for column in range(200)),
+SRGB, GREYSCALE, CMYK = (struct.pack(">I", space) for space in (16, 17, 12))
+FULL, HALF = (1, 1), (2, 2)
+# Blocks of 4 by 4 pixels, which subsampling leaves as they are, with black, white and pure colours.
+BLOCKS = np.uint8(VALUES[:6, :8] >> 4)
+BLOCKS[0, :4] = [(255,) * 4, (0, 0, 0, 255), (255, 0, 0, 255), (0, 0, 255, 255)]
+PICTURE = BLOCKS.repeat(4, 0).repeat(4, 1)
+DULL = PICTURE // 2 + 64
+
+
+def segment(marker, content):
+    return marker + struct.pack(">H", len(content) + 2) + content
+
+
+def content_of(data, marker):
+    at = data.index(marker)
+    return data[at + 4 : at + 2 + int.from_bytes(data[at + 2 : at + 4], "big")]
+
+
+def spliced(picture, bits, space=SRGB, steps=(FULL,) * 4, signed=(), offset=(0, 0)):
+    """A JPEG 2000 of an 8-bit picture. No encoder here writes unlike bands, so each is coded alone.
+
+    Without a wavelet a band is one packet, and the packets of a file follow each other.
+    """
+    picture = picture[..., : len(bits)].copy()
+    if space in (SYCC, None):
+        picture[..., :3] = Image.fromarray(picture[..., :3]).convert("YCbCr")
+    height, width, count = picture.shape
+    ends = offset[0] + width, offset[1] + height
+    size, quantisation, packets = (
+        struct.pack(">H8IH", 0, *ends, *offset, *ends, 0, 0, count),
+        b"",
+        b"",
+    )
+    for n, (depth, (across, down)) in enumerate(zip(bits, steps, strict=False)):
+        band = picture[::down, ::across, n].astype(np.int64)
+        band = np.where(band == 255, 2**depth - 1, band * 2**depth // 256)
+        band -= 2 ** (depth - 1) if n in signed else 0
+        kind = f"{'i' if n in signed else 'u'}{1 if depth <= 8 else 2 if depth <= 16 else 4}"
+        alone = jpeg_2000(band.astype(kind), depth, codecformat="j2k", resolutions=1)
+        size += bytes([alone[42], across, down])
+        quantisation += segment(b"\xff\x5d", bytes([n]) + content_of(alone, b"\xff\x5c"))
+        packets += alone[alone.index(b"\xff\x93") + 2 : -2]
+    shared = b"".join(segment(m, content_of(alone, m)) for m in (b"\xff\x52", b"\xff\x5c"))
+    tile = segment(b"\xff\x90", struct.pack(">HIBB", 0, len(packets) + 14, 0, 1)) + b"\xff\x93"
+    stream = segment(SIZE, size) + shared + quantisation + tile + packets + b"\xff\xd9"
+    if space is None:
+        return stream
+    boxes = patched(jpeg_2000(picture.astype(np.uint16)), b"colr", 7, space)
+    boxes = patched(boxes, b"ihdr", 14, bytes([bits[0] - 1]))
+    if count == 4 and space != CMYK:
+        rows = struct.pack(">13H", 4, 0, 0, 1, 1, 0, 2, 2, 0, 3, 3, 1, 0)
+        boxes = with_box(boxes, b"cdef", rows)
+    return (
+        boxes[: boxes.index(b"jp2c") - 4] + struct.pack(">I4s", len(stream) + 8, b"jp2c") + stream
+    )
+
+
+def over_white(image):
+    under = Image.new("RGBA", image.size, "white")
+    return np.asarray(Image.alpha_composite(under, image.convert("RGBA")), int)[..., :3]
+
+
+READ = {
+    "signed": ("RGB", {"bits": [12] * 3, "signed": (0, 1, 2)}),
+    "signed, 16 bits": ("RGB", {"bits": [16] * 3, "signed": (0, 1, 2)}),
+    "one signed band": ("RGB", {"bits": [12] * 3, "signed": (1,)}),
+    "20 bits": ("RGB", {"bits": [20] * 3}),
+    "offset": ("RGB", {"bits": [12] * 3, "offset": (5, 3)}),
+    "offset, 16 bits": ("RGB", {"bits": [16] * 3, "offset": (640, 64)}),
+    "subsampled blue": ("RGB", {"bits": [12] * 3, "steps": [FULL, FULL, HALF]}),
+    "subsampled alpha": ("RGBA", {"bits": [12] * 4, "steps": [FULL, FULL, FULL, HALF]}),
+    "sycc 4:2:0": ("RGB", {"bits": [12] * 3, "space": SYCC, "steps": [FULL, HALF, HALF]}),
+    "sycc 4:2:2": ("RGB", {"bits": [16] * 3, "space": SYCC, "steps": [FULL, (2, 1), (2, 1)]}),
+    "sycc codestream": ("RGB", {"bits": [12] * 3, "space": None, "steps": [FULL, HALF, HALF]}),
+    "sycc, signed": ("RGB", {"bits": [12] * 3, "space": SYCC, "signed": (1, 2)}),
+    "sycc with alpha": ("RGBA", {"bits": [12] * 4, "space": SYCC}),
+    "sycc of every kind": (
+        "RGBA",
+        {"bits": [10] * 4, "space": SYCC, "steps": [FULL, HALF, HALF, FULL], "offset": (4, 2)},
+    ),
+    "grey with alpha": ("LA", {"bits": [12, 12], "space": GREYSCALE}),
+    "grey with alpha, 16 bits": ("LA", {"bits": [16, 16], "space": GREYSCALE}),
+    "grey of 9 bits": ("L", {"bits": [9], "space": GREYSCALE}),
+    "grey of 20 bits": ("L", {"bits": [20], "space": GREYSCALE}),
+    "cmyk": ("CMYK", {"bits": [12] * 4, "space": CMYK}),
+    "unequal colours": ("RGB", {"bits": [10, 12, 8]}),
+    "shallow alpha": ("RGBA", {"bits": [16, 16, 16, 8]}),
+}
+
+
+@pytest.mark.parametrize("name", READ)
+def test_an_irregular_jpeg_2000_gives_back_the_picture(name, capfd):
+    mode, options = READ[name]
+    written = Image.frombytes(mode, (32, 24), PICTURE[..., : len(mode)].tobytes())
+    slack = 3 if "sycc" in name else 1 if name == "grey of 20 bits" else 0
+    assert np.abs(shown(spliced(PICTURE, **options)) - over_white(written)).max() <= slack
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("name", ["sycc 4:2:0", "sycc codestream", "subsampled blue"])
+def test_subsampled_bands_may_have_an_odd_size(name):
+    picture = PICTURE[:23, :31, :3]
+    assert np.abs(shown(spliced(picture, **READ[name][1])) - picture.astype(int)).max() <= 3
+
+
+def test_a_shallow_alpha_stays_opaque_on_the_scale_of_the_colours():
+    data = spliced(
+        np.dstack([PICTURE[..., :3] >> 4, np.full((24, 32), 255, "u1")]), [16, 16, 16, 1]
+    )
+    assert np.abs(shown(data, source_bits=12) - (PICTURE[..., :3] & 240).astype(int)).max() <= 1
+
+
+REJECTED = {
+    "subsampled rgb": ("subsampled", {"bits": [12] * 3, "steps": [FULL, HALF, HALF]}),
+    "sycc 4:1:1": (
+        "subsampled",
+        {"bits": [12] * 3, "space": SYCC, "steps": [FULL, (4, 1), (4, 1)]},
+    ),
+    "shallow first band": ("unequal depth", {"bits": [8, 12, 12]}),
+    "unequal sycc": ("unequal depth", {"bits": [12, 10, 10], "space": SYCC}),
+    "far offset": ("offset", {"bits": [12] * 3, "offset": (2**15, 2**15)}),
+}
+KINDS = {name: options for name, (_, options) in (READ | REJECTED).items()}
+
+
+@pytest.mark.parametrize("name", [name for name in KINDS if name != "grey of 20 bits"])
+def test_pixels_that_pillow_reads_correctly_are_kept(name):
+    shallow = spliced(PICTURE, **KINDS[name] | {"bits": [8] * len(KINDS[name]["bits"])})
+    for data in (shallow, spliced(DULL, **KINDS[name])):
+        assert np.array_equal(shown(data), over_white(Image.open(io.BytesIO(data))))
+
+
+UNREAD = {name: (cause, spliced(PICTURE, **kind)) for name, (cause, kind) in REJECTED.items()} | {
+    "offset between samples": (
+        "offset",
+        spliced(DULL, [12] * 3, SYCC, [FULL, HALF, HALF], offset=(1, 1)),
+    ),
+    "unequal and blue first": (
+        "unequal depth",
+        with_box(
+            spliced(DULL, [12, 12, 10]), b"cdef", struct.pack(">10H", 3, 0, 0, 3, 1, 0, 2, 2, 0, 1)
+        ),
+    ),
+    "palette of more bands": (
+        "palette",
+        with_box(
+            with_box(
+                spliced(DULL, [12] * 3),
+                b"pclr",
+                struct.pack(">HB", 1, 200) + b"\x0f" * 200 + bytes(400),
+            ),
+            b"cmap",
+            b"".join(struct.pack(">HBB", 0, 1, column) for column in range(200)),
+        ),
     ),
 }
 
 
-@pytest.mark.parametrize("name", IRREGULAR)
-def test_an_irregular_jpeg_2000_has_the_pixels_that_pillow_gives(name):
-    data = IRREGULAR[name]
-    assert np.array_equal(shown(data), Image.open(io.BytesIO(data)).convert("RGB"))
+@pytest.mark.parametrize("name", UNREAD)
+def test_a_jpeg_2000_that_no_codec_reads_correctly_is_rejected(name, monkeypatch):
+    cause, data = UNREAD[name]
+    monkeypatch.setitem(sys.modules, "openjpeg", None)  # it must not be called
+    with pytest.raises(BadImage, match=f"{cause}.*Convert it to PNG") as fault:
+        shown(data)
+    assert fault.value.reason == "unsupported"
+
+
+def test_a_failure_of_the_codec_is_a_reject(monkeypatch):
+    monkeypatch.setattr("openjpeg.decode", Mock(side_effect=RuntimeError))
+    with pytest.raises(BadImage, match="OpenJPEG cannot decode"):
+        shown(spliced(PICTURE, [12] * 3))
 
 
 @pytest.mark.parametrize("name", ["binary ppm", "ascii ppm", "jp2", "codestream"])
