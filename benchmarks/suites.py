@@ -73,6 +73,7 @@ SUITES = {
         partial(load_suites.run, kind="jpeg800", mix="progressive"),
         beside="mixed_rgb_png",
     ),
+    "instructions": Suite("Instructions on Arm", _stand_alone),
     "dicom_build": Suite("Building from DICOM", _stand_alone),
     "packed_build": Suite("Building from folders, Parquet and WebDataset", _stand_alone),
     "identical_files": Suite("Finding identical files", _stand_alone),

@@ -3,8 +3,8 @@
 import numpy as np
 import simplejpeg
 
-from shardkit.format.png import encode_png
 from shardkit.images.faults import BadImage
+from shardkit.images.png import encode_png
 from shardkit.images.stored import Pixels
 from shardkit.kernel.whole_images import Planes
 from shardkit.settings import Encoding

@@ -13,6 +13,7 @@ import pytest
 
 from shardkit import ConflictError, SourceError, open_dataset
 from shardkit.pipelines import Entry, Listing, Settings, Source, build
+from shardkit.verify import verify
 from tests.support.datasets import snapshot
 
 FIXTURE = Path(__file__).with_name("release-pixels")
@@ -177,3 +178,12 @@ def test_a_shard_with_annotations_that_would_be_asked_about_is_repaired(dataset,
     next(copy.glob("*.tfrecord")).unlink()
     build(Files(STORED[dataset], dataset.split("-")[1]), copy, Settings(**RAW))
     assert snapshot(copy) == snapshot(FIXTURE / dataset)
+
+
+def test_a_shard_that_comes_out_the_same_is_repaired(tmp_path):
+    copy = shutil.copytree(FIXTURE / "0dc49a1-plain", tmp_path / "copy")
+    (copy / "train-00000-of-00001.tfrecord").unlink()
+    settings = Settings(**RAW, shards=1)
+    assert build(Files(STORED["0dc49a1-plain"]), copy, settings).shards_written == 1
+    assert snapshot(copy) == snapshot(FIXTURE / "0dc49a1-plain")
+    assert not verify(open_dataset(copy))

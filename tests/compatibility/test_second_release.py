@@ -62,12 +62,13 @@ def test_other_ids_labels_or_splits_stop_the_same_build(table, copy, tmp_path):
     assert snapshot(copy, "*") == snapshot(FIXTURE / "dataset", "*")
 
 
-def test_a_shard_that_comes_out_the_same_is_repaired(copy, tmp_path):
+def test_a_shard_of_jpegs_is_not_repaired_since_they_come_out_otherwise(copy, tmp_path):
     for name in ("train-00001-of-00002.tfrecord", "validation-g2-00000-of-00001.tfrecord"):
         (copy / name).unlink()
-    assert build_in_order(source(tmp_path), copy, SETTINGS).shards_written == 2
-    assert snapshot(copy) == snapshot(FIXTURE / "dataset")
-    assert not verify(shardkit.open_dataset(copy))
+    before = snapshot(copy)
+    with pytest.raises(shardkit.ConflictError, match=r"came out differently.*overwrite=True"):
+        build_in_order(source(tmp_path), copy, SETTINGS)
+    assert snapshot(copy) == before
 
 
 def test_an_append_works_with_either_answer_about_the_patients(copy, tmp_path):

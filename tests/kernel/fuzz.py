@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from shardkit.format.png import encode_png
+from shardkit.images.png import encode_png
 from shardkit.kernel import compiler
 from tests.support.datasets import encoded
 from tests.support.kernel import SAMPLINGS, jpeg, png, scene, with_segment

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from PIL import Image
 
-from shardkit.format.png import DEFLATED_AT, encode_png, png_file
+from shardkit.images.png import DEFLATED_AT, encode_png, png_file
 from shardkit.kernel.binding import Drawing, PictureCache, Status
 from tests.support.datasets import encoded
 from tests.support.kernel import CODE_PATHS, code_path, draw, jpeg, png, random_box, rows_for, scene

@@ -10,7 +10,7 @@ import skimage.data
 from crc32c import crc32c
 
 from shardkit.format.example import ENCODED, ENTRY_POINTS, encode_example
-from shardkit.format.png import png_file
+from shardkit.images.png import png_file
 from shardkit.kernel import library
 from shardkit.kernel.binding import CROP, IMAGE, Drawing, ImageKind, Status, address_of, read_header
 from shardkit.kernel.whole_images import find_entry_points

@@ -15,8 +15,8 @@ from shardkit.format import naming, tfrecord
 from shardkit.format.example import ENCODED, ENTRY_POINTS, encode_example
 from shardkit.format.manifest import Shard, SplitManifest, StoredFile, encode_manifest
 from shardkit.format.parquet import encode_table
-from shardkit.format.png import encode_png
 from shardkit.format.schema import CRC
+from shardkit.images.png import encode_png
 from shardkit.images.stored import Pixels, Shape, decode_stored
 from shardkit.kernel.checksums import crc32c
 from shardkit.kernel.whole_images import find_entry_points, resize

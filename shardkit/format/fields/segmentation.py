@@ -15,7 +15,7 @@ from shardkit.errors import CorruptShardError
 from shardkit.format.example import Value
 from shardkit.format.fields.base import Features, Field, Key, Row, one_string
 from shardkit.format.fields.image import size_of
-from shardkit.format.png import DEFLATED_AT, png_file
+from shardkit.images.png import DEFLATED_AT, png_file
 
 ENCODED = "image/segmentation/class/encoded"
 FORMAT = "image/segmentation/class/format"
