@@ -19,7 +19,6 @@ _CODESTREAM = b"\xff\x4f\xff\x51"
 _SRGB, _SYCC = b"\0\0\0\x10", b"\0\0\0\x12"  # in the colour box
 _FULL_SIZE = (1, 1)
 _SYCC_STEPS = [[_FULL_SIZE, chroma, chroma] for chroma in (_FULL_SIZE, (2, 1), (2, 2))]
-_SYCC_ERROR_LEVELS = 4  # Pillow rounds to 8 bits before it converts sYCC, and `openjpeg` after
 _MOST_GRID_PIXELS = 2**28
 
 
@@ -76,15 +75,6 @@ def without_overflow(image: Image.Image, data: bytes) -> Image.Image:
         return image
     bands = [_with_bits(values[..., n], bits, kept_bits) for n, bits in enumerate(header.bits)]
     pixels = np.dstack(bands).astype(kind)
-    # Datasets hold Pillow's pixels for these kinds of sYCC, so they stay wherever they are right.
-    is_subsampled, is_sycc = max(header.steps) > _FULL_SIZE, header.colour_space == _SYCC
-    is_unusual = (
-        len(bands) == 4 or header.is_signed or any(header.offset) or header.bits[0] > FULL_BITS
-    )
-    if len(bands) >= 3 and (is_subsampled or (is_sycc and is_unusual)):
-        error = np.abs(pixels.astype(np.int16) - np.asarray(image)).max()
-        if error <= _SYCC_ERROR_LEVELS:
-            return image
     return Image.frombytes(image.mode, image.size, pixels.tobytes())
 
 

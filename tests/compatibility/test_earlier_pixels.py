@@ -183,7 +183,7 @@ def test_a_shard_with_annotations_that_would_be_asked_about_is_repaired(dataset,
 def test_a_shard_that_comes_out_the_same_is_repaired(tmp_path):
     copy = shutil.copytree(FIXTURE / "0dc49a1-plain", tmp_path / "copy")
     (copy / "train-00000-of-00001.tfrecord").unlink()
-    settings = Settings(**RAW, shards=1)
+    settings = Settings(**RAW)
     assert build(Files(STORED["0dc49a1-plain"]), copy, settings).shards_written == 1
     assert snapshot(copy) == snapshot(FIXTURE / "0dc49a1-plain")
     assert not verify(open_dataset(copy))

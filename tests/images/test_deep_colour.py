@@ -206,10 +206,13 @@ KINDS = {name: options for name, (_, options) in (READ | REJECTED).items()}
 
 
 @pytest.mark.parametrize("name", [name for name in KINDS if name != "grey of 20 bits"])
-def test_pixels_that_pillow_reads_correctly_are_kept(name):
+def test_pixels_agree_with_pillows_where_it_reads_them_correctly(name):
     shallow = spliced(PICTURE, **KINDS[name] | {"bits": [8] * len(KINDS[name]["bits"])})
-    for data in (shallow, spliced(DULL, **KINDS[name])):
-        assert np.array_equal(shown(data), over_white(Image.open(io.BytesIO(data))))
+    assert np.array_equal(shown(shallow), over_white(Image.open(io.BytesIO(shallow))))
+    deep = spliced(DULL, **KINDS[name])
+    error = np.abs(shown(deep).astype(int) - over_white(Image.open(io.BytesIO(deep)))).max()
+    # Pillow rounds to 8 bits before it converts sYCC, and OpenJPEG after.
+    assert error <= (4 if "sycc" in name else 0)
 
 
 UNREAD = {name: (cause, spliced(PICTURE, **kind)) for name, (cause, kind) in REJECTED.items()} | {
