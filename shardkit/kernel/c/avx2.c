@@ -356,6 +356,10 @@ static VECTOR void filter_rows(const uint8_t *samples, int64_t stride, int64_t r
             filter_narrow(from, stride, band, columns, 4, to);
         else if (columns->taps == 10)
             filter_narrow(from, stride, band, columns, 5, to);
+        else if (columns->taps == 12)
+            filter_narrow(from, stride, band, columns, 6, to);
+        else if (columns->taps == 16)
+            filter_narrow(from, stride, band, columns, 8, to);
         else
             filter_narrow(from, stride, band, columns, columns->taps / 2, to);
     }

@@ -15,10 +15,14 @@ static bool make_code(prefix_code *code, const uint8_t *lengths, int symbols) {
     memset(code->counts, 0, sizeof code->counts);
     for (int symbol = 0; symbol < symbols; symbol++)
         code->counts[lengths[symbol]]++;
+    code->limits[0] = 0;
     int places[LONGEST_CODE + 1], used = 0, room = 1;
     for (int length = 1; length <= LONGEST_CODE; used += code->counts[length++]) {
         if ((room = 2 * room - code->counts[length]) < 0)
             return false;
+        const int end = (1 << length) - room;
+        code->limits[length] = (uint16_t)(end << (LONGEST_CODE - length));
+        code->first_index[length] = (int16_t)(used - (end - code->counts[length]));
         places[length] = used;
     }
     for (int symbol = 0; symbol < symbols; symbol++)
@@ -27,20 +31,25 @@ static bool make_code(prefix_code *code, const uint8_t *lengths, int symbols) {
     return true;
 }
 
+// The lowest 15 bits, in the opposite order.
+static uint16_t reversed_prefix(uint64_t bits) {
+    uint32_t turned = __builtin_bswap16((uint16_t)bits);
+    turned = (turned & 0x0F0F) << 4 | (turned >> 4 & 0x0F0F);
+    turned = (turned & 0x3333) << 2 | (turned >> 2 & 0x3333);
+    return (uint16_t)(((turned & 0x5555) << 1 | (turned >> 1 & 0x5555)) >> 1);
+}
+
 // -1 if the next bits are no code.
-static int take_symbol(inflater *stream, const prefix_code *code) {
-    uint64_t bits = bits_at(stream->deflated, stream->bit);
-    int rank = 0, shorter = 0; // among the codes of this length; and how many are shorter
-    for (int length = 1; length <= LONGEST_CODE; length++, bits >>= 1) {
-        rank = 2 * rank + (int)(bits & 1);
-        if (rank < code->counts[length]) {
-            stream->bit += (size_t)length;
-            return code->symbols[shorter + rank];
-        }
-        rank -= code->counts[length];
-        shorter += code->counts[length];
-    }
-    return -1;
+ALWAYS_INLINE int take_symbol(inflater *stream, const prefix_code *code) {
+    const uint16_t prefix = reversed_prefix(bits_at(stream->deflated, stream->bit));
+    uint16_t length = 0;
+    _Pragma("GCC unroll 1") // so that it becomes vector code
+        for (int shorter = 0; shorter <= LONGEST_CODE; shorter++) length =
+            (uint16_t)(length + (prefix >= code->limits[shorter]));
+    if (length > LONGEST_CODE)
+        return -1;
+    stream->bit += length;
+    return code->symbols[code->first_index[length] + (prefix >> (LONGEST_CODE - length))];
 }
 
 // Lengths and distances are coded alike: a group of symbols for each number of extra bits.
@@ -60,14 +69,11 @@ typedef struct {
 
 static int list_short_codes(const prefix_code *code, short_code found[MOST_SYMBOLS]) {
     int count = 0;
-    uint32_t reversed = 0;
     for (int length = 1; length <= INFLATE_BITS; length++)
         for (int n = 0; n < code->counts[length]; n++, count++) {
-            found[count] = (short_code){code->symbols[count], length, reversed};
-            uint32_t carry = 1u << (length - 1);
-            for (; reversed & carry; carry >>= 1)
-                reversed ^= carry;
-            reversed |= carry;
+            uint32_t prefix = (uint32_t)(count - code->first_index[length])
+                              << (LONGEST_CODE - length);
+            found[count] = (short_code){code->symbols[count], length, reversed_prefix(prefix)};
         }
     return count;
 }
@@ -77,7 +83,7 @@ static int list_short_codes(const prefix_code *code, short_code found[MOST_SYMBO
 static void fill_after(phrase *table, int width, const phrase *literals, uint32_t code,
                        phrase head) {
     // Counting a literal as two bits at least keeps their number within MOST_LITERALS.
-    const int rest = width - (int)larger(head.bits, 2), shift = 8 * head.literal_count;
+    const int rest = width - (int)larger(head.bits, 2), shift = head.run ? 0 : 8;
     const uint64_t text = ((uint64_t)1 << 8 * MOST_LITERALS) - 1;
     if (rest < 0)
         return;
@@ -96,7 +102,7 @@ static void fill_literals(phrase *table, int width, const phrase *literals, cons
         if (one->symbol < END_OF_BLOCK)
             fill_after(table, width, literals, one->code,
                        (phrase){.literals = {(uint8_t)one->symbol},
-                                .literal_count = 1,
+                                .bytes = 1,
                                 .bits = (uint8_t)one->length});
 }
 
@@ -116,9 +122,10 @@ static void fill_phrases(inflater *stream) {
         for (int more = 0; number >= 0 && bits <= INFLATE_BITS && more < 1 << extra; more++) {
             int run = 3 + base_of(number, 4) + more;
             if (run <= MOST_SHORT_RUN)
-                fill_after(stream->phrases, INFLATE_BITS, literals,
-                           one->code | (uint32_t)more << one->length,
-                           (phrase){.run = (uint8_t)run, .bits = (uint8_t)bits});
+                fill_after(
+                    stream->phrases, INFLATE_BITS, literals,
+                    one->code | (uint32_t)more << one->length,
+                    (phrase){.run = (uint8_t)run, .bytes = (uint8_t)run, .bits = (uint8_t)bits});
         }
     }
 }

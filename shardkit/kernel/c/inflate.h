@@ -2,13 +2,13 @@
 //
 // A photo's filtered rows are nearly all literals of a few bits, and runs of one byte. So one
 // lookup gives a short run and then up to five literals, with no branch on which of them are there.
-// Each lookup has to wait for the one before, so two streams take turns, as those of JPEGs do.
+// Each lookup has to wait for the one before, so three streams take turns, as those of JPEGs do.
 #pragma once
 
 #include "buffer.h"
 
 enum {
-    STREAM_COUNT = 2,
+    STREAM_COUNT = 3,
     INFLATE_BITS = 11,
     LOOKUPS_PER_LOAD = 57 / INFLATE_BITS,
     MOST_LITERALS = 5,
@@ -23,8 +23,8 @@ enum {
 typedef union {
     struct {
         uint8_t literals[MOST_LITERALS];
-        uint8_t literal_count;
-        uint8_t run; // repeats of the byte before, which come ahead of the literals
+        uint8_t run;   // repeats of the byte before, which come ahead of the literals
+        uint8_t bytes; // of the run and the literals
         uint8_t bits;
     };
     uint64_t word;
@@ -33,6 +33,8 @@ typedef union {
 // A canonical Huffman code.
 typedef struct {
     uint16_t counts[16];            // of each length
+    uint16_t limits[16];            // for each length, the first 15-bit prefix beyond its codes
+    int16_t first_index[16];        // of its symbols, less its first code
     uint16_t symbols[MOST_SYMBOLS]; // in the order of their codes
 } prefix_code;
 
@@ -42,6 +44,8 @@ typedef struct {
     const uint8_t *deflated;
     size_t bit, end_bit;
     uint8_t *first, *out, *end; // one byte before `first` may be read
+    // Takes the store of a run where there is none, since an aligned store is quicker.
+    _Alignas(MOST_SHORT_RUN) uint8_t spare[MOST_SHORT_RUN];
     bool is_last_block, has_failed;
 } inflater;
 
@@ -59,47 +63,67 @@ ALWAYS_INLINE uint64_t bits_at(const uint8_t *deflated, size_t bit) {
     return word >> bit % 8;
 }
 
+// With no branch, which compilers for x86 would put here and which no CPU could predict.
+ALWAYS_INLINE uint8_t *either(size_t condition, uint8_t *if_so, uint8_t *if_not) {
+#ifdef __x86_64__
+    __asm__("test %1, %1\ncmovne %2, %0" : "+r"(if_not) : "r"(condition), "r"(if_so) : "cc");
+    return if_not;
+#else
+    return condition ? if_so : if_not;
+#endif
+}
+
+typedef uint8_t short_run __attribute__((vector_size(MOST_SHORT_RUN)));
+
 // Runs until one of these streams needs `inflate_slowly`, as each does near its end, and returns
 // its number.
 ALWAYS_INLINE int take_phrases(inflater *const streams[], const int count) {
-    size_t at[STREAM_COUNT];
+    const phrase *phrases[STREAM_COUNT];
     uint8_t *out[STREAM_COUNT];
-    inflater *own[STREAM_COUNT];
+    uint8_t *spare = streams[0]->spare;
     int stopped = 0;
     for (int n = 0; n < count; n++)
-        own[n] = streams[n], at[n] = own[n]->bit, out[n] = own[n]->out;
+        phrases[n] = streams[n]->phrases, out[n] = streams[n]->out;
     for (;;) {
         uint64_t bits[STREAM_COUNT];
         UNROLLED
         for (int n = 0; n < count; n++) {
-            if (at[n] + 64 > own[n]->end_bit || own[n]->end - out[n] < MOST_BYTES_PER_LOAD) {
+            const inflater *own = streams[n];
+            if (own->bit + 64 > own->end_bit || own->end - out[n] < MOST_BYTES_PER_LOAD) {
                 stopped = n;
                 goto save;
             }
-            bits[n] = bits_at(own[n]->deflated, at[n]);
+            bits[n] = bits_at(own->deflated, own->bit) | (uint64_t)1 << 63; // to count those taken
         }
+        // A symbol that is no phrase takes no bits and gives no bytes, so it can wait for the end.
+        size_t taken[STREAM_COUNT];
         UNROLLED
         for (int turn = 0; turn < LOOKUPS_PER_LOAD; turn++) {
             UNROLLED
             for (int n = 0; n < count; n++) {
-                const phrase *found = &own[n]->phrases[bits[n] % (1 << INFLATE_BITS)];
-                const size_t taken = found->bits, run = found->run, more = found->literal_count;
+                const phrase *found = &phrases[n][bits[n] % (1 << INFLATE_BITS)];
+                const size_t run = found->run, bytes = found->bytes;
                 const uint64_t literals = found->word;
-                if (__builtin_expect(!taken, 0)) {
-                    stopped = n;
-                    goto save;
-                }
-                bits[n] >>= taken & 63;
-                at[n] += taken;
-                memset(out[n], out[n][-1], MOST_SHORT_RUN);
+                const short_run repeats = (short_run){0} + out[n][-1];
+                bits[n] >>= (taken[n] = found->bits) & 63;
+                memcpy(either(run, out[n], spare), &repeats, sizeof repeats);
                 memcpy(out[n] + run, &literals, sizeof literals);
-                out[n] += run + more;
+                out[n] += bytes;
             }
         }
+        UNROLLED
+        for (int n = 0; n < count; n++)
+            streams[n]->bit += (size_t)__builtin_clzll(bits[n]);
+        UNROLLED
+        for (int n = 0; n < count; n++)
+            if (__builtin_expect(!taken[n], 0)) {
+                stopped = n;
+                goto save;
+            }
     }
 save:
     for (int n = 0; n < count; n++)
-        own[n]->bit = at[n], own[n]->out = out[n];
+        streams[n]->out = out[n];
     return stopped;
 }
 

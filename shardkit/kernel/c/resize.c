@@ -98,7 +98,7 @@ static bool make_filter(filter *made, buffer *memory, const axis *along, int kin
     kernel.table_scale = ((int64_t)1 << (TABLE_BITS + 40)) / (stretch >> 16);
     kernel.taps = linear ? 2 : smaller(divide_up(2 * kernel.reach, ONE), along->inputs);
 
-    made->wide = horizontal && along->spacing > 7 * ONE / 2;
+    made->wide = horizontal && along->spacing > 4 * ONE;
     made->taps = round_up(kernel.taps, made->wide ? WIDE_TAPS : 2);
     made->outputs = horizontal ? round_up(along->outputs, LINE_MULTIPLE) : along->outputs;
     int64_t unit = !horizontal && made->taps <= MOST_SHORT_TAPS ? 1 << SHORT_WEIGHT_BITS : UNIT;

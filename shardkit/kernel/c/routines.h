@@ -24,7 +24,7 @@ enum {
 enum {
     LINE_MULTIPLE = 16, // lines of samples, and horizontal filters, are padded to this many outputs
     WIDE_TAPS = 16,     // a wide filter's taps are padded to a multiple of this
-    MOST_NARROW_TAPS = 22,
+    MOST_NARROW_TAPS = 24,
     BAND_ROWS = 64, // that a narrow filter goes down before it takes the next columns
 };
 
@@ -37,7 +37,7 @@ typedef struct {
     int16_t *weights;
     int64_t outputs;
     int64_t taps; // an even number
-    bool wide;    // else neighbouring outputs begin at most 3.5 inputs apart, on average
+    bool wide;    // else neighbouring outputs begin at most 4 inputs apart, on average
 } filter;
 
 // A block's coefficients, in rows, and where its samples go.
