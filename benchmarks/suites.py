@@ -55,6 +55,11 @@ SUITES = {
     "mixed_untouched": _on_mixed_photos("Mixed photos: loading untouched JPEGs", "jpeg800"),
     "mixed_raw": _on_mixed_photos("Mixed photos: loading 256 px raw pixels", "raw"),
     "mixed_build": _on_mixed_photos("Mixed photos: building 256 px shards", "build"),
+    "mixed_randaugment": Suite(
+        "Mixed photos: RandAugment and erasing",
+        partial(load_suites.run, kind="jpeg256", mix="mixed", recipe="randaugment"),
+        beside="randaugment",
+    ),
     "mixed_grey_png": Suite(
         "Mixed photos: loading 800 px grey PNGs",
         partial(load_suites.run, kind="grey_png", mix="mixed800"),
