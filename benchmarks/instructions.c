@@ -14,8 +14,10 @@ static void *take(size_t bytes) {
     return memory;
 }
 
-int main(int count_of_arguments, char **arguments) {
-    const int best = sk_initialize(), path = count_of_arguments > 1 ? atoi(arguments[1]) : best;
+int main(int argc, char **argv) {
+    const int path = sk_initialize();
+    if (argc != 2 || atoi(argv[1]) != path)
+        return 2;
     const int64_t count = *(int64_t *)take(sizeof count);
     sk_image *images = take((size_t)count * sizeof *images);
     sk_crop *crops = take((size_t)count * sizeof *crops);
@@ -23,7 +25,7 @@ int main(int count_of_arguments, char **arguments) {
     const uint8_t *payloads = take((uintptr_t)last->data + (size_t)last->image_bytes);
     void *outputs = malloc((size_t)(count * crops->output_height * crops->output_width * 3));
     sk_workspace *workspace = sk_new_workspace(path);
-    if (!outputs || !workspace || (path != SK_PORTABLE && path != best))
+    if (!outputs || !workspace)
         return 2;
     for (sk_image *image = images; image <= last; image++) {
         image->data = payloads + (uintptr_t)image->data;

@@ -1,4 +1,4 @@
-"""The kernel's instructions for a 256 px JPEG on each code path, counted under QEMU.
+"""The kernel's instructions for a 256 px JPEG with AVX2 and with NEON, counted under QEMU.
 
 Times under emulation mean nothing, but the instructions are those that a real CPU would run.
 """
@@ -25,11 +25,7 @@ from shardkit.loaders.options.declaration import Options
 from shardkit.settings import Settings
 
 _IMAGES = 32
-_PATHS = {
-    "AVX2": ("x86_64", "avx2"),
-    "NEON": ("aarch64", "neon"),
-    "Portable, on Arm": ("aarch64", "portable"),
-}
+_MACHINES = {"AVX2": "x86_64", "NEON": "aarch64"}
 # QEMU logs a line for each instruction, which ends with its function. The C library's copying is
 # left out, since x86 does it in one instruction that QEMU logs again for each repeat.
 _COUNT = '$NF == "sk_crc32c" { began = 1 } began && $NF !~ /^_*mem/ { n++ } END { print n }'
@@ -40,12 +36,12 @@ def main() -> None:
     work, counts = _work(), {}
     with tempfile.TemporaryDirectory() as folder:
         source = Path(__file__).with_suffix(".c")
-        programs = {m: program_for(m, [source], Path(folder)) for m in ("x86_64", "aarch64")}
-        for name, (machine, path) in _PATHS.items():
-            counts[name] = _count([*programs[machine], str(CODE_PATHS.index(path))], work)
+        for name, machine in _MACHINES.items():
+            program = program_for(machine, [source], Path(folder))
+            counts[name] = _count([*program, str(CODE_PATHS.index(name.lower()))], work)
     print(
         f"The kernel's instructions to check, decode and crop {_IMAGES} mixed photos of "
-        f"{SHORT_SIDE} px at random to {SIDE}, counted under QEMU. Clang compiles all three, and "
+        f"{SHORT_SIDE} px at random to {SIDE}, counted under QEMU. Clang compiles both, and "
         "the C library's copying is left out.\n"
     )
     rows = [[name, f"{n // _IMAGES:,}", f"{n / counts['AVX2']:.2f}×"] for name, n in counts.items()]
