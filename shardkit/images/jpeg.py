@@ -1,6 +1,7 @@
 """A JPEG's header, decoding by libjpeg-turbo, which reports lost data, and lossless rewriting."""
 
 import functools
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ _LOST_DATA = {
     "bad huffman code": "corrupt",
     "instead of rst": "corrupt",
 }
+# Cameras leave stray bytes in a header or before the end. Many between two scans, where a table or
+# the next scan begins, mean that the decoder has lost its place.
+_STRAY_BETWEEN_SCANS, _MOST_STRAY_BYTES = r"(\d+) extraneous bytes before marker 0x(c4|da)", 16
 # Where shardkit 1.1 put its segment of entry points: the marker, the name, and the checksum.
 _MARKER_AT, _NAME_AT, _CHECKSUM = 20, 24, slice(32, 36)
 
@@ -64,6 +68,9 @@ def decode(data: bytes, header: JpegHeader, channels: int, shrink: int) -> Pixel
         for sign, reason in _LOST_DATA.items():
             if sign in str(error).lower():
                 raise BadImage(reason, f"{error}.") from None
+        stray = re.search(_STRAY_BETWEEN_SCANS, str(error))
+        if stray and int(stray[1]) > _MOST_STRAY_BYTES:
+            raise BadImage("corrupt", f"{error}.") from None
         return None
     return np.asarray(pixels)
 

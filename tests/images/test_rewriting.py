@@ -1,6 +1,8 @@
 """JPEGs that the kernel cannot decode are stored as baseline ones, without loss where possible."""
 
 import io
+import itertools
+import re
 
 import cv2
 import numpy as np
@@ -11,6 +13,7 @@ from PIL import Image
 
 from shardkit import Settings
 from shardkit.images.convert import convert
+from shardkit.images.faults import BadImage
 from shardkit.kernel import binding
 from tests.support.datasets import encoded
 from tests.support.images import psnr
@@ -96,3 +99,17 @@ def test_a_rewrite_with_other_pixels_is_never_stored(monkeypatch):
     monkeypatch.setattr(binding, "make_sequential", lambda *_: jpeg(scene(90, 120, seed=1)))
     stored = convert(PROGRESSIVE, Settings()).data
     assert psnr(simplejpeg.decode_jpeg(stored), simplejpeg.decode_jpeg(PROGRESSIVE)) > 30
+
+
+@pytest.mark.parametrize("options", [{}, {"short_side": 100}], ids=["copy", "shrink"])
+def test_a_hole_in_any_scan_but_the_last_is_rejected_and_padding_is_not(options):
+    data = jpeg(scene(500, 500), progressive=True)
+    starts = [found.start() for found in re.finditer(b"\xff\xda", data)]
+    long_scans = [at for at, end in itertools.pairwise(starts) if end - at > 4000]
+    assert len(long_scans) > 2
+    for at in long_scans:
+        with pytest.raises(BadImage):
+            convert(data[: at + 500] + bytes(2000) + data[at + 2500 :], Settings(**options))
+    padded_header = data.replace(b"\xff\xc4", bytes(100) + b"\xff\xc4", 1)
+    for padded in (padded_header, data[:-2] + bytes(3000) + data[-2:]):
+        assert convert(padded, Settings(**options)).height == options.get("short_side", 500)
