@@ -15,6 +15,7 @@ from shardkit import open_dataset
 from shardkit.pipelines import Folder, Settings, build
 from tests.project.installing import ROOT, copy_checkout, environment, install, quick_compiler, run
 from tests.support.datasets import class_folders, encoded, picture, snapshot, write_files
+from tests.support.loading import build_as_they_are
 
 pytestmark = pytest.mark.slow
 
@@ -115,16 +116,18 @@ def test_loaders_run_from_an_install_without_dependencies(wheel, built, tmp_path
     assert run(python, *arguments, cwd=tmp_path, compiler=False) == "37\n"
 
 
-def test_loaders_need_only_pillow_more_for_unusual_images(wheel, tmp_path):
-    packages = [*LOADER_PACKAGES, *IMAGE_PACKAGES, "pillow"]
-    python = install(tmp_path, "--no-deps", wheel, *packages) / "python"
+def test_loaders_need_pillow_only_for_progressive_jpegs_of_earlier_releases(wheel, tmp_path):
+    python = install(tmp_path, "--no-deps", wheel, *LOADER_PACKAGES, *IMAGE_PACKAGES) / "python"
     files = {f"a/{n}.jpg": encoded(picture(n), progressive=True) for n in range(3)}
     source = Folder(write_files(tmp_path / "images", files))
     for encoding in ("jpeg", "png"):
         output = build(source, tmp_path / encoding, Settings(encoding=encoding)).output
         arguments = ["-c", COUNT_RECORDS, output, "train"]
         assert run(python, *arguments, cwd=tmp_path, compiler=False) == "3\n"
-    copied = {bytes(record.encoded) for record in open_dataset(tmp_path / "jpeg").splits["train"]}
+    install(tmp_path, "pillow")
+    earlier = build_as_they_are(tmp_path / "earlier", list(files.values()))
+    assert run(python, "-c", COUNT_RECORDS, earlier, "train", cwd=tmp_path, compiler=False) == "3\n"
+    copied = {bytes(record.encoded) for record in open_dataset(earlier).splits["train"]}
     assert copied == set(files.values())  # so the loader did meet progressive files
 
 
