@@ -167,6 +167,26 @@ def test_the_kernel_changes_nothing_of_what_is_rejected_and_copies_only_what_is_
     assert {"truncated", "corrupt", 20 if settings else 60} <= {kind for kind, _ in by_libraries}
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_jpeg_that_libjpeg_accepts_is_copied_unless_the_kernel_doubts_it():
+    random = np.random.default_rng(0)
+    originals = [jpeg(scene(60, 80), kind, restart=n) for kind in SAMPLINGS for n in (0, 3)]
+    are_exact = []
+    for data in (mutated(original, random) for original in originals * 100):
+        header = read_header(data)
+        if not header or header.components != 3 or header.height * header.width >= 10**6:
+            continue
+        try:
+            pixels = simplejpeg.decode_jpeg(data, strict=True)
+        except ValueError:
+            continue
+        stored = convert(data, Settings()).data
+        assert (stored == data) == (entry_points_of(data) is not None)
+        are_exact.append(np.array_equal(simplejpeg.decode_jpeg(stored), pixels))
+    # The kernel doubts three. Two are rewritten without loss, and one has to be encoded anew.
+    assert (len(are_exact), are_exact.count(False)) == (285, 1)
+
+
 @pytest.mark.parametrize("settings", [{}, {"short_side": 64}], ids=["copy", "shrink"])
 @pytest.mark.parametrize(
     ("data", "expected"),
