@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Integers = NDArray[np.intp]
+from shardkit.support.arrays import Integers
 
 
 class Regions(NamedTuple):
